@@ -1,0 +1,20 @@
+cmake_minimum_required(VERSION 3.25)
+project(sfi VERSION 0.1.0 DESCRIPTION "A long-context inference server with Slow-Fast decoding" LANGUAGES C CXX)
+
+list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
+include(Toolchain)
+include(Dependencies)
+include(Targets)
+include(Cuda)
+
+foreach(folder IN ITEMS
+    kernels/common common proto wire kernels/cpu kernels/cuda
+    worker/step worker/kv worker/sched worker/model worker/cpu worker/cuda worker/engine worker/rpc
+    server/text server/hub server/dispatch server/metrics server/pool server/core server/grpc server/http server/bench
+    server/cli tests)
+  if(EXISTS "${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt")
+    add_subdirectory(${folder})
+  endif()
+endforeach()
+
+include(Packaging OPTIONAL)

@@ -1,0 +1,1 @@
+option(SFI_CUDA "Build the CUDA executor" OFF)

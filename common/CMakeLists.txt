@@ -1,0 +1,1 @@
+sfi_library(sfi_common PUBLIC sfi_kernels_common absl::status absl::statusor absl::strings absl::str_format)

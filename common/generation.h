@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "kernels/common/policy.h"
+#include "kernels/common/sampling.h"
+#include "kernels/common/trigger.h"
+
+// A generation as a worker sees it: token ids in, token ids out.
+namespace sfi {
+
+using RequestId = uint64_t;  // chosen by the server, and never used twice
+
+// Validated by the server: ids are in the vocabulary, and prompt + max_tokens is within the model's context.
+struct TokenRequest {
+  RequestId id = 0;
+  std::vector<int32_t> prompt;         // not empty
+  std::vector<int32_t> forced_tokens;  // the output begins with these, whatever is sampled; at most max_tokens
+  int32_t max_tokens = 1;
+  std::vector<int32_t> stop_tokens;  // end ids included; a stop token is the output's last token
+  SamplingParams sampling;
+  std::vector<LogitBias> logit_biases;  // no token twice
+  Policy policy;
+  int32_t priority = 0;        // lower goes first
+  std::string cache_salt;      // requests share cached prefixes only if their salts are equal
+  bool return_logits = false;  // for comparisons between policies and implementations
+
+  bool operator==(const TokenRequest&) const = default;
+};
+
+struct OutputToken {
+  int32_t token = 0;          // what the sequence continues with
+  int32_t sampled_token = 0;  // what the sampler chose: `token`, unless that was forced
+  float logprob = 0;          // of `token`
+  StepKind kind = StepKind::kPrefill;
+  int32_t context_tokens = 0;              // the length that the step saw, the forwarded token included
+  int32_t tokens_read = 0;                 // KV tokens that each head read, with echo pages counted whole
+  std::vector<TokenLogprob> top_logprobs;  // most likely first, ties to the lower id
+  std::vector<float> logits;               // [vocabulary], if the request asked
+
+  bool operator==(const OutputToken&) const = default;
+};
+
+enum class FinishReason : int32_t { kStop, kLength, kCancelled, kError };
+
+// What happened to one request in one step. Every request gets exactly one update with `finish`, its last.
+struct RequestUpdate {
+  RequestId id = 0;
+  std::optional<int32_t> cached_tokens;  // set once, when the request first leaves the queue
+  std::vector<OutputToken> tokens;
+  std::optional<FinishReason> finish;
+  absl::Status error;  // the cause of kError
+
+  bool operator==(const RequestUpdate&) const = default;
+};
+
+struct WorkerLoad {
+  int32_t running = 0;
+  int32_t waiting = 0;
+  int32_t referenced_pages = 0;  // cached pages that could be evicted do not count
+  int64_t preemptions = 0;       // since the worker started
+
+  bool operator==(const WorkerLoad&) const = default;
+};
+
+}  // namespace sfi

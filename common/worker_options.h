@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace sfi {
+
+enum class Device : int32_t { kAuto, kCuda, kCpu };
+
+inline constexpr int32_t kModelsOwnLength = 0;   // max_model_len: the checkpoint's context; refuse if it does not fit
+inline constexpr int32_t kLongestThatFits = -1;  // max_model_len `auto`: the checkpoint's context, cut to the pool
+
+// Everything a worker needs to start. Zero means "choose for this device" unless a comment says otherwise.
+struct WorkerOptions {
+  std::string model_dir;     // holds the safetensors files; unused with dummy_weights
+  std::string model_config;  // the text of config.json, with overrides applied
+  bool dummy_weights = false;
+  Device device = Device::kAuto;
+  int32_t worker_index = 0;  // also the index of its GPU
+  int32_t num_workers = 1;   // CPU workers share the cores and the memory
+  int32_t cpu_threads = 0;
+  int32_t max_model_len = kModelsOwnLength;
+  int32_t max_num_seqs = 0;
+  int32_t max_num_batched_tokens = 0;  // prefill and decode tokens of one step; at least kPromptQueries
+  float gpu_memory_utilization = 0.9F;
+  int32_t num_pages_override = 0;
+  int32_t max_packed_pages = 0;  // the largest Policy::PackedPages that a request may bring; zero means zero
+  bool prefix_caching = true;
+  bool cuda_graphs = true;
+  bool overlap_selection = true;         // select and pack on a second stream
+  std::vector<int32_t> boundary_tokens;  // ids that can trigger a slow step
+
+  bool operator==(const WorkerOptions&) const = default;
+};
+
+// What a started worker can hold.
+struct WorkerLimits {
+  Device device = Device::kCpu;
+  std::string device_name;
+  int32_t vocab_size = 0;
+  int32_t num_pages = 0;
+  int32_t max_model_len = 0;  // prompt and output together; at most the pool's tokens
+  int32_t max_num_seqs = 0;
+  int32_t max_num_batched_tokens = 0;
+  // Selector scratch. Over the rows of one step that could select, the contexts, each rounded up to whole pages, must
+  // not add up to more. At least one context of max_model_len fits.
+  int64_t selector_tokens = 0;
+  int64_t weight_bytes = 0;  // what a decode step reads of the weights
+  int64_t page_bytes = 0;
+  int64_t granted_bytes = 0;    // the device memory that the options allow; zero on the CPU
+  double read_bytes_per_s = 0;  // the device's measured memory bandwidth; zero if unknown
+
+  bool operator==(const WorkerLimits&) const = default;
+};
+
+}  // namespace sfi

@@ -1,0 +1,1 @@
+sfi_library(sfi_kernels_common)

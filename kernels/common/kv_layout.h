@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/common/host_device.h"
+
+namespace sfi {
+
+inline constexpr int32_t kPageTokens = 16;
+
+SFI_HOST_DEVICE constexpr int32_t PagesFor(int32_t tokens) { return CeilDiv(tokens, kPageTokens); }
+
+// Four bytes that the pool keeps beside each token of each KV head.
+union TokenTag {
+  float key_norm;    // in a context page: the length of the cached key, for the Selector's prior
+  int32_t position;  // in a packed page: where in the context the token came from
+};
+
+// Where things lie in the one page pool. A cell is one KV head's share of one page in one layer.
+//
+//   elements: [layer][page][KV head][K, V][kPageTokens][head_dim]
+//   tags:     [layer][page][KV head][kPageTokens]
+//
+// Offsets count elements, not bytes, and data kept for each token is an array of its own indexed like the tags. So a
+// narrower element type and its scales fit without moving anything. A pool can exceed 2^31 elements.
+struct KvLayout {
+  int32_t num_layers = 0;  // attention layers
+  int32_t num_pages = 0;
+  int32_t num_kv_heads = 0;
+  int32_t head_dim = 0;
+
+  SFI_HOST_DEVICE constexpr int64_t Cell(int32_t layer, int32_t page, int32_t head) const {
+    return (int64_t{layer} * num_pages + page) * num_kv_heads + head;
+  }
+  SFI_HOST_DEVICE constexpr int64_t NumCells() const { return Cell(num_layers, 0, 0); }
+  SFI_HOST_DEVICE constexpr int64_t CellElements() const { return int64_t{2} * kPageTokens * head_dim; }
+
+  SFI_HOST_DEVICE constexpr int64_t KeyOffset(int64_t cell, int32_t token) const {
+    return cell * CellElements() + int64_t{token} * head_dim;
+  }
+  SFI_HOST_DEVICE constexpr int64_t ValueOffset(int64_t cell, int32_t token) const {
+    return KeyOffset(cell, kPageTokens + token);
+  }
+  SFI_HOST_DEVICE static constexpr int64_t TagOffset(int64_t cell, int32_t token) { return cell * kPageTokens + token; }
+
+  // What one page costs over all layers, tags included.
+  constexpr int64_t PageBytes(int64_t element_bytes) const {
+    return int64_t{num_layers} * num_kv_heads *
+           (CellElements() * element_bytes + kPageTokens * int64_t{sizeof(TokenTag)});
+  }
+};
+
+}  // namespace sfi

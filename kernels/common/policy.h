@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/common/host_device.h"
+#include "kernels/common/kv_layout.h"
+
+namespace sfi {
+
+inline constexpr int32_t kNever = INT32_MAX;  // a gap that no request reaches
+inline constexpr int32_t kMaxEchoPages = 64;
+inline constexpr int32_t kMaxEchoMatch = 32;  // tokens compared for one echo match
+inline constexpr int32_t kMaxReach = 256;
+inline constexpr int32_t kPromptQueries = 16;  // the last prompt tokens, whose queries make the first selection
+
+// What a request attends to, and when it selects again. docs/algorithm.md defines each field.
+// The defaults are the `fast` policy.
+struct Policy {
+  bool sparse = true;  // false: every step is dense, and the other fields are unused
+  bool anchored = true;
+  int32_t sink = 4;
+  int32_t selected = 1536;
+  int32_t recent = 512;  // at least kPromptQueries
+  int32_t echo_pages = 16;
+  int32_t min_gap = 32;
+  int32_t max_gap = 64;
+  int32_t reach = 32;
+  float prior_clip = 0.02F;
+  float nms = 0.5F;
+  float exclusivity = 0.0F;
+
+  // Whether a context of `length` tokens is past what a fast step would read anyway.
+  SFI_HOST_DEVICE constexpr bool SelectsAt(int32_t length) const {
+    return sparse && length > sink + selected + recent + kPageTokens * echo_pages;
+  }
+  SFI_HOST_DEVICE constexpr int32_t WindowStart(int32_t length) const {
+    return Max(length - recent, 0) / kPageTokens * kPageTokens;
+  }
+  // Candidates are the positions [sink, sink + NumCandidates).
+  SFI_HOST_DEVICE constexpr int32_t NumCandidates(int32_t length) const { return Max(WindowStart(length) - sink, 0); }
+  // The packed buffer holds the sink tokens, then the selected ones in ascending order.
+  SFI_HOST_DEVICE constexpr int32_t NumPacked(int32_t length) const {
+    return sink + Min(selected, NumCandidates(length));
+  }
+  SFI_HOST_DEVICE constexpr int32_t PackedPages() const { return sparse ? PagesFor(sink + selected) : 0; }
+
+  bool operator==(const Policy&) const = default;
+};
+
+inline constexpr Policy kFastPolicy{};
+inline constexpr Policy kDensePolicy{.sparse = false};
+inline constexpr Policy kPaperPolicy{.anchored = false,
+                                     .selected = 2048,
+                                     .recent = 256,
+                                     .echo_pages = 0,
+                                     .min_gap = 0,
+                                     .reach = 0,
+                                     .exclusivity = 0.35F};
+
+}  // namespace sfi

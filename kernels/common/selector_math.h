@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "kernels/common/host_device.h"
+
+// The Selector's formulas for one candidate. docs/algorithm.md gives the whole.
+namespace sfi {
+
+inline constexpr float kSelectorEpsilon = 1e-12F;
+inline constexpr int32_t kNmsRadius = 16;
+
+// The prior of candidate `index` of `count`, before it is normalised.
+SFI_HOST_DEVICE inline float UnnormalisedPrior(float key_norm, int32_t index, int32_t count) {
+  const auto span = static_cast<float>(Max(count - 1, 1));
+  const float newness = static_cast<float>(index) / span;
+  // From integers, since 1 - newness would lose its digits near the newest candidate.
+  const float oldness = Max(static_cast<float>(Max(count - 1, 1) - index) / span, kSelectorEpsilon);
+  return expf(-0.5F * logf(Max(key_norm, kSelectorEpsilon)) - 0.397309F * powf(newness, 1.8F) + 0.28F * logf(oldness));
+}
+
+// Sums over one head's candidates of the unnormalised evidence f and prior r.
+struct FusionSums {
+  double f = 0, r = 0, ff = 0, fr = 0, rr = 0;
+};
+
+// The fused score is ln max(evidence_scale * f + prior_scale * r, epsilon), for unnormalised f and r.
+struct Fusion {
+  float evidence_scale;
+  float prior_scale;
+
+  SFI_HOST_DEVICE float Score(float evidence, float prior) const {
+    return logf(fmaxf(evidence_scale * evidence + prior_scale * prior, kSelectorEpsilon));
+  }
+};
+
+SFI_HOST_DEVICE inline Fusion Fuse(const FusionSums& sums, float prior_clip) {
+  const double ff = sums.ff / (sums.f * sums.f);
+  const double fr = sums.fr / (sums.f * sums.r);
+  const double rr = sums.rr / (sums.r * sums.r);
+  const double weight = Min(Max((ff - fr) / Max(ff - 2 * fr + rr, double{kSelectorEpsilon}), 0.0), double{prior_clip});
+  return {static_cast<float>((1 - weight) / sums.f), static_cast<float>(weight / sums.r)};
+}
+
+}  // namespace sfi

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/common/host_device.h"
+#include "kernels/common/policy.h"
+
+namespace sfi {
+
+// How the step that produced a token attended.
+enum class StepKind : int32_t {
+  kPrefill,          // the end of a prefill: neither slow nor fast
+  kFast,             // packed buffer, echo pages and recent window
+  kDense,            // the whole context, and no selection
+  kRefreshFirst,     // the whole context, then the first selection
+  kRefreshBoundary,  // the whole context, then a selection, at a boundary token
+  kRefreshMaxGap,    // the whole context, then a selection, because the last one grew old
+};
+
+SFI_HOST_DEVICE constexpr bool IsRefresh(StepKind kind) { return kind >= StepKind::kRefreshFirst; }
+SFI_HOST_DEVICE constexpr bool IsSlow(StepKind kind) { return kind >= StepKind::kDense; }
+
+// `length` includes the token that the step forwards. `selected_at` is the length at the request's last selection,
+// or 0 before the first. The two are all of a request's trigger state.
+SFI_HOST_DEVICE constexpr StepKind DecideStep(const Policy& policy, int32_t length, int32_t selected_at,
+                                              bool is_boundary) {
+  if (!policy.SelectsAt(length)) return StepKind::kDense;
+  if (selected_at == 0) return StepKind::kRefreshFirst;
+  const int32_t age = length - selected_at;
+  if (is_boundary && age >= policy.min_gap) return StepKind::kRefreshBoundary;
+  return age >= policy.max_gap ? StepKind::kRefreshMaxGap : StepKind::kFast;
+}
+
+// What a fast step reads besides its echo pages, which lie below `window_start`.
+struct FastView {
+  int32_t packed_tokens;
+  int32_t window_start;
+};
+
+SFI_HOST_DEVICE constexpr FastView ViewOfFastStep(const Policy& policy, int32_t length, int32_t selected_at) {
+  const int32_t window_start = policy.WindowStart(policy.anchored ? selected_at : length);
+  // Sink tokens that are still inside the window must not count twice.
+  return {Min(policy.NumPacked(selected_at), window_start), window_start};
+}
+
+}  // namespace sfi

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+namespace sfi {
+
+// Dimension i of a head is paired with i + head_dim / 2, and turned by position * inverse_frequencies[i], a product
+// taken in float as transformers does.
+struct RotaryEmbedding {
+  std::vector<float> inverse_frequencies;  // [head_dim / 2], with any scaling applied
+  float amplitude = 1.0F;                  // multiplies cosine and sine; YaRN raises it
+};
+
+// A dense decoder: pre-norm layers of grouped-query attention and a SiLU-gated MLP.
+struct ModelConfig {
+  std::string architecture;
+  int32_t num_layers = 0;
+  int32_t hidden_size = 0;        // a multiple of 8
+  int32_t intermediate_size = 0;  // a multiple of 8
+  int32_t num_heads = 0;
+  int32_t num_kv_heads = 0;
+  int32_t head_dim = 0;  // 64 or 128
+  int32_t vocab_size = 0;
+  int32_t max_context = 0;  // with rotary scaling counted in
+  float norm_epsilon = 0;
+  bool tied_embeddings = false;
+  bool qkv_bias = false;  // Qwen2
+  bool qk_norm = false;   // Qwen3
+  RotaryEmbedding rotary;
+
+  int32_t group_size() const { return num_heads / num_kv_heads; }
+  int32_t query_width() const { return num_heads * head_dim; }
+  int32_t kv_width() const { return num_kv_heads * head_dim; }
+  int32_t qkv_width() const { return query_width() + 2 * kv_width(); }
+};
+
+// Reads the text of a config.json. What the executors cannot compute is refused by name.
+absl::StatusOr<ModelConfig> ParseModelConfig(std::string_view json);
+
+}  // namespace sfi

@@ -1,0 +1,1 @@
+sfi_library(sfi_step SOURCES sizing.cc PUBLIC sfi_common)
