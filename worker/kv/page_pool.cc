@@ -1,0 +1,58 @@
+#include "worker/kv/page_pool.h"
+
+#include <numeric>
+
+#include "common/check.h"
+
+namespace sfi {
+
+PagePool::PagePool(int32_t num_pages)
+    : references_(num_pages), free_(num_pages), cached_(num_pages + 1, Link{num_pages, num_pages}) {
+  // Low pages go first, so that a pool in lazily mapped memory touches only what it uses.
+  std::iota(free_.rbegin(), free_.rend(), 0);
+}
+
+int32_t PagePool::Allocate() {
+  SFI_CHECK(available() > 0);
+  if (free_.empty()) Discard(cached_.back().newer);
+  const int32_t page = free_.back();
+  free_.pop_back();
+  references_[page] = 1;
+  ++referenced_;
+  return page;
+}
+
+void PagePool::Retain(int32_t page) {
+  if (references_[page]++ > 0) return;
+  Unlink(page);
+  ++referenced_;
+}
+
+void PagePool::Release(int32_t page, bool keep_cached) {
+  SFI_CHECK(IsReferenced(page));
+  if (--references_[page] > 0) return;
+  --referenced_;
+  if (!keep_cached) {
+    free_.push_back(page);
+    return;
+  }
+  const int32_t newest = cached_.back().older;
+  cached_[page] = {.older = newest, .newer = num_pages()};
+  cached_[newest].newer = page;
+  cached_.back().older = page;
+}
+
+void PagePool::Discard(int32_t page) {
+  SFI_CHECK(!IsReferenced(page));
+  Unlink(page);
+  free_.push_back(page);
+}
+
+void PagePool::Unlink(int32_t page) {
+  const Link link = cached_[page];
+  SFI_CHECK(cached_[link.older].newer == page);
+  cached_[link.older].newer = link.newer;
+  cached_[link.newer].older = link.older;
+}
+
+}  // namespace sfi

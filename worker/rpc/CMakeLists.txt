@@ -1,0 +1,7 @@
+sfi_library(sfi_rpc SOURCES device_choice.cc server_link.cc PUBLIC sfi_engine sfi_wire absl::synchronization absl::time)
+
+add_executable(sfi-worker main.cc)
+target_link_libraries(sfi-worker PRIVATE sfi_rpc sfi_model sfi_cpu spdlog::spdlog)
+if(TARGET sfi_cuda)
+  target_link_libraries(sfi-worker PRIVATE sfi_cuda)
+endif()

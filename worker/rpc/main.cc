@@ -1,0 +1,96 @@
+#include <spdlog/sinks/stdout_color_sinks.h>
+#include <spdlog/spdlog.h>
+#include <sys/stat.h>
+
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <memory>
+#include <variant>
+
+#include "absl/strings/str_cat.h"
+#include "common/status_macros.h"
+#include "wire/channel.h"
+#include "worker/cpu/cpu_executor.h"
+#include "worker/engine/engine.h"
+#include "worker/model/model_config.h"
+#include "worker/model/model_weights.h"
+#include "worker/rpc/device_choice.h"
+#include "worker/rpc/server_link.h"
+
+#ifdef SFI_WITH_CUDA
+#include "worker/cuda/cuda_executor.h"
+#endif
+
+namespace sfi {
+namespace {
+
+constexpr int kUsageExit = 2;
+
+absl::StatusOr<int> CountGpus() {
+#ifdef SFI_WITH_CUDA
+  return CountCudaDevices();
+#else
+  return absl::UnavailableError("this build has no CUDA support");
+#endif
+}
+
+absl::StatusOr<std::unique_ptr<Executor>> LoadExecutor(const WorkerOptions& options,
+                                                       const LoadProgressCallback& on_progress) {
+  // Counting starts the driver, which a CPU worker should leave alone.
+  SFI_ASSIGN_OR_RETURN(const DeviceChoice choice,
+                       ChooseDevice(options, options.device == Device::kCpu ? 0 : CountGpus()));
+  if (!choice.fallback_reason.empty()) spdlog::warn("running on the CPU: {}", choice.fallback_reason);
+
+  SFI_ASSIGN_OR_RETURN(const ModelConfig config, ParseModelConfig(options.model_config));
+  SFI_ASSIGN_OR_RETURN(const ModelWeights weights,
+                       options.dummy_weights ? RandomWeights(config) : OpenCheckpoint(options.model_dir, config));
+#ifdef SFI_WITH_CUDA
+  if (choice.device == Device::kCuda) return CreateCudaExecutor(options, config, weights, on_progress);
+#endif
+  return CreateCpuExecutor(options, config, weights, on_progress);
+}
+
+int Serve(const WorkerOptions& options, wire::WorkerChannel& channel) {
+  spdlog::set_default_logger(spdlog::stderr_color_mt(absl::StrCat("worker ", options.worker_index)));
+  ServerLink link(channel);
+  const auto executor = LoadExecutor(options, [&link](int64_t loaded_bytes, int64_t total_bytes) {
+    link.outbox().Post(wire::LoadProgress{.loaded_bytes = loaded_bytes, .total_bytes = total_bytes});
+  });
+  if (!executor.ok()) {
+    link.outbox().Post(wire::StartFailure{executor.status()});
+    return EXIT_FAILURE;
+  }
+  Engine engine(options, **executor, link.inbox(), link.outbox());
+  link.outbox().Post((*executor)->limits());
+  engine.Run();
+  return EXIT_SUCCESS;
+}
+
+int ExplainUse() {
+  static_cast<void>(std::fputs(
+      "sfi-worker runs a model for `sfi serve` and `sfi bench`, which start it themselves. Try `sfi --help`.\n",
+      stderr));
+  return kUsageExit;
+}
+
+int RunWorker(bool has_arguments) {
+  struct stat descriptor {};
+  if (has_arguments || fstat(wire::kWorkerDescriptor, &descriptor) != 0 || !S_ISSOCK(descriptor.st_mode)) {
+    return ExplainUse();
+  }
+  // Ctrl-C and a supervisor's stop reach the whole process group. The server drains first, then closes the stream.
+  static_cast<void>(std::signal(SIGINT, SIG_IGN));
+  static_cast<void>(std::signal(SIGTERM, SIG_IGN));
+
+  wire::WorkerChannel channel(wire::kWorkerDescriptor);
+  const absl::StatusOr<wire::ToWorker> first = channel.Receive();
+  if (absl::IsUnavailable(first.status())) return EXIT_SUCCESS;
+  const auto* options = first.ok() ? std::get_if<WorkerOptions>(&*first) : nullptr;
+  return options == nullptr ? ExplainUse() : Serve(*options, channel);
+}
+
+}  // namespace
+}  // namespace sfi
+
+int main(int argc, char** /*argv*/) { return sfi::RunWorker(/*has_arguments=*/argc > 1); }

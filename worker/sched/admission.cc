@@ -1,0 +1,95 @@
+#include <algorithm>
+#include <span>
+#include <utility>
+
+#include "worker/sched/scheduler.h"
+
+namespace sfi {
+namespace {
+
+// A request is admitted only if everyone can then decode this many steps, so it is not preempted straight away.
+constexpr int32_t kHeadroomSteps = 32;
+// Running sparse for fewer tokens than this does not pay for the second prefill when the pool runs out.
+constexpr int32_t kShortestSparseRun = 256;
+
+// The tokens that a prefix hit may cover. The rest are computed, since their queries make the first selection.
+std::span<const int32_t> Reusable(const Sequence& sequence) {
+  return std::span(sequence.tokens).first(std::max(sequence.length() - kPromptQueries, 0));
+}
+
+}  // namespace
+
+// Gives the head of the queue a slot and the pages for its prefill. Null if it must wait, and then so do the others.
+Sequence* Scheduler::AdmitNext() {
+  Sequence& sequence = **waiting_.begin();
+  if (admission_blocked_ || free_slots_.empty() || sequence.residency.resident()) return nullptr;
+
+  RunDenseIfCramped(sequence);
+  std::vector<int32_t> hit = cache_.AcquirePrefix(sequence.request.cache_salt, Reusable(sequence));
+  const auto hit_pages = static_cast<int32_t>(hit.size());
+  if (NextPageIsComing(sequence, hit) || !HasRoomFor(sequence, hit_pages)) {
+    cache_.Release(hit);
+    admission_blocked_ = true;
+    return nullptr;
+  }
+
+  const int32_t cached_tokens = hit_pages * kPageTokens;
+  sequence.residency = {.slot = free_slots_.back(),
+                        .prefill_length = sequence.length(),
+                        .context_pages = std::move(hit),
+                        .prefill_planned = cached_tokens,
+                        .exact_length = cached_tokens,
+                        .published_pages = hit_pages};
+  free_slots_.pop_back();
+  Grow(sequence, sequence.length());
+  sequence.state = Sequence::State::kRunning;
+  waiting_.erase(waiting_.begin());
+  running_.insert(std::ranges::upper_bound(running_, &sequence, MoreImportant()), &sequence);
+  if (!std::exchange(sequence.ever_admitted, true)) {
+    updates_.push_back({.id = sequence.request.id, .cached_tokens = cached_tokens});
+  }
+  return &sequence;
+}
+
+// A distant max_tokens alone does not make a request dense: most end long before it.
+void Scheduler::RunDenseIfCramped(Sequence& sequence) const {
+  Policy& policy = sequence.request.policy;
+  const int64_t room = int64_t{options_.limits.num_pages - policy.PackedPages()} * kPageTokens;
+  if (room >= sequence.last_context()) return;
+  if (room < sequence.length() + kShortestSparseRun || !policy.SelectsAt(static_cast<int32_t>(room))) {
+    policy = kDensePolicy;
+  }
+}
+
+// Whether a running prefill is about to publish the page that would extend `hit`. Waiting for it lets requests that
+// arrive together compute their common prefix once.
+bool Scheduler::NextPageIsComing(const Sequence& sequence, const std::vector<int32_t>& hit) const {
+  const int64_t begin = std::ssize(hit) * kPageTokens;
+  const int64_t end = begin + kPageTokens;
+  if (!options_.prefix_caching || end > std::ssize(Reusable(sequence))) return false;
+  return std::ranges::any_of(running_, [&](const Sequence* other) {
+    const Residency& theirs = other->residency;
+    if (theirs.exact_length >= end || theirs.prefill_length < end) return false;
+    const bool same_parent = hit.empty() ? other->request.cache_salt == sequence.request.cache_salt
+                                         : theirs.context_pages[hit.size() - 1] == hit.back();
+    return same_parent &&
+           std::equal(sequence.tokens.begin() + begin, sequence.tokens.begin() + end, other->tokens.begin() + begin);
+  });
+}
+
+bool Scheduler::HasRoomFor(const Sequence& sequence, int32_t hit_pages) const {
+  if (running_.empty()) return sequence.PagesAt(sequence.length()) - hit_pages <= cache_.available();
+
+  // The others go on growing while this one prefills.
+  const int32_t prefill_steps = (sequence.length() - hit_pages * kPageTokens) / options_.limits.max_num_batched_tokens;
+  const auto pages_after = [this](const Sequence& grown, int32_t steps) {
+    return grown.PagesAt(std::min(grown.length_bound() + steps * options_.max_row_tokens, grown.last_context()));
+  };
+  int64_t wanted = pages_after(sequence, kHeadroomSteps) - hit_pages;
+  for (const Sequence* other : running_) {
+    wanted += pages_after(*other, prefill_steps + kHeadroomSteps) - other->residency.held_pages();
+  }
+  return wanted <= cache_.available();
+}
+
+}  // namespace sfi

@@ -1,0 +1,152 @@
+#include <algorithm>
+#include <utility>
+
+#include "worker/sched/scheduler.h"
+
+namespace sfi {
+namespace {
+
+// The scratch that a row takes if it selects. Whether it does is decided on the device, so the plan assumes that it
+// will.
+int64_t SelectorTokens(const Sequence& sequence, int32_t context) {
+  return sequence.request.policy.SelectsAt(context) ? RoundUp(context, kPageTokens) : 0;
+}
+
+bool MayEndInFlight(const Sequence* sequence) { return sequence->length_bound() >= sequence->max_length(); }
+
+}  // namespace
+
+const StepPlan* Scheduler::Plan() {
+  plan_.starts.clear();
+  plan_.context_pages.clear();
+  plan_.packed_pages.clear();
+  plan_.decode_slots.clear();
+  plan_.prefills.clear();
+  budget_ = {.tokens = options_.limits.max_num_batched_tokens, .selector_tokens = options_.limits.selector_tokens};
+  ++steps_;
+
+  const bool pages_suffice = ReserveDecodePages();
+  const bool serves_overdue = overdue_ != nullptr;
+  if (serves_overdue) PlanChunk(*overdue_);
+  overdue_ = nullptr;
+  PlanDecodes();
+  PlanPrefills(/*may_admit=*/pages_suffice);
+  // Never twice in a row, or a stream of prompts could starve the decode rows.
+  if (serves_overdue) overdue_ = nullptr;
+
+  if (rows_.empty()) return nullptr;
+  // Results list the decode rows first.
+  if (serves_overdue) std::rotate(rows_.begin(), rows_.begin() + 1, rows_.begin() + 1 + std::ssize(plan_.decode_slots));
+  uncommitted_.push_back(std::exchange(rows_, {}));
+  return &plan_;
+}
+
+// The longest context that the sequence's next decode row can see.
+int32_t Scheduler::NextContext(const Sequence& sequence) const {
+  return std::min(sequence.length_bound() + options_.max_row_tokens - 1, sequence.last_context());
+}
+
+// Fills decodable_ with the sequences that have the pages for another row. False if any must wait for pages.
+bool Scheduler::ReserveDecodePages() {
+  decodable_.clear();
+  bool pages_suffice = true;
+  // Preemption shortens running_ from the back, and never removes a sequence that this loop has passed.
+  for (size_t i = 0; i < running_.size();) {
+    Sequence& sequence = *running_[i++];
+    if (sequence.residency.prefilling() || MayEndInFlight(&sequence)) continue;
+    const int32_t context = NextContext(sequence);
+    if (sequence.PagesAt(context) > options_.limits.num_pages) {
+      // It has grown into the room of its packed pages. A slot's policy is fixed, so it starts again.
+      sequence.request.policy = kDensePolicy;
+      Preempt(sequence);
+      --i;
+      continue;
+    }
+    if (const int32_t missing = sequence.PagesAt(context) - sequence.residency.held_pages(); missing > 0) {
+      // Once one sequence waits for pages, less important ones may not take them.
+      pages_suffice = pages_suffice && MakeRoom(sequence, missing);
+      if (!pages_suffice) continue;
+      Grow(sequence, context);
+    }
+    decodable_.push_back(&sequence);
+  }
+  return pages_suffice;
+}
+
+// Preempts less important sequences until `pages` are available. False if `sequence` must wait: because pages are about
+// to come back, or because it is the least important itself, and loses less by waiting than by being preempted.
+bool Scheduler::MakeRoom(const Sequence& sequence, int32_t pages) {
+  while (cache_.available() < pages) {
+    const bool draining = std::ssize(running_) + std::ssize(free_slots_) < options_.limits.max_num_seqs;
+    if (draining || running_.back() == &sequence || std::ranges::any_of(running_, MayEndInFlight)) return false;
+    Preempt(*running_.back());
+  }
+  return true;
+}
+
+void Scheduler::Grow(Sequence& sequence, int32_t context) {
+  Residency& residency = sequence.residency;
+  while (std::ssize(residency.context_pages) < PagesFor(context)) residency.context_pages.push_back(cache_.Allocate());
+  while (std::ssize(residency.packed_pages) < sequence.PackedPagesAt(context)) {
+    residency.packed_pages.push_back(cache_.Allocate());
+  }
+}
+
+void Scheduler::PlanDecodes() {
+  // Those that sat out longest go first, so rows take turns when they do not all fit. Mostly none has sat out.
+  const auto last_step = [](const Sequence* sequence) { return sequence->residency.last_step; };
+  if (!std::ranges::is_sorted(decodable_, {}, last_step)) std::ranges::stable_sort(decodable_, {}, last_step);
+
+  for (Sequence* sequence : decodable_) {
+    const int64_t selector_tokens = SelectorTokens(*sequence, NextContext(*sequence));
+    if (options_.max_row_tokens > budget_.tokens || selector_tokens > budget_.selector_tokens) continue;
+    budget_.tokens -= options_.max_row_tokens;
+    budget_.selector_tokens -= selector_tokens;
+    plan_.decode_slots.push_back(sequence->residency.slot);
+    AddRow(*sequence, options_.max_row_tokens, /*prefill_end=*/0);
+  }
+}
+
+// Spends the rest of the step on prompts, running or waiting, in order of importance.
+void Scheduler::PlanPrefills(bool may_admit) {
+  while (budget_.tokens > 0) {
+    const auto found = std::ranges::find_if(running_, [](const Sequence* s) { return s->residency.prefilling(); });
+    Sequence* next = found == running_.end() ? nullptr : *found;
+    if (may_admit && !waiting_.empty() && (next == nullptr || MoreImportant()(*waiting_.begin(), next))) {
+      if (Sequence* admitted = AdmitNext()) next = admitted;
+    }
+    if (next == nullptr || !PlanChunk(*next)) return;
+  }
+}
+
+// Plans as much of a prefill as fits. True if that was all the rest of it.
+bool Scheduler::PlanChunk(Sequence& sequence) {
+  Residency& residency = sequence.residency;
+  const int32_t begin = residency.prefill_planned;
+  const int32_t remaining = residency.prefill_length - begin;
+  const int64_t selector_tokens = SelectorTokens(sequence, residency.prefill_length);
+  const bool last = remaining <= budget_.tokens && selector_tokens <= budget_.selector_tokens;
+  // The first selection needs the last prompt queries together in one chunk.
+  const int32_t held_back = selector_tokens > 0 ? kPromptQueries : 1;
+  const int32_t size = last ? remaining : std::min(budget_.tokens, remaining - held_back);
+  if (size == 0) {
+    overdue_ = &sequence;
+    return false;
+  }
+  budget_.tokens -= size;
+  if (last) budget_.selector_tokens -= selector_tokens;
+  residency.prefill_planned += size;
+  plan_.prefills.push_back({.slot = residency.slot, .begin = begin, .end = residency.prefill_planned});
+  AddRow(sequence, last ? 1 : 0, residency.prefill_planned);
+  return last;
+}
+
+void Scheduler::AddRow(Sequence& sequence, int32_t max_tokens, int32_t prefill_end) {
+  sequence.SendSlotChanges(plan_);
+  ++sequence.residency.rows_in_flight;
+  sequence.residency.tokens_in_flight += max_tokens;
+  sequence.residency.last_step = steps_;
+  rows_.push_back({.sequence = &sequence, .max_tokens = max_tokens, .prefill_end = prefill_end});
+}
+
+}  // namespace sfi

@@ -1,0 +1,157 @@
+#include "worker/sched/scheduler.h"
+
+#include <numeric>
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "common/check.h"
+
+namespace sfi {
+
+Scheduler::Scheduler(SchedulerOptions options)
+    : options_(std::move(options)), cache_(options_.limits.num_pages), free_slots_(options_.limits.max_num_seqs) {
+  const WorkerLimits& limits = options_.limits;
+  SFI_CHECK(limits.max_num_seqs > 0 && limits.max_num_batched_tokens >= Max(kPromptQueries, options_.max_row_tokens));
+  SFI_CHECK(PagesFor(limits.max_model_len) <= limits.num_pages);
+  SFI_CHECK(options_.max_packed_pages == 0 || limits.selector_tokens >= RoundUp(limits.max_model_len, kPageTokens));
+  std::iota(free_slots_.rbegin(), free_slots_.rend(), 0);
+}
+
+void Scheduler::Add(TokenRequest request) {
+  const RequestId id = request.id;
+  SFI_CHECK(!sequences_.contains(id));
+  if (absl::Status refusal = CheckFits(request); !refusal.ok()) {
+    updates_.push_back({.id = id, .finish = FinishReason::kError, .error = std::move(refusal)});
+    return;
+  }
+  Sequence& sequence = sequences_.try_emplace(id, std::move(request), arrivals_++).first->second;
+  waiting_.insert(&sequence);
+  if (*waiting_.begin() == &sequence) admission_blocked_ = false;
+}
+
+absl::Status Scheduler::CheckFits(const TokenRequest& request) const {
+  if (request.prompt.empty() || request.max_tokens < 1 || std::ssize(request.forced_tokens) > request.max_tokens) {
+    return absl::InvalidArgumentError("a request needs a prompt, and a max_tokens of at least 1 and its forced tokens");
+  }
+  const int64_t total = std::ssize(request.prompt) + request.max_tokens;
+  if (total > options_.limits.max_model_len) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "This model's maximum context length is %d tokens, but the request needs %d: %d of prompt and %d of output",
+        options_.limits.max_model_len, total, request.prompt.size(), request.max_tokens));
+  }
+  const Policy& policy = request.policy;
+  if (policy.SelectsAt(static_cast<int32_t>(total) - 1) && policy.PackedPages() > options_.max_packed_pages) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("the policy packs %d pages, but the worker was started for policies of at most %d",
+                        policy.PackedPages(), options_.max_packed_pages));
+  }
+  return absl::OkStatus();
+}
+
+void Scheduler::Cancel(RequestId id) {
+  const auto found = sequences_.find(id);
+  if (found == sequences_.end() || found->second.state == Sequence::State::kFinished) return;
+  updates_.push_back({.id = id, .finish = FinishReason::kCancelled});
+  Finish(found->second);
+  ReleaseIfDrained(found->second);
+}
+
+void Scheduler::Commit(StepResult result) {
+  SFI_CHECK(!uncommitted_.empty() && uncommitted_.front().size() == result.rows.size());
+  const std::vector<Row>& rows = uncommitted_.front();
+  updates_.reserve(updates_.size() + rows.size());
+  for (size_t i = 0; i < rows.size(); ++i) {
+    CommitRow(rows[i], result.rows[i]);
+    ReleaseIfDrained(*rows[i].sequence);
+  }
+  uncommitted_.pop_front();
+}
+
+void Scheduler::CommitRow(const Row& row, RowResult& result) {
+  Sequence& sequence = *row.sequence;
+  Residency& residency = sequence.residency;
+  SFI_CHECK(result.slot == residency.slot && std::ssize(result.tokens) <= row.max_tokens);
+  --residency.rows_in_flight;
+  residency.tokens_in_flight -= row.max_tokens;
+  const bool running = sequence.state == Sequence::State::kRunning;
+
+  if (result.non_finite) {
+    residency.exact = false;
+    if (!running) return;
+    updates_.push_back({.id = sequence.request.id,
+                        .finish = FinishReason::kError,
+                        .error = absl::InternalError("the model gave logits that are not finite for this request")});
+    Finish(sequence);
+    return;
+  }
+  // A chunk's KV is worth caching even if its request has gone: a retry or a readmission will look for it.
+  if (row.prefill_end > 0) {
+    if (residency.exact) residency.exact_length = row.prefill_end;
+    admission_blocked_ = false;
+  }
+  if (running && !result.tokens.empty()) {
+    RequestUpdate update{.id = sequence.request.id, .tokens = std::move(result.tokens)};
+    size_t kept = 0;
+    while (kept < update.tokens.size() && !update.finish) {
+      const OutputToken& output = update.tokens[kept++];
+      if (output.kind == StepKind::kFast) residency.exact = false;
+      if (residency.exact) residency.exact_length = sequence.length();
+      update.finish = sequence.Append(output.token);
+    }
+    update.tokens.resize(kept);
+    if (update.finish) Finish(sequence);
+    updates_.push_back(std::move(update));
+  }
+  PublishExactPages(sequence);
+}
+
+void Scheduler::PublishExactPages(Sequence& sequence) {
+  if (!options_.prefix_caching) return;
+  Residency& residency = sequence.residency;
+  while (residency.published_pages < residency.exact_length / kPageTokens &&
+         cache_.Publish(sequence.request.cache_salt, sequence.tokens, residency.context_pages,
+                        residency.published_pages)) {
+    ++residency.published_pages;
+  }
+}
+
+void Scheduler::Finish(Sequence& sequence) {
+  waiting_.erase(&sequence);
+  std::erase(running_, &sequence);
+  if (overdue_ == &sequence) overdue_ = nullptr;
+  sequence.state = Sequence::State::kFinished;
+  admission_blocked_ = false;
+}
+
+void Scheduler::Preempt(Sequence& sequence) {
+  std::erase(running_, &sequence);
+  if (overdue_ == &sequence) overdue_ = nullptr;
+  sequence.state = Sequence::State::kWaiting;
+  waiting_.insert(&sequence);
+  ++preemptions_;
+  ReleaseIfDrained(sequence);
+}
+
+void Scheduler::ReleaseIfDrained(Sequence& sequence) {
+  Residency& residency = sequence.residency;
+  if (sequence.state == Sequence::State::kRunning || residency.rows_in_flight > 0) return;
+  if (residency.resident()) {
+    cache_.Release(residency.context_pages);
+    cache_.Release(residency.packed_pages);
+    free_slots_.push_back(residency.slot);
+    residency = {};
+    admission_blocked_ = false;
+  }
+  if (sequence.state == Sequence::State::kFinished) sequences_.erase(sequences_.find(sequence.request.id));
+}
+
+std::vector<RequestUpdate> Scheduler::TakeUpdates() { return std::exchange(updates_, {}); }
+
+WorkerLoad Scheduler::load() const {
+  return {.running = static_cast<int32_t>(running_.size()),
+          .waiting = static_cast<int32_t>(waiting_.size()),
+          .referenced_pages = cache_.referenced(),
+          .preemptions = preemptions_};
+}
+
+}  // namespace sfi

@@ -1,0 +1,113 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <set>
+#include <vector>
+
+#include "absl/container/node_hash_map.h"
+#include "absl/status/status.h"
+#include "common/generation.h"
+#include "common/worker_options.h"
+#include "worker/kv/kv_cache.h"
+#include "worker/sched/sequence.h"
+#include "worker/step/step_plan.h"
+
+namespace sfi {
+
+struct SchedulerOptions {
+  WorkerLimits limits;
+  int32_t max_packed_pages = 0;
+  bool prefix_caching = true;
+  // The most tokens that one decode row returns. An Executor that returns several stops at the end of a slot's pages.
+  int32_t max_row_tokens = 1;
+};
+
+// Decides what each step computes. It is pure: no threads, clock or I/O. Steps may be planned before earlier ones are
+// committed, so plans rest on upper bounds of the lengths.
+//
+// Invariants:
+// - Every request gets exactly one update with `finish`, its last.
+// - A slot and its pages are released only when no uncommitted step has a row in that slot.
+// - Requests are admitted in order of importance (priority, then arrival), and preempted only for a more important one.
+// - With no step uncommitted, Plan gives a step unless the scheduler is idle.
+// - Only KV that a prefill would reproduce enters the prefix index.
+// - The cost of planning and committing a decode step does not depend on the lengths of the contexts.
+class Scheduler {
+ public:
+  explicit Scheduler(SchedulerOptions options);
+
+  // A request that can never run ends at once with kError.
+  void Add(TokenRequest request);
+  // Ends the request at once. An id that is unknown or has finished is ignored.
+  void Cancel(RequestId id);
+  // The next step, valid until the next call. Null if nothing can run before a Commit or an Add.
+  const StepPlan* Plan();
+  // Takes the result of the oldest uncommitted step.
+  void Commit(StepResult result);
+
+  // What has happened to requests since the last call, in order.
+  std::vector<RequestUpdate> TakeUpdates();
+  WorkerLoad load() const;
+  bool idle() const { return sequences_.empty(); }
+
+ private:
+  struct Row {
+    Sequence* sequence;
+    int32_t max_tokens;   // that it can return
+    int32_t prefill_end;  // zero for a decode row
+  };
+  // What is left of the step that is being planned.
+  struct Budget {
+    int32_t tokens = 0;
+    int64_t selector_tokens = 0;
+  };
+
+  // scheduler.cc: requests come and go.
+  absl::Status CheckFits(const TokenRequest& request) const;
+  void CommitRow(const Row& row, RowResult& result);
+  void PublishExactPages(Sequence& sequence);
+  void Finish(Sequence& sequence);
+  void Preempt(Sequence& sequence);
+  void ReleaseIfDrained(Sequence& sequence);
+
+  // planning.cc: the rows of a step.
+  int32_t NextContext(const Sequence& sequence) const;
+  bool ReserveDecodePages();
+  bool MakeRoom(const Sequence& sequence, int32_t pages);
+  void Grow(Sequence& sequence, int32_t context);
+  void PlanDecodes();
+  void PlanPrefills(bool may_admit);
+  bool PlanChunk(Sequence& sequence);
+  void AddRow(Sequence& sequence, int32_t max_tokens, int32_t prefill_end);
+
+  // admission.cc: who leaves the queue.
+  Sequence* AdmitNext();
+  void RunDenseIfCramped(Sequence& sequence) const;
+  bool NextPageIsComing(const Sequence& sequence, const std::vector<int32_t>& hit) const;
+  bool HasRoomFor(const Sequence& sequence, int32_t hit_pages) const;
+
+  SchedulerOptions options_;
+  KvCache cache_;
+  absl::node_hash_map<RequestId, Sequence> sequences_;
+  std::set<Sequence*, MoreImportant> waiting_;
+  std::vector<Sequence*> running_;  // most important first
+  std::vector<int32_t> free_slots_;
+  std::deque<std::vector<Row>> uncommitted_;  // each step's rows, in the order of its results
+  std::vector<RequestUpdate> updates_;
+  int64_t arrivals_ = 0;
+  int64_t steps_ = 0;
+  int64_t preemptions_ = 0;
+  // The head of the queue was turned away, and nothing that could help it has happened since. Asking again each step
+  // would walk its whole prefix.
+  bool admission_blocked_ = false;
+  Sequence* overdue_ = nullptr;  // its last chunk did not fit beside the decode rows, and goes first in the next step
+
+  // The step that is being planned.
+  StepPlan plan_;
+  Budget budget_;
+  std::vector<Sequence*> decodable_;
+  std::vector<Row> rows_;
+};
+
+}  // namespace sfi

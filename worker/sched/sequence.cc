@@ -1,0 +1,52 @@
+#include "worker/sched/sequence.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace sfi {
+namespace {
+
+void SendNewPages(int32_t slot, const std::vector<int32_t>& pages, int32_t& sent, std::vector<PageAssignment>& out) {
+  for (; sent < std::ssize(pages); ++sent) out.push_back({.slot = slot, .index = sent, .page = pages[sent]});
+}
+
+SlotStart StartOf(const Sequence& sequence) {
+  const TokenRequest& request = sequence.request;
+  SlotStart start{.slot = sequence.residency.slot,
+                  .tokens = sequence.tokens,
+                  .prompt_length = sequence.prompt_length,
+                  .prefill_length = sequence.residency.prefill_length,
+                  .policy = request.policy,
+                  .sampling = request.sampling,
+                  .logit_biases = request.logit_biases,
+                  .stop_tokens = request.stop_tokens,
+                  .return_logits = request.return_logits};
+  const int32_t produced = sequence.length() - sequence.prompt_length;
+  if (produced < std::ssize(request.forced_tokens)) {
+    start.tokens.insert(start.tokens.end(), request.forced_tokens.begin() + produced, request.forced_tokens.end());
+  }
+  return start;
+}
+
+}  // namespace
+
+Sequence::Sequence(TokenRequest accepted, int64_t arrival_order)
+    : request(std::move(accepted)), tokens(std::move(request.prompt)), prompt_length(length()), arrival(arrival_order) {
+  if (!request.policy.SelectsAt(last_context())) request.policy = kDensePolicy;
+}
+
+std::optional<FinishReason> Sequence::Append(int32_t token) {
+  const bool forced = length() - prompt_length < std::ssize(request.forced_tokens);
+  tokens.push_back(token);
+  if (!forced && std::ranges::find(request.stop_tokens, token) != request.stop_tokens.end()) return FinishReason::kStop;
+  if (length() == max_length()) return FinishReason::kLength;
+  return std::nullopt;
+}
+
+void Sequence::SendSlotChanges(StepPlan& plan) {
+  if (!std::exchange(residency.started, true)) plan.starts.push_back(StartOf(*this));
+  SendNewPages(residency.slot, residency.context_pages, residency.sent_context_pages, plan.context_pages);
+  SendNewPages(residency.slot, residency.packed_pages, residency.sent_packed_pages, plan.packed_pages);
+}
+
+}  // namespace sfi
