@@ -1,0 +1,263 @@
+#include "worker/model/model_config.h"
+
+#include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
+#include <optional>
+
+#include "absl/strings/str_cat.h"
+#include "common/status_macros.h"
+#include "worker/model/rotary.h"
+
+namespace sfi {
+namespace {
+
+using Json = nlohmann::json;
+
+// Far above any real model, and low enough that products of two sizes stay in range.
+constexpr int32_t kMaxWidth = 1 << 22;
+constexpr int32_t kMaxCount = 1 << 12;
+constexpr int32_t kMaxContext = 1 << 24;  // positions are exact in a float up to here
+
+template <typename... Parts>
+absl::Status Refuse(const Parts&... parts) {
+  return absl::InvalidArgumentError(absl::StrCat("config.json: ", parts...));
+}
+
+// The members of one JSON object. A null counts as absent, and a member without a fallback is required.
+class Fields {
+ public:
+  Fields(const Json* object, std::string prefix) : object_(object), prefix_(std::move(prefix)) {}
+
+  const Json* Find(const char* key) const {
+    if (object_ == nullptr) return nullptr;
+    const auto found = object_->find(key);
+    return found == object_->end() || found->is_null() ? nullptr : &*found;
+  }
+  bool Has(const char* key) const { return Find(key) != nullptr; }
+  bool empty() const { return object_ == nullptr || object_->empty(); }
+
+  absl::StatusOr<Fields> Object(const char* key) const {
+    const Json* value = Find(key);
+    if (value != nullptr && !value->is_object()) return Refuse(prefix_, key, " must be an object");
+    return Fields(value, absl::StrCat(prefix_, key, "."));
+  }
+
+  absl::StatusOr<double> Positive(const char* key, std::optional<double> fallback = {}) const {
+    const Json* value = Find(key);
+    if (value == nullptr) return OrMissing(key, fallback);
+    if (!value->is_number() || !std::isnormal(value->get<float>()) || value->get<double>() < 0) {
+      return Refuse(prefix_, key, " must be a positive number");
+    }
+    return value->get<double>();
+  }
+
+  absl::StatusOr<int32_t> Size(const char* key, int32_t largest, std::optional<int32_t> fallback = {}) const {
+    const Json* value = Find(key);
+    if (value == nullptr) return OrMissing(key, fallback);
+    const double number = value->is_number() ? value->get<double>() : 0;
+    if (number < 1 || number > largest || number != std::floor(number)) {
+      return Refuse(prefix_, key, " must be a whole number from 1 to ", largest);
+    }
+    return static_cast<int32_t>(number);
+  }
+
+  absl::StatusOr<bool> Flag(const char* key, bool fallback = false) const {
+    const Json* value = Find(key);
+    if (value == nullptr) return fallback;
+    if (!value->is_boolean()) return Refuse(prefix_, key, " must be true or false");
+    return value->get<bool>();
+  }
+
+  absl::StatusOr<std::string> Text(const char* key, const std::string& fallback) const {
+    const Json* value = Find(key);
+    if (value == nullptr) return fallback;
+    if (!value->is_string()) return Refuse(prefix_, key, " must be a string");
+    return value->get<std::string>();
+  }
+
+ private:
+  template <typename T>
+  absl::StatusOr<T> OrMissing(const char* key, std::optional<T> fallback) const {
+    if (fallback) return *fallback;
+    return Refuse(prefix_, key, " is missing; set it with --hf-overrides");
+  }
+
+  const Json* object_;
+  std::string prefix_;
+};
+
+constexpr char kQwen3[] = "Qwen3ForCausalLM";
+constexpr char kQwen2[] = "Qwen2ForCausalLM";
+constexpr char kLlama[] = "LlamaForCausalLM";
+
+absl::StatusOr<std::string> ReadArchitecture(const Fields& top) {
+  SFI_ASSIGN_OR_RETURN(std::string name, top.Text("model_type", ""));
+  const Json* listed = top.Find("architectures");
+  if (listed != nullptr && listed->is_array() && !listed->empty() && listed->front().is_string()) {
+    name = listed->front().get<std::string>();
+  }
+  if (name.empty()) return Refuse("architectures is missing");
+  for (const char* key : {"num_experts", "num_local_experts", "n_routed_experts"}) {
+    if (top.Has(key)) return Refuse(name, " is a mixture of experts (", key, "), which is not supported");
+  }
+  if (name == kQwen3 || name == "qwen3") return kQwen3;
+  if (name == kQwen2 || name == "qwen2") return kQwen2;
+  if (name == kLlama || name == "llama") return kLlama;
+  return Refuse("the architecture ", name, " is not supported; ", kQwen3, ", ", kQwen2, " and ", kLlama, " are");
+}
+
+absl::Status ReadSizes(const Fields& top, ModelConfig& config) {
+  SFI_ASSIGN_OR_RETURN(config.num_layers, top.Size("num_hidden_layers", kMaxCount));
+  SFI_ASSIGN_OR_RETURN(config.hidden_size, top.Size("hidden_size", kMaxWidth));
+  SFI_ASSIGN_OR_RETURN(config.intermediate_size, top.Size("intermediate_size", kMaxWidth));
+  SFI_ASSIGN_OR_RETURN(config.num_heads, top.Size("num_attention_heads", kMaxCount));
+  SFI_ASSIGN_OR_RETURN(config.num_kv_heads, top.Size("num_key_value_heads", kMaxCount, config.num_heads));
+  const int32_t implied_head_dim = config.architecture == kQwen3 ? 128 : config.hidden_size / config.num_heads;
+  SFI_ASSIGN_OR_RETURN(config.head_dim, top.Size("head_dim", kMaxWidth, implied_head_dim));
+  SFI_ASSIGN_OR_RETURN(config.vocab_size, top.Size("vocab_size", kMaxWidth));
+  SFI_ASSIGN_OR_RETURN(config.max_context, top.Size("max_position_embeddings", kMaxContext));
+
+  if (config.head_dim != 64 && config.head_dim != 128) {
+    return Refuse("a head_dim of ", config.head_dim, " is not supported; 64 and 128 are");
+  }
+  if (config.num_heads % config.num_kv_heads != 0) {
+    return Refuse("num_attention_heads (", config.num_heads, ") is not a multiple of num_key_value_heads (",
+                  config.num_kv_heads, ")");
+  }
+  if (config.hidden_size % 8 != 0 || config.intermediate_size % 8 != 0) {
+    return Refuse("hidden_size (", config.hidden_size, ") and intermediate_size (", config.intermediate_size,
+                  ") must be multiples of 8");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status RequireFullAttention(const Fields& top, const ModelConfig& config) {
+  if (const Json* types = top.Find("layer_types")) {
+    for (const Json& type : *types) {
+      if (!type.is_string()) return Refuse("layer_types must be a list of strings");
+      if (type != "full_attention") {
+        return Refuse("layer_types has ", type.get<std::string>(), " layers; only full_attention is supported");
+      }
+    }
+  }
+  // Qwen's configs name a window even when it is off.
+  SFI_ASSIGN_OR_RETURN(const bool window_on, top.Flag("use_sliding_window", config.architecture == kLlama));
+  if (!window_on || (config.architecture == kLlama && !top.Has("sliding_window"))) return absl::OkStatus();
+  const Json* first_windowed = top.Find("max_window_layers");
+  if (first_windowed != nullptr && first_windowed->is_number() && *first_windowed >= config.num_layers) {
+    return absl::OkStatus();
+  }
+  return Refuse("sliding-window attention (sliding_window) is not supported");
+}
+
+absl::Status RequirePlainLayers(const Fields& top, const ModelConfig& config) {
+  SFI_ASSIGN_OR_RETURN(const Fields quantization, top.Object("quantization_config"));
+  if (!quantization.empty() || top.Has("quantization")) {
+    SFI_ASSIGN_OR_RETURN(const std::string method, quantization.Text("quant_method", "an unnamed method"));
+    return Refuse("the checkpoint is quantised with ", method,
+                  " (quantization_config), which is not supported; use its bf16, fp16 or fp32 release");
+  }
+  SFI_ASSIGN_OR_RETURN(const std::string activation, top.Text("hidden_act", "silu"));
+  if (activation != "silu" && activation != "swish") {
+    return Refuse("the activation ", activation, " (hidden_act) is not supported; silu is");
+  }
+  for (const char* key : {"attention_bias", "mlp_bias", "rope_interleaved"}) {
+    SFI_ASSIGN_OR_RETURN(const bool set, top.Flag(key));
+    // Qwen2 always has query, key and value biases, and this flag gives it no others.
+    const bool ignored = config.architecture == kQwen2 && std::string_view(key) == "attention_bias";
+    if (set && !ignored) return Refuse(key, " is not supported");
+  }
+  SFI_ASSIGN_OR_RETURN(const Fields dual_chunk, top.Object("dual_chunk_attention_config"));
+  if (!dual_chunk.empty()) {
+    return Refuse("dual chunk attention is not supported; set dual_chunk_attention_config to null with --hf-overrides");
+  }
+  return RequireFullAttention(top, config);
+}
+
+absl::StatusOr<Llama3Scaling> ReadLlama3(const Fields& rope, int32_t original_context) {
+  Llama3Scaling scaling{.original_context = static_cast<double>(original_context)};
+  SFI_ASSIGN_OR_RETURN(scaling.factor, rope.Positive("factor"));
+  SFI_ASSIGN_OR_RETURN(scaling.low_frequency_factor, rope.Positive("low_freq_factor"));
+  SFI_ASSIGN_OR_RETURN(scaling.high_frequency_factor, rope.Positive("high_freq_factor"));
+  if (scaling.high_frequency_factor < scaling.low_frequency_factor) {
+    return Refuse("high_freq_factor must not be below low_freq_factor");
+  }
+  return scaling;
+}
+
+absl::StatusOr<YarnScaling> ReadYarn(const Fields& rope, int32_t original_context, int32_t context) {
+  YarnScaling scaling{.original_context = static_cast<double>(original_context)};
+  SFI_ASSIGN_OR_RETURN(scaling.factor, rope.Positive("factor", context / scaling.original_context));
+  // As in transformers, a zero in these four stands for the default.
+  const auto unless_zero = [&](const char* key, double fallback) -> absl::StatusOr<double> {
+    return rope.Has(key) && *rope.Find(key) == 0 ? fallback : rope.Positive(key, fallback);
+  };
+  SFI_ASSIGN_OR_RETURN(scaling.beta_fast, unless_zero("beta_fast", 32));
+  SFI_ASSIGN_OR_RETURN(scaling.beta_slow, unless_zero("beta_slow", 1));
+  SFI_ASSIGN_OR_RETURN(const double mscale, unless_zero("mscale", 0));
+  SFI_ASSIGN_OR_RETURN(const double mscale_all, unless_zero("mscale_all_dim", 0));
+  SFI_ASSIGN_OR_RETURN(scaling.truncate, rope.Flag("truncate", true));
+  const auto gain = [&](double weight) { return 1 + 0.1 * weight * std::log(std::max(scaling.factor, 1.0)); };
+  const double implied = mscale > 0 && mscale_all > 0 ? gain(mscale) / gain(mscale_all) : gain(1);
+  SFI_ASSIGN_OR_RETURN(scaling.amplitude, rope.Positive("attention_factor", implied));
+  return scaling;
+}
+
+// Older configs have rope_theta and rope_scaling, newer ones rope_parameters, and overrides can mix the two.
+absl::Status ReadRotary(const Fields& top, ModelConfig& config) {
+  SFI_ASSIGN_OR_RETURN(const Fields older, top.Object("rope_scaling"));
+  SFI_ASSIGN_OR_RETURN(const Fields newer, top.Object("rope_parameters"));
+  const Fields& rope = older.empty() ? newer : older;
+  const auto holder_of = [&](const char* key) -> const Fields& {
+    if (rope.Has(key)) return rope;
+    return newer.Has(key) && !top.Has(key) ? newer : top;
+  };
+  SFI_ASSIGN_OR_RETURN(const double theta, holder_of("rope_theta").Positive("rope_theta"));
+  SFI_ASSIGN_OR_RETURN(const double share, holder_of("partial_rotary_factor").Positive("partial_rotary_factor", 1));
+  if (share != 1) return Refuse("a partial_rotary_factor other than 1 is not supported");
+
+  SFI_ASSIGN_OR_RETURN(const std::string type, rope.Text(rope.Has("rope_type") ? "rope_type" : "type", "default"));
+  constexpr char kOriginal[] = "original_max_position_embeddings";
+  SFI_ASSIGN_OR_RETURN(const int32_t original,
+                       (top.Has(kOriginal) ? top : rope).Size(kOriginal, kMaxContext, config.max_context));
+  if (type == "default") {
+    config.rotary = PlainRotary(config.head_dim, theta);
+  } else if (type == "llama3") {
+    SFI_ASSIGN_OR_RETURN(const Llama3Scaling scaling, ReadLlama3(rope, original));
+    config.rotary = Llama3Rotary(config.head_dim, theta, scaling);
+  } else if (type == "yarn") {
+    SFI_ASSIGN_OR_RETURN(const YarnScaling scaling, ReadYarn(rope, original, config.max_context));
+    config.rotary = YarnRotary(config.head_dim, theta, scaling);
+    config.max_context =
+        static_cast<int32_t>(std::clamp<double>(original * scaling.factor, config.max_context, kMaxContext));
+  } else {
+    return Refuse("the rope type ", type, " is not supported; default, llama3 and yarn are");
+  }
+  if (!std::ranges::all_of(config.rotary.inverse_frequencies, [](float value) { return std::isfinite(value); })) {
+    return Refuse("rope_theta and its scaling give frequencies that are not finite");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<ModelConfig> ParseModelConfig(std::string_view json) {
+  const Json document = Json::parse(json, /*cb=*/nullptr, /*allow_exceptions=*/false);
+  if (!document.is_object()) return Refuse("not a JSON object");
+  const Fields top(&document, "");
+
+  ModelConfig config;
+  SFI_ASSIGN_OR_RETURN(config.architecture, ReadArchitecture(top));
+  SFI_RETURN_IF_ERROR(ReadSizes(top, config));
+  SFI_RETURN_IF_ERROR(RequirePlainLayers(top, config));
+  SFI_RETURN_IF_ERROR(ReadRotary(top, config));
+  SFI_ASSIGN_OR_RETURN(const double epsilon, top.Positive("rms_norm_eps", 1e-6));
+  config.norm_epsilon = static_cast<float>(epsilon);
+  SFI_ASSIGN_OR_RETURN(config.tied_embeddings, top.Flag("tie_word_embeddings"));
+  config.qkv_bias = config.architecture == kQwen2;
+  config.qk_norm = config.architecture == kQwen3;
+  return config;
+}
+
+}  // namespace sfi
