@@ -1,0 +1,226 @@
+#include "tests/sched/fake_executor.h"
+
+#include <algorithm>
+#include <stdexcept>
+#include <utility>
+
+namespace sfi::testing {
+namespace {
+
+uint64_t KvOf(uint64_t attended, int32_t token) { return RandomBits(attended, static_cast<uint64_t>(token)); }
+uint64_t Attend(uint64_t attended, uint64_t kv) { return attended * 31 + kv; }
+int32_t TokenOf(uint64_t attended) { return static_cast<int32_t>(MixBits(attended) % kFakeVocabulary); }
+
+}  // namespace
+
+void Require(bool condition, const char* rule) {
+  if (!condition) throw std::logic_error(rule);
+}
+
+std::vector<int32_t> SoloDenseOutput(const TokenRequest& request) {
+  uint64_t attended = 0;
+  const auto forward = [&attended](int32_t token) {
+    attended = Attend(attended, KvOf(attended, token));
+    return token != kFakePoison;
+  };
+  std::vector<int32_t> output;
+  bool goes_on = std::ranges::all_of(request.prompt, forward);
+  while (goes_on && std::ssize(output) < request.max_tokens) {
+    const bool forced = output.size() < request.forced_tokens.size();
+    const int32_t token = forced ? request.forced_tokens[output.size()] : TokenOf(attended);
+    output.push_back(token);
+    goes_on = forward(token) && (forced || std::ranges::count(request.stop_tokens, token) == 0);
+  }
+  return output;
+}
+
+FakeExecutor::FakeExecutor(WorkerLimits limits, int32_t max_row_tokens, uint64_t seed)
+    : limits_(std::move(limits)),
+      max_row_tokens_(max_row_tokens),
+      random_(seed),
+      slots_(limits_.max_num_seqs),
+      pages_(limits_.num_pages) {}
+
+void FakeExecutor::Submit(const StepPlan& plan) {
+  Require(++submitted_ - collected_ <= kMaxStepsInFlight, "too many steps in flight");
+  Require(!plan.decode_slots.empty() || !plan.prefills.empty(), "a plan has a row");
+  step_tokens_ = 0;
+  step_selector_tokens_ = 0;
+  last_rows_.clear();
+  for (const SlotStart& start : plan.starts) Start(start);
+  for (const PageAssignment& page : plan.context_pages) Assign(page, &Slot::context_pages);
+  for (const PageAssignment& page : plan.packed_pages) Assign(page, &Slot::packed_pages);
+  StepResult& result = results_.emplace_back();
+  for (const int32_t slot : plan.decode_slots) result.rows.push_back(Decode(slot));
+  for (const PrefillChunk& chunk : plan.prefills) result.rows.push_back(Prefill(chunk));
+  Require(step_tokens_ <= limits_.max_num_batched_tokens, "a step keeps to the token budget");
+  Require(step_selector_tokens_ <= limits_.selector_tokens, "a step keeps to the Selector's scratch");
+}
+
+StepResult FakeExecutor::Collect() {
+  Require(!results_.empty(), "only a submitted step is collected");
+  ++collected_;
+  StepResult result = std::move(results_.front());
+  results_.pop_front();
+  return result;
+}
+
+void FakeExecutor::Start(const SlotStart& start) {
+  Slot& slot = slots_.at(start.slot);
+  Require(slot.last_step <= collected_, "a slot is reused only after its steps were collected");
+  slot = {.start = start, .request = &requests_.at(start.sampling.seed), .tenancy = ++tenancies_};
+  Require(start.prompt_length == std::ssize(slot.request->prompt) && start.prompt_length <= start.prefill_length &&
+              start.prefill_length <= std::ssize(start.tokens),
+          "a start's lengths are in order");
+  Require(start.stop_tokens == slot.request->stop_tokens && start.logit_biases == slot.request->logit_biases &&
+              start.sampling == slot.request->sampling && start.return_logits == slot.request->return_logits,
+          "a start carries the request's settings");
+}
+
+void FakeExecutor::Assign(const PageAssignment& assignment, std::vector<int32_t> Slot::*table) {
+  std::vector<int32_t>& pages = slots_.at(assignment.slot).*table;
+  Require(assignment.index == std::ssize(pages), "a page table grows in order");
+  pages.push_back(assignment.page);
+}
+
+FakeExecutor::Slot& FakeExecutor::BeginRow(int32_t index) {
+  Slot& slot = slots_.at(index);
+  Require(slot.request != nullptr, "a row's slot has been started");
+  Require(std::exchange(slot.last_step, submitted_) != submitted_, "a slot has one row in a step");
+  last_rows_.push_back(slot.request->id);
+  return slot;
+}
+
+RowResult FakeExecutor::Prefill(const PrefillChunk& chunk) {
+  Slot& slot = BeginRow(chunk.slot);
+  const int32_t length = slot.start.prefill_length;
+  if (slot.computed < 0) {
+    Require(chunk.begin == 0 || (chunk.begin % kPageTokens == 0 && chunk.begin <= length - kPromptQueries),
+            "a prefix hit ends on a page boundary, before the last prompt queries");
+    uint64_t attended = 0;
+    for (slot.computed = 0; slot.computed < chunk.begin; ++slot.computed) {
+      const Page& page = pages_.at(slot.context_pages.at(slot.computed / kPageTokens));
+      Require(page.writer != nullptr && page.exact, "only exact KV is served from the cache");
+      Require(page.writer->cache_salt == slot.request->cache_salt, "salts keep prefixes apart");
+      slot.poisoned = slot.poisoned || slot.start.tokens[slot.computed] == kFakePoison;
+      slot.expected_kv.push_back(KvOf(attended, slot.start.tokens[slot.computed]));
+      attended = Attend(attended, slot.expected_kv.back());
+    }
+  }
+  Require(chunk.begin == slot.computed && chunk.begin < chunk.end && chunk.end <= length, "chunks follow each other");
+  step_tokens_ += chunk.end - chunk.begin;
+  prefilled_tokens_ += chunk.end - chunk.begin;
+  uint64_t attended = ReadContext(slot);
+  while (slot.computed < chunk.end) attended = Forward(slot, attended);
+
+  RowResult row{.slot = chunk.slot};
+  if (chunk.end < length) return row;
+  if (slot.start.policy.SelectsAt(length)) {
+    Require(chunk.end - chunk.begin >= kPromptQueries, "the last chunk holds all the prompt queries");
+    step_selector_tokens_ += RoundUp(length, kPageTokens);
+    Select(slot);
+  }
+  Sample(slot, attended, StepKind::kPrefill, row);
+  return row;
+}
+
+RowResult FakeExecutor::Decode(int32_t index) {
+  Slot& slot = BeginRow(index);
+  const Policy& policy = slot.start.policy;
+  Require(slot.computed >= slot.start.prefill_length, "a slot decodes after its prefill");
+  Require(slot.computed + 1 < slot.start.prompt_length + slot.request->max_tokens, "no row is past max_tokens");
+  const auto room = static_cast<int32_t>(slot.context_pages.size()) * kPageTokens - slot.computed;
+  Require(room > 0, "a decode row has a page to write to");
+  const int32_t most = std::min(max_row_tokens_, room);
+  step_tokens_ += most;
+  if (policy.SelectsAt(slot.computed + most)) {
+    Require(std::ssize(slot.packed_pages) == policy.PackedPages(), "a row that could select has its packed pages");
+    step_selector_tokens_ += RoundUp(slot.computed + most, kPageTokens);
+  }
+
+  RowResult row{.slot = index};
+  const int32_t count = max_row_tokens_ == 1 ? 1 : std::uniform_int_distribution(0, most)(random_);
+  for (int32_t i = 0; i < count; ++i) {
+    const bool boundary = slot.start.tokens.at(slot.computed) == kFakeBoundary;
+    const StepKind kind = DecideStep(policy, slot.computed + 1, slot.selected_at, boundary);
+    uint64_t attended = ReadContext(slot);
+    if (kind == StepKind::kFast) {
+      slot.exact = false;
+      attended ^= ReadPacked(slot);
+    }
+    attended = Forward(slot, attended);
+    if (IsRefresh(kind)) Select(slot);
+    Sample(slot, attended, kind, row);
+  }
+  return row;
+}
+
+FakeExecutor::Page& FakeExecutor::Use(const Slot& slot, const std::vector<int32_t>& table, int32_t index, bool write) {
+  Require(index < std::ssize(table), "a row has the pages that it needs");
+  Page& page = pages_.at(table[index]);
+  if (write) {
+    Require(page.last_tenancy == slot.tenancy || page.last_step <= collected_,
+            "a page is reused only after its steps were collected");
+    page.writer = slot.request;
+  }
+  page.last_step = submitted_;
+  page.last_tenancy = slot.tenancy;
+  return page;
+}
+
+uint64_t FakeExecutor::ReadContext(const Slot& slot) {
+  uint64_t attended = 0;
+  bool intact = true;
+  for (int32_t first = 0; first < slot.computed; first += kPageTokens) {
+    const Page& page = Use(slot, slot.context_pages, first / kPageTokens, /*write=*/false);
+    for (int32_t i = 0; i < std::min(kPageTokens, slot.computed - first); ++i) {
+      intact = intact && page.kv[i] == slot.expected_kv[first + i];
+      attended = Attend(attended, page.kv[i]);
+    }
+  }
+  Require(intact, "context pages hold the slot's own KV");
+  return attended;
+}
+
+uint64_t FakeExecutor::Forward(Slot& slot, uint64_t attended) {
+  const int32_t position = slot.computed++;
+  const int32_t token = slot.start.tokens.at(position);
+  slot.poisoned = slot.poisoned || token == kFakePoison;
+  Page& page = Use(slot, slot.context_pages, position / kPageTokens, /*write=*/true);
+  page.exact = slot.exact;
+  slot.expected_kv.push_back(page.kv[position % kPageTokens] = KvOf(attended, token));
+  return Attend(attended, slot.expected_kv.back());
+}
+
+void FakeExecutor::Select(Slot& slot) {
+  slot.selected_at = slot.computed;
+  for (int32_t i = 0; i < slot.start.policy.PackedPages(); ++i) {
+    Page& page = Use(slot, slot.packed_pages, i, /*write=*/true);
+    page.exact = false;
+    std::ranges::fill(page.kv, slot.expected_kv.back() + i);
+  }
+}
+
+uint64_t FakeExecutor::ReadPacked(const Slot& slot) {
+  const uint64_t selection = slot.expected_kv[slot.selected_at - 1];
+  for (int32_t i = 0; i < slot.start.policy.PackedPages(); ++i) {
+    Require(Use(slot, slot.packed_pages, i, /*write=*/false).kv[0] == selection + i, "packed pages are the slot's own");
+  }
+  return selection;
+}
+
+void FakeExecutor::Sample(Slot& slot, uint64_t attended, StepKind kind, RowResult& row) {
+  const int32_t sampled = TokenOf(attended);
+  if (slot.computed == std::ssize(slot.start.tokens)) slot.start.tokens.push_back(sampled);
+  if (slot.poisoned) {
+    row.non_finite = true;
+    row.tokens.clear();
+    return;
+  }
+  row.tokens.push_back({.token = slot.start.tokens[slot.computed],
+                        .sampled_token = sampled,
+                        .kind = kind,
+                        .context_tokens = slot.computed});
+}
+
+}  // namespace sfi::testing

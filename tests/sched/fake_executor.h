@@ -1,0 +1,91 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <random>
+#include <vector>
+
+#include "worker/step/executor.h"
+
+namespace sfi::testing {
+
+inline constexpr int32_t kFakeVocabulary = 50;
+inline constexpr int32_t kFakeBoundary = 7;
+inline constexpr int32_t kFakePoison = kFakeVocabulary;  // never sampled; forwarding it gives non-finite logits
+
+// Throws std::logic_error, so that a simulation can stop at the first fault and name its seed.
+void Require(bool condition, const char* rule);
+
+// What the fake gives `request` when it runs alone and dense: the whole output, or the part before a poisoned step.
+std::vector<int32_t> SoloDenseOutput(const TokenRequest& request);
+
+// An Executor whose KV is a hash of everything before it, and whose token is a hash of the pages that it reads. So a
+// wrong, stale or overwritten page changes the output. It Requires every rule of step_plan.h.
+class FakeExecutor : public Executor {
+ public:
+  // With max_row_tokens above one, a decode row returns a random number of tokens, from none to that many.
+  explicit FakeExecutor(WorkerLimits limits, int32_t max_row_tokens = 1, uint64_t seed = 0);
+
+  // Introduces a request, whose sampling.seed must be its id: that is how a SlotStart is matched to it.
+  void Expect(const TokenRequest& request) { requests_[request.id] = request; }
+  // The request of each row of the latest step.
+  const std::vector<RequestId>& last_rows() const { return last_rows_; }
+  int64_t prefilled_tokens() const { return prefilled_tokens_; }
+
+  const WorkerLimits& limits() const override { return limits_; }
+  int preferred_steps_in_flight() const override { return kMaxStepsInFlight; }
+  void Submit(const StepPlan& plan) override;
+  StepResult Collect() override;
+
+ private:
+  struct Slot {
+    SlotStart start;  // its tokens grow as the slot decodes
+    const TokenRequest* request = nullptr;
+    int64_t tenancy = 0;
+    int32_t computed = -1;  // positions with KV; negative before the first chunk
+    int32_t selected_at = 0;
+    bool exact = true;
+    bool poisoned = false;
+    int64_t last_step = 0;
+    std::vector<uint64_t> expected_kv;
+    std::vector<int32_t> context_pages;
+    std::vector<int32_t> packed_pages;
+  };
+  struct Page {
+    std::vector<uint64_t> kv = std::vector<uint64_t>(kPageTokens);
+    bool exact = true;
+    const TokenRequest* writer = nullptr;
+    int64_t last_step = 0;
+    int64_t last_tenancy = 0;
+  };
+
+  void Start(const SlotStart& start);
+  void Assign(const PageAssignment& assignment, std::vector<int32_t> Slot::*table);
+  Slot& BeginRow(int32_t index);
+  RowResult Prefill(const PrefillChunk& chunk);
+  RowResult Decode(int32_t index);
+  Page& Use(const Slot& slot, const std::vector<int32_t>& table, int32_t index, bool write);
+  uint64_t ReadContext(const Slot& slot);
+  uint64_t Forward(Slot& slot, uint64_t attended);
+  void Select(Slot& slot);
+  uint64_t ReadPacked(const Slot& slot);
+  static void Sample(Slot& slot, uint64_t attended, StepKind kind, RowResult& row);
+
+  WorkerLimits limits_;
+  int32_t max_row_tokens_;
+  std::mt19937_64 random_;
+  std::map<RequestId, TokenRequest> requests_;
+  std::vector<Slot> slots_;
+  std::vector<Page> pages_;
+  std::deque<StepResult> results_;
+  std::vector<RequestId> last_rows_;
+  int64_t submitted_ = 0;
+  int64_t collected_ = 0;
+  int64_t tenancies_ = 0;
+  int64_t prefilled_tokens_ = 0;
+  int32_t step_tokens_ = 0;
+  int64_t step_selector_tokens_ = 0;
+};
+
+}  // namespace sfi::testing

@@ -1,0 +1,89 @@
+#include "worker/kv/kv_cache.h"
+
+#include <gtest/gtest.h>
+
+#include <numeric>
+
+namespace sfi {
+namespace {
+
+using Ints = std::vector<int32_t>;
+
+Ints Text(int32_t pages, int32_t first = 0) {
+  Ints tokens(static_cast<size_t>(pages) * kPageTokens);
+  std::iota(tokens.begin(), tokens.end(), first);
+  return tokens;
+}
+
+// Returns the pages, still referenced.
+Ints Write(KvCache& cache, const Ints& tokens, std::string_view salt = "") {
+  Ints pages;
+  for (int32_t i = 0; i < std::ssize(tokens) / kPageTokens; ++i) {
+    pages.push_back(cache.Allocate());
+    EXPECT_TRUE(cache.Publish(salt, tokens, pages, i));
+  }
+  return pages;
+}
+
+size_t CountHits(KvCache& cache, const Ints& tokens, std::string_view salt = "") {
+  const Ints pages = cache.AcquirePrefix(salt, tokens);
+  cache.Release(pages);
+  return pages.size();
+}
+
+TEST(KvCache, HitsEndAtTheFirstDifferentToken) {
+  KvCache cache(8);
+  Ints tokens = Text(3);
+  cache.Release(Write(cache, tokens));
+  EXPECT_EQ(CountHits(cache, tokens), 3);
+  EXPECT_EQ(CountHits(cache, Ints(tokens.begin(), tokens.end() - 1)), 2);
+  EXPECT_EQ(CountHits(cache, Text(2, kPageTokens)), 0) << "the same page after another prefix";
+  tokens[2 * kPageTokens - 1] = -1;
+  EXPECT_EQ(CountHits(cache, tokens), 1);
+}
+
+TEST(KvCache, SaltsKeepPrefixesApart) {
+  KvCache cache(8);
+  cache.Release(Write(cache, Text(2), "a"));
+  EXPECT_EQ(CountHits(cache, Text(2), "a"), 2);
+  EXPECT_EQ(CountHits(cache, Text(2), "b"), 0);
+  EXPECT_EQ(CountHits(cache, Text(2)), 0);
+}
+
+TEST(KvCache, GivesFreePagesFirstThenTheLeavesOfTheLeastRecentlyUsedPrefix) {
+  KvCache cache(7);
+  const Ints recent = Write(cache, Text(3));
+  const Ints stale = Write(cache, Text(3, 100));
+  cache.Release(recent);
+  cache.Release(stale);
+  EXPECT_EQ(CountHits(cache, Text(3)), 3);
+  EXPECT_EQ(cache.referenced(), 0);
+  for (const int32_t expected : {6, stale[2], stale[1], stale[0], recent[2]}) EXPECT_EQ(cache.Allocate(), expected);
+  EXPECT_EQ(CountHits(cache, Text(3)), 2);
+  EXPECT_EQ(CountHits(cache, Text(3, 100)), 0);
+}
+
+TEST(KvCache, AHitIsPinnedUntilItsLastHolderReleasesIt) {
+  KvCache cache(3);
+  const Ints written = Write(cache, Text(2));
+  const Ints hit = cache.AcquirePrefix("", Text(2));
+  EXPECT_EQ(hit, written);
+  cache.Release(written);
+  EXPECT_EQ(cache.available(), 1);
+  cache.Release(hit);
+  EXPECT_EQ(cache.available(), 3);
+}
+
+TEST(KvCache, ATwinReplacesAnIdlePageAndKeepsItsDescendants) {
+  KvCache cache(3);
+  const Ints first = Write(cache, Text(2));
+  const Ints twin = {cache.Allocate()};
+  EXPECT_FALSE(cache.Publish("", Text(2), twin, 0));
+  cache.Release(first);
+  EXPECT_TRUE(cache.Publish("", Text(2), twin, 0));
+  EXPECT_EQ(cache.Allocate(), first[0]);
+  EXPECT_EQ(cache.AcquirePrefix("", Text(2)), (Ints{twin[0], first[1]}));
+}
+
+}  // namespace
+}  // namespace sfi

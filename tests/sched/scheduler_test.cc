@@ -1,0 +1,227 @@
+#include <gtest/gtest.h>
+
+#include "absl/strings/match.h"
+#include "tests/sched/harness.h"
+
+namespace sfi::testing {
+namespace {
+
+using Ids = std::vector<RequestId>;
+
+TokenRequest Sparse(TokenRequest request) {
+  request.policy = kTinyPolicy;
+  return request;
+}
+
+TokenRequest NextTurn(RequestId id, const Transcript& earlier) {
+  TokenRequest request = MakeRequest(id, 0, 1, 0);
+  request.prompt = earlier.request.prompt;
+  request.prompt.insert(request.prompt.end(), earlier.tokens.begin(), earlier.tokens.end());
+  request.prompt.resize(request.prompt.size() + kPromptQueries, 1);
+  return request;
+}
+
+TEST(Batching, DecodeRowsGoFirstAndAPromptFillsTheRest) {
+  Harness run(OptionsFor(64, 8, /*max_num_batched_tokens=*/32));
+  run.Add(MakeRequest(1, 10, 50, 1));
+  run.Submit();
+  run.Add(MakeRequest(2, 100, 1, 2));
+  const StepPlan* plan = run.Submit();
+  ASSERT_NE(plan, nullptr) << "step 2 is planned before step 1 is committed";
+  EXPECT_EQ(run.executor().last_rows(), (Ids{1, 2}));
+  EXPECT_EQ(plan->prefills.at(0).end, 31);
+}
+
+TEST(Batching, PriorityThenArrivalDecidesWhoPrefills) {
+  Harness run(OptionsFor(64, 8, 32));
+  run.Add(MakeRequest(1, 40, 1, 1));
+  run.Add(MakeRequest(2, 4, 1, 2));
+  run.Submit();
+  TokenRequest urgent = MakeRequest(3, 4, 1, 3);
+  urgent.priority = -1;
+  run.Add(urgent);
+  run.Submit();
+  EXPECT_EQ(run.executor().last_rows(), (Ids{3, 1, 2}));
+}
+
+TEST(Batching, ASteadyDecodeStepSendsNoMoreThanItsNewPage) {
+  Harness run(OptionsFor(512, 8, 8192));
+  run.Add(Sparse(MakeRequest(1, 4000, 100, 1)));
+  run.Submit();
+  for (int step = 0; step < 64; ++step) {
+    const StepPlan* plan = run.Submit();
+    ASSERT_NE(plan, nullptr);
+    EXPECT_EQ(plan->starts.size() + plan->packed_pages.size(), 0);
+    EXPECT_EQ(plan->context_pages.size(), step % kPageTokens == 0 ? 1 : 0);
+    run.Collect();
+  }
+}
+
+TEST(Batching, RowsAndPromptsTakeTurnsAtScarceSelectorScratch) {
+  SchedulerOptions options = OptionsFor(256, 8, 512);
+  options.limits.selector_tokens = options.limits.max_model_len = 256;
+  Harness run(options);
+  for (RequestId id = 1; id <= 4; ++id) run.Add(Sparse(MakeRequest(id, 150, 100, id)));
+  for (int step = 0; step < 48; ++step) run.Step();
+  for (RequestId id = 1; id <= 4; ++id) EXPECT_NEAR(run[id].tokens.size(), 12, 2) << id;
+}
+
+TEST(Ending, AForcedStopTokenDoesNotStopButASampledOneDoes) {
+  Harness run(OptionsFor(16));
+  TokenRequest request = MakeRequest(1, 10, 50, 1);
+  request.forced_tokens = {3, 4};
+  request.stop_tokens = {3, 4, SoloDenseOutput(request).at(2)};
+  run.Add(request);
+  run.Drain();
+  EXPECT_EQ(run[1].tokens, request.stop_tokens);
+  EXPECT_EQ(run[1].finish, FinishReason::kStop);
+}
+
+TEST(Ending, ACancelledRequestEndsAtOnceAndKeepsItsPagesUntilItsStepsAreCommitted) {
+  Harness run(OptionsFor(16));
+  run.Add(MakeRequest(1, 20, 50, 1));
+  run.Submit();
+  run.Submit();
+  run.Cancel(1);
+  run.Cancel(1);
+  EXPECT_EQ(run[1].finish, FinishReason::kCancelled);
+  run.Collect();
+  EXPECT_EQ(run.load(), (WorkerLoad{.referenced_pages = 2}));
+  run.Collect();
+  EXPECT_EQ(run.load(), WorkerLoad{});
+  EXPECT_TRUE(run.idle());
+}
+
+TEST(Ending, WhatCanNeverRunIsRefusedWithItsNumbers) {
+  Harness run(OptionsFor(16));
+  run.Add(MakeRequest(1, 250, 7, 1));
+  EXPECT_TRUE(absl::StrContains(run[1].error.message(), "is 256 tokens, but the request needs 257")) << run[1].error;
+  TokenRequest wide = Sparse(MakeRequest(2, 200, 5, 1));
+  wide.policy.selected = 100;
+  run.Add(wide);
+  EXPECT_TRUE(absl::StrContains(run[2].error.message(), "packs 7 pages")) << run[2].error;
+  run.Add(MakeRequest(3, 0, 5, 1));
+  run.Add(MakeRequest(4, 5, 0, 1));
+  run.Add(MakeRequest(5, 5, INT32_MAX, 1));
+  for (RequestId id = 1; id <= 5; ++id) EXPECT_TRUE(absl::IsInvalidArgument(run[id].error)) << id;
+  EXPECT_TRUE(run.idle());
+}
+
+TEST(Memory, EightGrowingRequestsInRoomForTwoFinishWithTheirSoloTokens) {
+  Harness run(OptionsFor(26));
+  for (RequestId id = 1; id <= 8; ++id) run.Add(MakeRequest(id, 8, 200, id));
+  run.Drain();
+  for (const auto& [id, transcript] : run.transcripts()) {
+    EXPECT_EQ(transcript.tokens, SoloDenseOutput(transcript.request)) << id;
+    // Each admission is good for at least two pages of output.
+    EXPECT_LE(transcript.Count(StepKind::kPrefill), 4) << id;
+  }
+  EXPECT_EQ(run[1].Count(StepKind::kPrefill), 1);
+  EXPECT_GT(run.load().preemptions, 0);
+}
+
+TEST(Memory, TheLeastImportantIsPreemptedAndSelectsAgain) {
+  Harness run(OptionsFor(24));
+  TokenRequest patient = Sparse(MakeRequest(1, 60, 200, 1));
+  patient.priority = 1;
+  patient.forced_tokens.assign(200, 2);
+  run.Add(patient);
+  run.Step();
+  run.Add(MakeRequest(2, 60, 200, 2));
+  run.Drain();
+  EXPECT_EQ(run[1].tokens, patient.forced_tokens);
+  EXPECT_EQ(run[1].Count(StepKind::kPrefill), 2);
+  EXPECT_EQ(run[1].Count(StepKind::kRefreshFirst) + run[1].Count(StepKind::kDense), 0);
+  EXPECT_EQ(run[2].Count(StepKind::kPrefill), 1);
+}
+
+TEST(Memory, ARequestWaitsRatherThanBeAdmittedIntoTheLastPages) {
+  Harness run(OptionsFor(8));
+  run.Add(MakeRequest(1, 64, 40, 1));
+  run.Add(MakeRequest(2, 48, 40, 2));
+  run.Drain();
+  EXPECT_EQ(run.load().preemptions, 0);
+}
+
+TEST(PackedPages, CountInAdmission) {
+  Harness run(OptionsFor(13, 8, 256));
+  for (RequestId id = 1; id <= 2; ++id) run.Add(Sparse(MakeRequest(id, 60, 4, id)));
+  run.Submit();
+  EXPECT_EQ(run.load(), (WorkerLoad{.running = 1, .waiting = 1, .referenced_pages = 4 + 3}));
+}
+
+TEST(PackedPages, AreNotTakenByARequestThatCannotSelect) {
+  for (const int32_t max_tokens : {13, 14}) {
+    Harness run(OptionsFor(16));
+    run.Add(Sparse(MakeRequest(1, 40, max_tokens, 1)));
+    size_t packed = 0;
+    for (; const StepPlan* plan = run.Submit(); run.Collect()) packed += plan->packed_pages.size();
+    EXPECT_EQ(packed, max_tokens == 14 ? 3 : 0);
+    EXPECT_EQ(run[1].Count(StepKind::kRefreshFirst), max_tokens == 14 ? 1 : 0);
+  }
+}
+
+TEST(PackedPages, APromptThatLeavesNoRoomForThemRunsDense) {
+  Harness run(OptionsFor(16));
+  run.Add(Sparse(MakeRequest(1, 200, 20, 1)));
+  run.Drain();
+  EXPECT_EQ(run[1].Count(StepKind::kDense), 19);
+  EXPECT_EQ(run.load().preemptions, 0);
+}
+
+TEST(PackedPages, AnOutputThatGrowsIntoTheirRoomTurnsDenseOnlyThen) {
+  Harness run(OptionsFor(40));
+  run.Add(Sparse(MakeRequest(1, 100, 540, 1)));
+  run.Drain();
+  EXPECT_EQ(run[1].finish, FinishReason::kLength);
+  EXPECT_GT(run[1].Count(StepKind::kFast), 400);
+  EXPECT_NEAR(run[1].Count(StepKind::kDense), 3 * kPageTokens, 2);
+}
+
+TEST(PrefixCache, AHitLeavesTheLastPromptQueriesToCompute) {
+  Harness run(OptionsFor(32));
+  run.Add(MakeRequest(1, 96, 1, 1));
+  for (const auto& [length, cached] : {std::pair{96, 80}, {95, 64}, {112, 96}, {31, 0}}) {
+    run.Drain();
+    run.Add(MakeRequest(length, length, 1, 1));
+    run.Drain();
+    EXPECT_EQ(run[length].cached_tokens, cached);
+  }
+}
+
+TEST(PrefixCache, ServesDecodedPagesOnlyUpToTheFirstFastStep) {
+  Harness run(OptionsFor(64));
+  run.Add(MakeRequest(1, 20, 100, 1));
+  run.Add(Sparse(MakeRequest(2, 20, 100, 2)));
+  run.Drain();
+  run.Add(NextTurn(3, run[1]));
+  run.Add(NextTurn(4, run[2]));
+  run.Drain();
+  EXPECT_EQ(run[3].cached_tokens, 112);
+  EXPECT_EQ(run[4].cached_tokens, 48);
+}
+
+TEST(PrefixCache, RequestsThatArriveTogetherPrefillTheirPrefixOnce) {
+  for (const int32_t step_tokens : {48, 4096}) {
+    Harness run(OptionsFor(128, 8, step_tokens));
+    for (RequestId id = 1; id <= 5; ++id) run.Add(Sparse(MakeRequest(id, 336, 8, 1)));
+    run.Drain();
+    EXPECT_EQ(run.executor().prefilled_tokens(), 336 + 4 * kPromptQueries);
+  }
+}
+
+TEST(PrefixCache, CanBeTurnedOff) {
+  SchedulerOptions options = OptionsFor(64, 8, 256);
+  options.prefix_caching = false;
+  Harness run(options);
+  for (RequestId id = 1; id <= 2; ++id) run.Add(MakeRequest(id, 96, 1, 1));
+  run.Submit();
+  EXPECT_EQ(run.executor().last_rows(), (Ids{1, 2}));
+  run.Drain();
+  run.Add(MakeRequest(3, 96, 1, 1));
+  run.Drain();
+  EXPECT_EQ(run[3].cached_tokens, 0);
+}
+
+}  // namespace
+}  // namespace sfi::testing

@@ -1,0 +1,164 @@
+// Seeded runs of the scheduler against FakeExecutor, which checks every plan. A failure names the seed that repeats it.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <random>
+#include <stdexcept>
+#include <string>
+
+#include "tests/sched/harness.h"
+
+namespace sfi::testing {
+namespace {
+
+// How often the runs reached each hard case.
+using Coverage = std::map<std::string, int64_t>;
+
+class Simulation {
+ public:
+  Simulation(uint64_t seed, Coverage& coverage)
+      : random_(seed), options_(RandomOptions()), harness_(options_, seed), coverage_(coverage) {}
+
+  void Run() {
+    const int32_t requests = Between(1, 14);
+    const int32_t arrival_odds = Between(1, 25);
+    for (int32_t turn = 0; added_ < requests || !harness_.idle(); ++turn) {
+      Require(turn < 100'000, "every request ends");
+      if (added_ < requests && OneIn(arrival_odds)) harness_.Add(RandomRequest());
+      if (cancels_ && OneIn(40)) harness_.Cancel(Between(0, added_ + 1));
+      // Results come early or late, so plans are made with no step, or one, uncommitted.
+      if (OneIn(3) || harness_.Submit() == nullptr) {
+        harness_.Collect();
+      } else {
+        CheckOldestAdvances();
+      }
+      CheckLoad();
+    }
+    for (const auto& [id, transcript] : harness_.transcripts()) CheckTranscript(transcript);
+    coverage_["preemptions"] += harness_.load().preemptions;
+    CheckWholePoolIsUsable();
+  }
+
+ private:
+  int32_t Between(int32_t low, int32_t high) { return std::uniform_int_distribution(low, high)(random_); }
+  bool OneIn(int32_t odds) { return Between(1, odds) == 1; }
+
+  SchedulerOptions RandomOptions() {
+    const int32_t pages = OneIn(4) ? Between(30, 80) : Between(6, 20);
+    const int32_t slots = Between(1, 20);
+    SchedulerOptions options = OptionsFor(pages, slots, OneIn(3) ? Between(16, 20) : Between(16, 150));
+    options.limits.max_model_len = std::min(options.limits.max_model_len, Between(200, 300));
+    if (OneIn(2)) options.limits.selector_tokens = RoundUp(options.limits.max_model_len, kPageTokens);
+    options.prefix_caching = !OneIn(8);
+    options.max_row_tokens = OneIn(4) ? Between(2, 8) : 1;
+    return options;
+  }
+
+  TokenRequest RandomRequest() {
+    const int32_t longest = options_.limits.max_model_len;
+    const int32_t prompt_length = Between(1, OneIn(2) ? 40 : longest * 3 / 4);
+    const int32_t max_tokens = Between(1, OneIn(10) ? longest : std::min(120, longest - prompt_length));
+    TokenRequest request = MakeRequest(++added_, prompt_length, max_tokens, Between(0, 2));
+    if (added_ > 1 && OneIn(4)) {
+      // The next turn of a conversation asks for the very pages that an earlier request's decoding wrote.
+      const Transcript& earlier = harness_[Between(1, added_ - 1)];
+      request.prompt = earlier.request.prompt;
+      request.prompt.insert(request.prompt.end(), earlier.tokens.begin(), earlier.tokens.end());
+      request.prompt.resize(request.prompt.size() + Between(0, 20), 1);
+      request.max_tokens = Between(1, 20);
+    }
+    if (OneIn(4)) request.prompt[random_() % request.prompt.size()] = OneIn(6) ? kFakePoison : 0;
+    if (OneIn(2)) request.policy = kTinyPolicy;
+    if (OneIn(4)) request.policy.selected = Between(0, kTinyPolicy.selected);
+    if (OneIn(5)) request.cache_salt = "tenant";
+    if (OneIn(4)) request.stop_tokens = {Between(0, 9), Between(0, 9)};
+    if (priorities_) request.priority = Between(-1, 1);
+    if (OneIn(4)) request.forced_tokens.resize(Between(1, request.max_tokens));
+    for (int32_t& token : request.forced_tokens) token = OneIn(300) ? kFakePoison : Between(0, 9);
+    return request;
+  }
+
+  // Rows may take turns, and a preemption takes a step or two to free its pages. Nothing else may hold the oldest up.
+  void CheckOldestAdvances() {
+    if (priorities_) return;
+    const auto oldest = std::ranges::find_if(harness_.transcripts(), [](const auto& t) { return !t.second.finish; });
+    const bool has_row = std::ranges::count(harness_.executor().last_rows(), oldest->first) > 0;
+    steps_without_oldest_ = has_row || oldest->first != oldest_ ? 0 : steps_without_oldest_ + 1;
+    oldest_ = oldest->first;
+    Require(steps_without_oldest_ <= 2 * added_ + 2, "the oldest request advances");
+  }
+
+  void CheckLoad() const {
+    const WorkerLoad load = harness_.load();
+    const auto open = std::ranges::count_if(harness_.transcripts(), [](const auto& t) { return !t.second.finish; });
+    Require(load.running + load.waiting == open, "every open request is running or waiting");
+    Require(!harness_.idle() || load.referenced_pages == 0, "an idle scheduler references no page");
+  }
+
+  void CheckTranscript(const Transcript& transcript) {
+    const TokenRequest& request = transcript.request;
+    const std::vector<int32_t>& tokens = transcript.tokens;
+    Require(transcript.finish.has_value(), "every request ends");
+    const bool too_long = std::ssize(request.prompt) + request.max_tokens > options_.limits.max_model_len;
+    Require(too_long == absl::IsInvalidArgument(transcript.error), "what cannot fit, and only that, is refused");
+    coverage_["refusals"] += too_long ? 1 : 0;
+    if (too_long) return;
+
+    // Up to its first fast step any request is dense, and after it forced tokens still hold.
+    const std::vector<int32_t> solo = SoloDenseOutput(request);
+    const auto dense = std::ranges::find(transcript.kinds, StepKind::kFast) - transcript.kinds.begin();
+    const auto known = std::min(std::ssize(tokens), std::max(dense, std::ssize(request.forced_tokens)));
+    Require(known <= std::ssize(solo) && std::equal(tokens.begin(), tokens.begin() + known, solo.begin()),
+            "dense and forced tokens are those of a solo run");
+    const bool stopped =
+        tokens.size() > request.forced_tokens.size() && std::ranges::count(request.stop_tokens, tokens.back()) > 0;
+    Require(stopped == (transcript.finish == FinishReason::kStop), "a sampled stop token stops");
+    Require(stopped || (std::ssize(tokens) == request.max_tokens) == (transcript.finish == FinishReason::kLength),
+            "max_tokens is met exactly");
+    const bool poisoned =
+        std::ranges::count(request.prompt, kFakePoison) + std::ranges::count(request.forced_tokens, kFakePoison) > 0;
+    Require(transcript.finish != FinishReason::kError || poisoned, "a non-finite row fails alone");
+
+    coverage_["fast steps"] += transcript.Count(StepKind::kFast);
+    coverage_["first refreshes"] += transcript.Count(StepKind::kRefreshFirst);
+    coverage_["cache hits"] += transcript.cached_tokens.value_or(0) > 0 ? 1 : 0;
+    coverage_["stops"] += stopped ? 1 : 0;
+    coverage_["cancels"] += transcript.finish == FinishReason::kCancelled ? 1 : 0;
+    coverage_["non-finite rows"] += transcript.finish == FinishReason::kError ? 1 : 0;
+    coverage_["forced resumptions"] += !request.forced_tokens.empty() && transcript.Count(StepKind::kPrefill) > 1;
+  }
+
+  // A leaked or doubly freed page would show in a request that needs as many as the limits allow.
+  void CheckWholePoolIsUsable() {
+    const TokenRequest request = MakeRequest(++added_, options_.limits.max_model_len - 2, 2, /*text=*/0);
+    harness_.Add(request);
+    harness_.Drain();
+    Require(harness_[request.id].tokens == SoloDenseOutput(request), "the whole pool is usable afterwards");
+  }
+
+  std::mt19937_64 random_;
+  SchedulerOptions options_;
+  Harness harness_;
+  Coverage& coverage_;
+  bool priorities_ = OneIn(3);
+  bool cancels_ = OneIn(2);
+  int32_t added_ = 0;
+  RequestId oldest_ = 0;
+  int32_t steps_without_oldest_ = 0;
+};
+
+TEST(SchedulerSimulation, KeepsItsInvariantsOverThousandsOfSeeds) {
+  constexpr uint64_t kSeeds = 5000;
+  Coverage coverage;
+  for (uint64_t seed = 0; seed < kSeeds; ++seed) {
+    try {
+      Simulation(seed, coverage).Run();
+    } catch (const std::logic_error& broken) {
+      FAIL() << "seed " << seed << " broke the rule: " << broken.what();
+    }
+  }
+  for (const auto& [hard_case, count] : coverage) EXPECT_GE(count, 50) << "the runs hardly reach " << hard_case;
+}
+
+}  // namespace
+}  // namespace sfi::testing
