@@ -1,0 +1,136 @@
+#include "server/bench/case_runner.h"
+
+#include <algorithm>
+#include <utility>
+#include <variant>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "common/status_macros.h"
+
+namespace sfi::bench {
+namespace {
+
+constexpr int32_t kFirstUseTokens = 256;
+constexpr int kMaxAttempts = 4;
+
+}  // namespace
+
+CaseRunner::CaseRunner(WorkerProcess& worker, WorkerLimits limits, const Workload& workload,
+                       const MemoryTraffic& traffic, Progress progress)
+    : worker_(worker),
+      limits_(std::move(limits)),
+      workload_(workload),
+      traffic_(traffic),
+      progress_(std::move(progress)) {}
+
+absl::StatusOr<CaseResult> CaseRunner::Run(const Case& size, const std::string& policy_name, const Policy& policy) {
+  CaseResult result{.size = size, .policy = policy_name};
+  const std::string name = absl::StrCat(CaseName(size), " ", policy_name);
+  const auto measure = [&]() -> absl::StatusOr<std::vector<StepSample>> {
+    SFI_RETURN_IF_ERROR(CheckFits(workload_, policy, size, /*longest_lead=*/1, limits_));
+    SFI_RETURN_IF_ERROR(Prefill(size, policy));
+    return Decode(size, name, policy);
+  };
+  const absl::StatusOr<std::vector<StepSample>> samples = measure();
+  if (absl::IsResourceExhausted(samples.status())) {
+    result.skipped = std::string(samples.status().message());
+    progress_(absl::StrCat(name, ": skipped: ", result.skipped), /*routine=*/false);
+    return result;
+  }
+  if (!samples.ok()) return absl::Status(samples.status().code(), absl::StrCat(name, ": ", samples.status().message()));
+
+  result.decode = Summarize(*samples, size.rows, traffic_);
+  result.prefill_tokens_per_s = static_cast<double>(prompts_.tokens) / prompts_.seconds;
+  progress_(absl::StrFormat("%s: %.1f tokens/s, %.3f ms a step", name, result.decode.tokens_per_s,
+                            result.decode.mean_step_ms),
+            /*routine=*/false);
+  return result;
+}
+
+absl::Status CaseRunner::Prefill(const Case& size, const Policy& policy) {
+  if (prompts_.context == 0) {
+    // Libraries load their kernels on first use, which is no part of a prefill's cost.
+    const TokenRequest first_use =
+        PrefillRequest(workload_, policy, std::min(size.context, kFirstUseTokens), prompts_.text, /*row=*/0);
+    SFI_RETURN_IF_ERROR(Execute({first_use}, [](const RunRecorder&) { return true; }).status());
+  }
+  if (prompts_.context != size.context) prompts_ = {.context = size.context, .text = prompts_.text + 1};
+
+  std::vector<TokenRequest> requests;
+  for (; prompts_.rows < size.rows; ++prompts_.rows) {
+    requests.push_back(PrefillRequest(workload_, policy, size.context, prompts_.text, prompts_.rows));
+  }
+  if (requests.empty()) return absl::OkStatus();
+  const int64_t total = std::ssize(requests) * size.context;
+  const auto show = [&](const RunRecorder& run) {
+    progress_(absl::StrFormat("%s: prefilled %d of %d tokens", CaseName(size), run.prefill_tokens(), total),
+              /*routine=*/true);
+    return true;
+  };
+  SFI_ASSIGN_OR_RETURN(const RunRecorder run, Execute(std::move(requests), show));
+  prompts_.tokens += run.prefill_tokens();
+  prompts_.seconds += run.elapsed_s();
+  progress_(absl::StrFormat("%s: prefilled %d tokens in %.2f s", CaseName(size), run.prefill_tokens(), run.elapsed_s()),
+            /*routine=*/false);
+  return absl::OkStatus();
+}
+
+// Boundaries and lengths are laid out for the leads that the rows will have. Mostly all start in one step. If they do
+// not, the run is cancelled and laid out for the leads that it showed, which the scheduler will give again.
+absl::StatusOr<std::vector<StepSample>> CaseRunner::Decode(const Case& size, const std::string& name,
+                                                           const Policy& policy) {
+  const int32_t total_steps = workload_.warmup_steps + workload_.steps;
+  std::vector<int32_t> leads(size.rows, 1);
+  const auto watch = [&](const RunRecorder& run) {
+    progress_(absl::StrFormat("%s: step %d of %d", name, run.full_steps().size(), total_steps), /*routine=*/true);
+    return run.Leads().value_or(leads) == leads;
+  };
+  for (int attempt = 0; attempt < kMaxAttempts; ++attempt) {
+    SFI_RETURN_IF_ERROR(CheckFits(workload_, policy, size, std::ranges::max(leads), limits_));
+    SFI_ASSIGN_OR_RETURN(const RunRecorder run,
+                         Execute(DecodeRequests(workload_, policy, size.context, prompts_.text, leads), watch));
+    const std::vector<StepSample>& steps = run.full_steps();
+    if (run.Leads() == leads && std::ssize(steps) == total_steps) {
+      return std::vector(steps.begin() + workload_.warmup_steps, steps.end());
+    }
+    leads = run.Leads().value_or(leads);
+  }
+  return absl::ResourceExhaustedError("the worker did not keep all rows decoding together");
+}
+
+// Returns once the worker is idle again, so that no report of this run reaches the next.
+absl::StatusOr<RunRecorder> CaseRunner::Execute(std::vector<TokenRequest> requests, const Watcher& watch) {
+  const auto rows = static_cast<int32_t>(requests.size());
+  RunRecorder run(next_id_, rows);
+  wire::Commands cancel_all;
+  for (TokenRequest& request : requests) {
+    request.id = next_id_++;
+    cancel_all.cancel.push_back(request.id);
+  }
+  // If the worker has gone, NextReport says how.
+  const absl::Status sent = worker_.channel().Send(wire::Commands{.add = std::move(requests)});
+  if (!absl::IsUnavailable(sent)) SFI_RETURN_IF_ERROR(sent);
+
+  bool cancelled = false;
+  for (bool busy = true; busy;) {
+    SFI_ASSIGN_OR_RETURN(const wire::StepReport report, NextReport());
+    run.Record(report);
+    SFI_RETURN_IF_ERROR(run.error());
+    busy = run.finished_rows() < rows || report.load.referenced_pages > 0;
+    if (busy && !cancelled && !watch(run)) {
+      cancelled = true;
+      worker_.channel().Send(cancel_all).IgnoreError();
+    }
+  }
+  return run;
+}
+
+absl::StatusOr<wire::StepReport> CaseRunner::NextReport() {
+  absl::StatusOr<wire::FromWorker> message = worker_.channel().Receive();
+  auto* report = message.ok() ? std::get_if<wire::StepReport>(&*message) : nullptr;
+  if (report == nullptr) return absl::UnavailableError(absl::StrCat("the worker ", worker_.Stop()));
+  return std::move(*report);
+}
+
+}  // namespace sfi::bench

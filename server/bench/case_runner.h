@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "server/bench/report.h"
+#include "server/pool/worker_process.h"
+
+namespace sfi::bench {
+
+// Measures cases, one after another, on one started worker with prefix caching.
+//
+// A case's prompts are first prefilled by themselves, which gives the prefill rate. Its decoding then starts from the
+// prefix cache, so all rows begin within a step or two and at the stated context. Consecutive cases of one context
+// reuse those prompts: cached KV is what a prefill would give again. Another context gets new prompts, since a prefix
+// of the old ones would leave its own prefill rate unmeasured.
+class CaseRunner {
+ public:
+  // Takes a line of progress. A `routine` one comes with every step, and is there to be shown now and then.
+  using Progress = std::function<void(const std::string& line, bool routine)>;
+
+  CaseRunner(WorkerProcess& worker, WorkerLimits limits, const Workload& workload, const MemoryTraffic& traffic,
+             Progress progress);
+
+  // A case that does not fit comes back as skipped. After an error the runner cannot be used.
+  absl::StatusOr<CaseResult> Run(const Case& size, const std::string& policy_name, const Policy& policy);
+
+ private:
+  // Rows [0, rows) of the text `text` have been prefilled, in `seconds` altogether.
+  struct Prompts {
+    int32_t context = 0;
+    uint64_t text = 0;
+    int32_t rows = 0;
+    int64_t tokens = 0;
+    double seconds = 0;
+  };
+  // Sees a run after each report, and returns false to cancel it.
+  using Watcher = std::function<bool(const RunRecorder&)>;
+
+  absl::Status Prefill(const Case& size, const Policy& policy);
+  absl::StatusOr<std::vector<StepSample>> Decode(const Case& size, const std::string& name, const Policy& policy);
+  absl::StatusOr<RunRecorder> Execute(std::vector<TokenRequest> requests, const Watcher& watch);
+  absl::StatusOr<wire::StepReport> NextReport();
+
+  WorkerProcess& worker_;
+  WorkerLimits limits_;
+  Workload workload_;
+  MemoryTraffic traffic_;
+  Progress progress_;
+  Prompts prompts_;
+  RequestId next_id_ = 1;
+};
+
+}  // namespace sfi::bench

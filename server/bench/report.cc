@@ -1,0 +1,136 @@
+#include "server/bench/report.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+
+namespace sfi::bench {
+namespace {
+
+using Json = nlohmann::ordered_json;
+using Cells = std::vector<std::string>;
+
+Json OrNull(std::optional<double> value) { return value ? Json(*value) : Json(); }
+std::string Fixed(std::optional<double> value, int digits) {
+  return value ? absl::StrFormat("%.*f", digits, *value) : "-";
+}
+std::string Percent(std::optional<double> share) { return share ? Fixed(*share * 100, 1) + "%" : "-"; }
+
+Cells CellsOf(const CaseResult& result) {
+  if (!result.skipped.empty()) return {CaseName(result.size), result.policy};
+  const DecodeFigures& decode = result.decode;
+  return {CaseName(result.size),         result.policy,
+          Fixed(decode.tokens_per_s, 1), Fixed(decode.mean_step_ms, 3),
+          Fixed(decode.p50_step_ms, 3),  Fixed(decode.p90_step_ms, 3),
+          Fixed(decode.p99_step_ms, 3),  Fixed(decode.fast_step_ms, 3),
+          Fixed(decode.slow_step_ms, 3), Percent(decode.slow_share),
+          Percent(decode.floor_share),   Fixed(result.prefill_tokens_per_s, 0),
+          Fixed(result.request_s(), 2)};
+}
+
+std::string Line(const Cells& cells, const std::vector<int>& widths) {
+  constexpr size_t kTextColumns = 2;
+  std::string line;
+  for (size_t i = 0; i < cells.size(); ++i) {
+    absl::StrAppendFormat(&line, "%s%*s", i == 0 ? "" : "  ", i < kTextColumns ? -widths[i] : widths[i], cells[i]);
+  }
+  return line;
+}
+
+Json JsonOf(const CaseResult& result) {
+  Json json = {{"rows", result.size.rows}, {"context", result.size.context}, {"policy", result.policy}};
+  if (!result.skipped.empty()) {
+    json["skipped"] = result.skipped;
+    return json;
+  }
+  const DecodeFigures& decode = result.decode;
+  json["steps"] = decode.steps;
+  json["tokens_per_s"] = decode.tokens_per_s;
+  json["mean_step_ms"] = decode.mean_step_ms;
+  json["p50_step_ms"] = decode.p50_step_ms;
+  json["p90_step_ms"] = decode.p90_step_ms;
+  json["p99_step_ms"] = decode.p99_step_ms;
+  json["fast_step_ms"] = OrNull(decode.fast_step_ms);
+  json["slow_step_ms"] = OrNull(decode.slow_step_ms);
+  json["slow_share"] = decode.slow_share;
+  json["slow_step_share"] = decode.slow_step_share;
+  json["mean_context_tokens"] = decode.mean_context_tokens;
+  json["mean_tokens_read"] = decode.mean_tokens_read;
+  json["floor_share"] = OrNull(decode.floor_share);
+  json["prefill_tokens_per_s"] = result.prefill_tokens_per_s;
+  json["prefill_s"] = result.prefill_s();
+  json["decode_s"] = decode.seconds;
+  json["request_s"] = result.request_s();
+  return json;
+}
+
+}  // namespace
+
+std::optional<double> Report::PoolShare() const {
+  if (limits.granted_bytes <= resident_weight_bytes) return std::nullopt;
+  return static_cast<double>(limits.num_pages * limits.page_bytes) /
+         static_cast<double>(limits.granted_bytes - resident_weight_bytes);
+}
+
+std::string CaseName(const Case& size) {
+  constexpr int32_t kKibi = 1024;
+  return size.context % kKibi == 0 ? absl::StrCat(size.rows, "x", size.context / kKibi, "K")
+                                   : absl::StrCat(size.rows, "x", size.context);
+}
+
+std::string FormatTable(const Report& report) {
+  const Cells header = {"case",    "policy",  "tokens/s",   "mean ms",  "p50 ms",        "p90 ms",   "p99 ms",
+                        "fast ms", "slow ms", "slow share", "of floor", "prefill tok/s", "request s"};
+  std::vector<int> widths(header.size());
+  const auto widen = [&widths](const Cells& cells) {
+    for (size_t i = 0; i < cells.size(); ++i) widths[i] = std::max(widths[i], static_cast<int>(cells[i].size()));
+  };
+  widen(header);
+  for (const CaseResult& result : report.results) widen(CellsOf(result));
+
+  std::string table = absl::StrFormat("%s%s on %s, %d timed steps\n\n%s\n", report.model,
+                                      report.worker.dummy_weights ? " with random weights" : "",
+                                      report.limits.device_name, report.workload.steps, Line(header, widths));
+  for (const CaseResult& result : report.results) {
+    absl::StrAppend(&table, Line(CellsOf(result), widths), result.skipped.empty() ? "" : "  skipped: ", result.skipped,
+                    "\n");
+  }
+  absl::StrAppend(&table,
+                  "\nfast ms, slow ms: the median step with no slow row, and with one or more.\n"
+                  "of floor: the time to read the weights and KV at the device's bandwidth, over the time taken.\n"
+                  "request s: the prefill of all rows with nothing cached, and then the timed steps.\n");
+  return table;
+}
+
+std::string FormatJson(const Report& report) {
+  const WorkerLimits& limits = report.limits;
+  const Workload& workload = report.workload;
+  Json json;
+  json["model"] = report.model;
+  json["random_weights"] = report.worker.dummy_weights;
+  json["device"] = limits.device == Device::kCuda ? "cuda" : "cpu";
+  json["device_name"] = limits.device_name;
+  json["read_bytes_per_s"] = limits.read_bytes_per_s > 0 ? Json(limits.read_bytes_per_s) : Json();
+  json["weight_bytes"] = limits.weight_bytes;
+  json["num_pages"] = limits.num_pages;
+  json["page_bytes"] = limits.page_bytes;
+  json["pool_share"] = OrNull(report.PoolShare());
+  json["settings"] = {{"steps", workload.steps},
+                      {"warmup_steps", workload.warmup_steps},
+                      {"slow_every", workload.slow_every},
+                      {"stagger", workload.stagger},
+                      {"temperature", workload.sampling.temperature},
+                      {"top_k", workload.sampling.top_k},
+                      {"top_p", workload.sampling.top_p},
+                      {"max_num_batched_tokens", limits.max_num_batched_tokens},
+                      {"enforce_eager", !report.worker.cuda_graphs},
+                      {"overlap_selection", report.worker.overlap_selection}};
+  json["results"] = Json::array();
+  for (const CaseResult& result : report.results) json["results"].push_back(JsonOf(result));
+  // A model's path need not be UTF-8.
+  return json.dump(2, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace) + "\n";
+}
+
+}  // namespace sfi::bench

@@ -1,0 +1,72 @@
+#include "server/bench/workload.h"
+
+#include <utility>
+
+#include "absl/strings/str_format.h"
+
+namespace sfi::bench {
+namespace {
+
+// Tokens [first, first + count) of the text that `key` names, with a boundary at `boundary` and every `period` from it.
+std::vector<int32_t> Text(uint64_t key, int32_t first, int32_t count, int32_t boundary, int32_t period) {
+  std::vector<int32_t> tokens(count);
+  for (int32_t i = 0; i < count; ++i) {
+    const auto letter = static_cast<int32_t>(RandomBits(key, first + i) % kAlphabet);
+    tokens[i] = (i - boundary) % period == 0 ? kBoundaryToken : 1 + letter;
+  }
+  return tokens;
+}
+
+uint64_t RowKey(uint64_t text, int32_t row) { return RandomBits(MixBits(text), row); }
+
+}  // namespace
+
+TokenRequest PrefillRequest(const Workload& workload, const Policy& policy, int32_t context, uint64_t text,
+                            int32_t row) {
+  // Boundaries are as common as any letter, so that one that is forwarded in a fast step has its matches too.
+  TokenRequest request{.prompt = Text(RowKey(text, row), 0, context, kAlphabet - 1, kAlphabet),
+                       .sampling = workload.sampling,
+                       .policy = policy};
+  request.sampling.seed = RowKey(text, row);
+  return request;
+}
+
+std::vector<TokenRequest> DecodeRequests(const Workload& workload, const Policy& policy, int32_t context, uint64_t text,
+                                         const std::vector<int32_t>& leads) {
+  const auto rows = static_cast<int32_t>(leads.size());
+  std::vector<TokenRequest> requests;
+  for (int32_t row = 0; row < rows; ++row) {
+    TokenRequest request = PrefillRequest(workload, policy, context, text, row);
+    request.max_tokens = leads[row] + workload.warmup_steps + workload.steps;
+    // The first step of all rows together forwards token leads[row] - 1.
+    const auto turn = static_cast<int32_t>(workload.stagger ? int64_t{row} * workload.slow_every / rows : 0);
+    request.forced_tokens =
+        Text(RowKey(text, row), context, request.max_tokens, leads[row] - 1 + turn, workload.slow_every);
+    requests.push_back(std::move(request));
+  }
+  return requests;
+}
+
+absl::Status CheckFits(const Workload& workload, const Policy& policy, const Case& size, int32_t longest_lead,
+                       const WorkerLimits& limits) {
+  const auto lacks = [](int64_t needed, const char* what, int64_t limit, const char* source) {
+    if (needed <= limit) return absl::OkStatus();
+    return absl::ResourceExhaustedError(
+        absl::StrFormat("needs %d %s, and the worker has %d (%s)", needed, what, limit, source));
+  };
+  const int32_t length = size.context + longest_lead + workload.warmup_steps + workload.steps;
+  const bool selects = policy.SelectsAt(length - 1);
+  const int64_t rows = size.rows;
+  const int64_t context_pages = rows * PagesFor(length - 1);
+
+  absl::Status status = lacks(context_pages + (selects ? rows * policy.PackedPages() : 0), "pages", limits.num_pages,
+                              limits.granted_bytes > 0 ? "--gpu-memory-utilization" : "--num-gpu-blocks-override");
+  status.Update(lacks(length, "tokens of context", limits.max_model_len, "the model's, or --max-model-len"));
+  status.Update(lacks(rows, "slots", limits.max_num_seqs, "--max-num-seqs"));
+  status.Update(lacks(rows, "tokens a step", limits.max_num_batched_tokens, "--max-num-batched-tokens"));
+  status.Update(lacks(selects ? context_pages * kPageTokens : 0, "tokens of Selector scratch", limits.selector_tokens,
+                      "the rows would take turns"));
+  return status;
+}
+
+}  // namespace sfi::bench

@@ -1,0 +1,1 @@
+sfi_test(bench_test SOURCES bench_test.cc LIBRARIES sfi_bench sfi_model)
