@@ -1,1 +1,61 @@
+# The CUDA toolchain and FlashInfer's headers. A build without SFI_CUDA needs neither.
 option(SFI_CUDA "Build the CUDA executor" OFF)
+set(SFI_CUDA_ARCHITECTURES "80;90a" CACHE STRING "GPU architectures to compile for; 80 also serves later GPUs")
+if(NOT SFI_CUDA)
+  return()
+endif()
+
+# CMake 3.25 does not know the suffix in 90a, so the flags are spelled out.
+set(CMAKE_CUDA_ARCHITECTURES OFF)
+set(SFI_HOPPER_GENCODE "-gencode=arch=compute_90a,code=sm_90a")
+set(SFI_GENCODE "")
+foreach(architecture IN LISTS SFI_CUDA_ARCHITECTURES)
+  list(APPEND SFI_GENCODE "-gencode=arch=compute_${architecture},code=sm_${architecture}")
+  if(architecture MATCHES "^[0-9]+$")
+    list(APPEND SFI_GENCODE "-gencode=arch=compute_${architecture},code=compute_${architecture}")
+  endif()
+endforeach()
+
+enable_language(CUDA)
+if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 13.0)
+  message(FATAL_ERROR "CUDA 13.0 or later is needed, and ${CMAKE_CUDA_COMPILER} is ${CMAKE_CUDA_COMPILER_VERSION}")
+endif()
+# CMake learnt nvcc's flag for C++20 in 3.25.2, and Debian 12 has 3.25.1.
+set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+set(CMAKE_CUDA_STANDARD 20)
+set(CMAKE_CUDA_STANDARD_REQUIRED ON)
+find_package(CUDAToolkit REQUIRED)
+
+set(SFI_PYTHON python3 CACHE STRING "A Python interpreter with pip, which downloads FlashInfer's headers")
+set(flashinfer_version 0.7.2.post1)
+set(flashinfer_sha256 bfdc18b9e1e4d8d0730fe4343dc0e284cd0c160086de80f99888bc4867922d49)
+if(NOT "$ENV{XDG_CACHE_HOME}" STREQUAL "")
+  set(flashinfer_dir "$ENV{XDG_CACHE_HOME}/sfi/flashinfer-${flashinfer_version}")
+else()
+  set(flashinfer_dir "$ENV{HOME}/.cache/sfi/flashinfer-${flashinfer_version}")
+endif()
+
+file(LOCK "${flashinfer_dir}.lock")
+if(NOT EXISTS "${flashinfer_dir}/complete")
+  message(STATUS "Downloading FlashInfer ${flashinfer_version}")
+  file(REMOVE_RECURSE "${flashinfer_dir}")
+  file(WRITE "${flashinfer_dir}/requirement.txt"
+    "flashinfer-python==${flashinfer_version} --hash=sha256:${flashinfer_sha256}\n")
+  execute_process(
+    COMMAND "${SFI_PYTHON}" -m pip download --quiet --no-deps --only-binary=:all: --require-hashes
+            -r "${flashinfer_dir}/requirement.txt" -d "${flashinfer_dir}"
+    COMMAND_ERROR_IS_FATAL ANY)
+  file(GLOB wheel "${flashinfer_dir}/*.whl")
+  file(ARCHIVE_EXTRACT INPUT "${wheel}" DESTINATION "${flashinfer_dir}" PATTERNS
+    flashinfer/data/include flashinfer/data/cutlass/include flashinfer/data/cutlass/tools/util/include
+    flashinfer/data/cccl/cub flashinfer/data/cccl/libcudacxx/include flashinfer/data/cccl/thrust)
+  file(REMOVE "${wheel}")
+  file(TOUCH "${flashinfer_dir}/complete")
+endif()
+file(LOCK "${flashinfer_dir}.lock" RELEASE)
+
+# FlashInfer's own CCCL must come before the toolkit's.
+set(SFI_FLASHINFER_INCLUDES cccl/cub cccl/libcudacxx/include cccl/thrust include cutlass/include
+  cutlass/tools/util/include)
+list(TRANSFORM SFI_FLASHINFER_INCLUDES PREPEND "${flashinfer_dir}/flashinfer/data/")

@@ -1,0 +1,238 @@
+#include "kernels/cuda/decode_attention.h"
+#include "kernels/cuda/decode_softmax.cuh"
+#include "kernels/cuda/head_vector.cuh"
+
+namespace sfi::cuda {
+namespace {
+
+constexpr int kThreads = kAttentionWarps * kWarpSize;
+
+// After the rings: the segment's vectors, then each warp's partial results.
+template <int kHeadDim>
+struct SharedLayout {
+  static constexpr int kVectorStride = WarpSoftmax<kHeadDim>::kQueryStride;
+  static constexpr int kNewKey = kTileHeads;  // vectors before it are the queries, and the one after is the value
+  static constexpr int kVectorBytes = (kTileHeads + 2) * kVectorStride * sizeof(Bf16);
+
+  static constexpr int RingBytes(int32_t architecture) {
+    return PageStream<kHeadDim>::Stages(architecture) * PageStream<kHeadDim>::kCellBytes;
+  }
+  static constexpr size_t Bytes(int32_t architecture, int32_t group) {
+    return kAttentionWarps *
+               (RingBytes(architecture) + Min(group, kTileHeads) * kPartialFloats<kHeadDim> * sizeof(float)) +
+           kVectorBytes;
+  }
+};
+
+// The part of a segment that one block has.
+struct Piece {
+  Segment segment;
+  StepRow row;
+  int32_t end_item;
+  int32_t newest_item;  // the page of the token being forwarded
+  int32_t newest_page;
+  bool has_newest;
+
+  __device__ static Piece From(const DecodeLayer& layer, int32_t num_rows, int32_t item, int32_t block_end) {
+    Piece piece;
+    piece.segment = Segment::Of(layer, num_rows, item);
+    piece.row = layer.step.rows[piece.segment.row_index];
+    piece.end_item = Min(piece.segment.end_item, block_end);
+    piece.newest_item = piece.segment.first_item + piece.row.NumListedPages() - 1;
+    piece.newest_page = layer.slots.ContextPages(piece.row.slot)[(piece.row.length - 1) / kPageTokens];
+    piece.has_newest = item <= piece.newest_item && piece.newest_item < piece.end_item;
+    return piece;
+  }
+  __device__ int32_t NewestToken() const { return (row.length - 1) % kPageTokens; }
+};
+
+// Norms and rotates the queries into shared memory. The piece with the newest page also gets the new key and value.
+template <int kHeadDim>
+__device__ void PrepareVectors(const DecodeLayer& layer, const Piece& piece, const HeadVector<kHeadDim>& query_gain,
+                               const HeadVector<kHeadDim>& key_gain, Bf16* vectors) {
+  using Vector = HeadVector<kHeadDim>;
+  using Layout = SharedLayout<kHeadDim>;
+  constexpr int kQueriesPerWarp = kTileHeads / kAttentionWarps;
+  const Segment& segment = piece.segment;
+  const int32_t kv_heads = layer.pool.layout.num_kv_heads;
+  const Bf16* projections = layer.qkv + int64_t{segment.row_index} * (layer.num_heads + 2 * kv_heads) * kHeadDim;
+  // The last two warps, which have the fewest queries, take the key and the value.
+  const int32_t key_or_value = piece.has_newest ? Warp() - (kAttentionWarps - 2) : -1;
+
+  const Vector rotation = Vector::LoadRotation(layer.transform.rotations, segment.row_index);
+  Vector queries[kQueriesPerWarp];
+#pragma unroll
+  for (int i = 0; i < kQueriesPerWarp; ++i) {
+    const int head = i * kAttentionWarps + Warp();
+    if (head < segment.num_heads) queries[i] = Vector::Load(projections + (segment.first_head + head) * kHeadDim);
+  }
+  Vector fresh;
+  if (key_or_value >= 0) {
+    fresh = Vector::Load(projections + (layer.num_heads + key_or_value * kv_heads + segment.kv_head) * kHeadDim);
+  }
+
+  const auto transform = [&](Vector& vector, const Vector& gain) {
+    if (layer.transform.query_gain != nullptr) vector.Normalise(gain, layer.transform.epsilon);
+    vector.Rotate(rotation);
+  };
+#pragma unroll
+  for (int i = 0; i < kQueriesPerWarp; ++i) {
+    const int head = i * kAttentionWarps + Warp();
+    if (head >= segment.num_heads) break;
+    transform(queries[i], query_gain);
+    queries[i].Store(vectors + head * Layout::kVectorStride);
+  }
+  if (key_or_value < 0) return;
+  if (key_or_value == 0) transform(fresh, key_gain);
+  fresh.Store(vectors + (Layout::kNewKey + key_or_value) * Layout::kVectorStride);
+  if (segment.first_head != segment.kv_head * (layer.num_heads / kv_heads)) return;  // the group's first tile writes
+  const int64_t cell = layer.pool.layout.Cell(layer.layer, piece.newest_page, segment.kv_head);
+  if (key_or_value == 0) {
+    CacheKey(fresh, layer.pool, cell, piece.NewestToken());
+  } else {
+    CacheValue(fresh, layer.pool, cell, piece.NewestToken());
+  }
+}
+
+template <int kHeadDim>
+__device__ void PutNewestInPage(const Bf16* vectors, int32_t token, char* page) {
+  using Layout = SharedLayout<kHeadDim>;
+  using Stream = PageStream<kHeadDim>;
+  const int key_or_value = Lane() / Stream::kRowVectors;
+  const int vector = Lane() % Stream::kRowVectors;
+  if (key_or_value < 2) {
+    *reinterpret_cast<uint4*>(page + Stream::Offset(key_or_value * kPageTokens + token, vector)) =
+        reinterpret_cast<const uint4*>(vectors + (Layout::kNewKey + key_or_value) * Layout::kVectorStride)[vector];
+  }
+  __syncwarp();
+}
+
+// Merges the warps' results. If other blocks share the segment, the last to finish merges theirs too.
+template <int kHeadDim>
+__device__ void FinishPiece(const DecodeLayer& layer, const Segment& segment, int32_t items_per_block,
+                            const float* warp_partials) {
+  constexpr int kStride = kPartialFloats<kHeadDim>;
+  constexpr int kSlices = kHeadDim / 4;
+  const int32_t first_block = segment.first_item / items_per_block;
+  const int32_t last_block = (segment.end_item - 1) / items_per_block;
+  // A block has at most two shared segments: the one that it begins in, and one that begins in it.
+  const auto block_partial = [&](int32_t block, int head) {
+    const int32_t place = 2 * block + (segment.first_item > block * items_per_block ? 1 : 0);
+    return layer.scratch.partials + (place * kTileHeads + head) * kStride;
+  };
+  Bf16* output = layer.output + (int64_t{segment.row_index} * layer.num_heads + segment.first_head) * kHeadDim;
+
+  for (int i = threadIdx.x; i < segment.num_heads * kSlices; i += kThreads) {
+    MergedSlice merged;
+#pragma unroll
+    for (int warp = 0; warp < kAttentionWarps; ++warp) {
+      const float* part = warp_partials + (warp * segment.num_heads + i / kSlices) * kStride;
+      merged.Add(reinterpret_cast<const float4*>(part)[i % kSlices], *reinterpret_cast<const float2*>(part + kHeadDim));
+    }
+    if (first_block == last_block) {
+      merged.StoreNormalised(output + 4 * i);
+      continue;
+    }
+    float* part = block_partial(blockIdx.x, i / kSlices);
+    reinterpret_cast<float4*>(part)[i % kSlices] = merged.values;
+    if (i % kSlices == 0) *reinterpret_cast<float2*>(part + kHeadDim) = {merged.largest, merged.total};
+  }
+  if (first_block == last_block) return;
+  if (!IsLastBlockToArrive(layer.scratch.arrivals + first_block, last_block - first_block + 1)) return;
+
+  constexpr int kBatch = 9;  // loads in flight
+  for (int i = threadIdx.x; i < segment.num_heads * kSlices; i += kThreads) {
+    MergedSlice merged;
+    for (int32_t first = first_block; first <= last_block; first += kBatch) {
+      float4 values[kBatch];
+      float2 stats[kBatch];
+#pragma unroll
+      for (int j = 0; j < kBatch; ++j) {
+        const float* part = block_partial(Min(first + j, last_block), i / kSlices);
+        values[j] = __ldcg(reinterpret_cast<const float4*>(part) + i % kSlices);
+        stats[j] = __ldcg(reinterpret_cast<const float2*>(part + kHeadDim));
+      }
+#pragma unroll
+      for (int j = 0; j < kBatch; ++j) {
+        if (first + j <= last_block) merged.Add(values[j], stats[j]);
+      }
+    }
+    merged.StoreNormalised(output + 4 * i);
+  }
+}
+
+template <int kHeadDim>
+__global__ void __launch_bounds__(kThreads, 2) DecodeKernel(const __grid_constant__ DecodeLayer layer) {
+  using Layout = SharedLayout<kHeadDim>;
+  constexpr int kRingBytes = Layout::RingBytes(kCompiledArchitecture);
+  extern __shared__ __align__(128) char shared[];
+  auto* vectors = reinterpret_cast<Bf16*>(shared + kAttentionWarps * kRingBytes);
+  auto* partials = reinterpret_cast<float*>(shared + kAttentionWarps * kRingBytes + Layout::kVectorBytes);
+
+  LetNextStart();
+  const StepHeader header = *layer.step.header;
+  const int32_t block_first = blockIdx.x * header.items_per_block;
+  const int32_t block_end = Min(block_first + header.items_per_block, layer.step.first_item[header.num_decode_rows]);
+  if (block_first >= block_end) return WaitForPrevious();
+
+  // Earlier steps wrote these pages, so they load while this layer's projection still runs.
+  int32_t item = block_first + Warp();
+  PageStream<kHeadDim> pages(layer, header.num_decode_rows, item, block_end, shared + Warp() * kRingBytes);
+  const auto query_gain = HeadVector<kHeadDim>::LoadIfAny(layer.transform.query_gain);
+  const auto key_gain = HeadVector<kHeadDim>::LoadIfAny(layer.transform.key_gain);
+  Piece piece = Piece::From(layer, header.num_decode_rows, block_first, block_end);
+  WaitForPrevious();
+
+  while (true) {
+    const Segment& segment = piece.segment;
+    PrepareVectors(layer, piece, query_gain, key_gain, vectors);
+    __syncthreads();
+    WarpSoftmax<kHeadDim> softmax(vectors, segment.num_heads);
+    const int32_t own_head = Lane() % 4 * 2;
+    const int32_t heads_to_record = IsRefresh(piece.row.kind) ? segment.num_heads - own_head : 0;
+    const int32_t head_stride = RoundUp(piece.row.length, kPageTokens);
+    float* recorded =
+        layer.logits + Lane() / 4 +
+        LogitOffset(piece.row.scratch_token, piece.row.length, layer.num_heads, segment.first_head + own_head);
+
+    for (; item < piece.end_item; item += kAttentionWarps) {
+      char* page = pages.Front();
+      uint32_t mask = pages.FrontMask();
+      if (item == piece.newest_item) {
+        PutNewestInPage<kHeadDim>(vectors, piece.NewestToken(), page);
+        mask |= 1U << piece.NewestToken();
+      }
+      if (mask != 0) {
+        float logits[4];
+        softmax.Logits(SharedAddress(page), logits);
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+          if (i % 2 >= heads_to_record) continue;
+          recorded[i % 2 * head_stride + (item - segment.first_item) * kPageTokens + i / 2 * 8] = logits[i];
+        }
+        softmax.Accumulate(SharedAddress(page), mask, logits);
+      }
+      pages.Pop();
+    }
+    softmax.Store(partials + Warp() * segment.num_heads * kPartialFloats<kHeadDim>, segment.num_heads);
+    __syncthreads();
+    FinishPiece<kHeadDim>(layer, segment, header.items_per_block, partials);
+    if (piece.end_item == block_end) return;
+    piece = Piece::From(layer, header.num_decode_rows, piece.end_item, block_end);
+  }
+}
+
+template <int kHeadDim>
+void LaunchDecode(const DecodeLayer& layer, cudaStream_t stream) {
+  const size_t shared_bytes =
+      SharedLayout<kHeadDim>::Bytes(Gpu().code_architecture, layer.num_heads / layer.pool.layout.num_kv_heads);
+  Launch(DecodeKernel<kHeadDim>, {dim3(Gpu().multiprocessors), kThreads, shared_bytes, Start::kEarly}, stream, layer);
+}
+
+}  // namespace
+
+void DecodeAttention(const DecodeLayer& layer, cudaStream_t stream) {
+  (layer.pool.layout.head_dim == 64 ? LaunchDecode<64> : LaunchDecode<128>)(layer, stream);
+}
+
+}  // namespace sfi::cuda

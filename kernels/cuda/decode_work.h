@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/common/host_device.h"
+
+// How decode attention spreads over the GPU. A segment is one row's page list for one tile of query heads, and an item
+// is one page of a segment. All items lie on one line, row after row from Step::first_item, and every block takes an
+// equal stretch of it. So one slow row among fast ones still fills every multiprocessor.
+namespace sfi::cuda {
+
+inline constexpr int32_t kTileHeads = 8;  // query heads in one tensor-core tile; a larger group takes several
+
+SFI_HOST_DEVICE constexpr int32_t TilesPerGroup(int32_t group_size) { return CeilDiv(group_size, kTileHeads); }
+
+struct WorkSplit {
+  int32_t items_per_block;
+  int32_t segment_items;  // if not zero, every segment is padded to this with empty items
+};
+
+// A block pays a few microseconds for each segment that it touches. When the lists are about equally long, padding
+// them so that no stretch straddles a segment's end is worth some imbalance.
+SFI_HOST_DEVICE constexpr WorkSplit SplitWork(int32_t segments, int32_t longest_list, int32_t items, int32_t blocks) {
+  constexpr int32_t kFewestItems = 4;  // one for each warp
+  const int32_t even = Max(CeilDiv(items, blocks), kFewestItems);
+  WorkSplit aligned{CeilDiv(segments, blocks) * longest_list, longest_list};
+  if (segments <= blocks) {
+    aligned.items_per_block = Max(CeilDiv(longest_list, blocks / segments), kFewestItems);
+    aligned.segment_items = RoundUp(longest_list, aligned.items_per_block);
+  }
+  return aligned.items_per_block <= even + Min(even / 4, 16) + kFewestItems ? aligned : WorkSplit{even, 0};
+}
+
+}  // namespace sfi::cuda

@@ -1,0 +1,138 @@
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/common/kv_layout.h"
+#include "kernels/common/policy.h"
+#include "kernels/common/sampling.h"
+#include "kernels/common/trigger.h"
+#include "kernels/cuda/runtime.h"
+
+// The state that lives on the GPU, as kernels see it. Views own nothing, and are passed by value.
+namespace sfi::cuda {
+
+struct KvPool {
+  KvLayout layout;
+  Bf16* elements;
+  TokenTag* tags;
+};
+
+struct SlotState {
+  Policy policy;
+  SamplingParams sampling;
+  int32_t prompt_length;
+  int32_t known_length;  // tokens below it were given, so sampling does not overwrite them
+  int32_t num_biases;
+  int32_t num_stop_tokens;
+  int32_t length;       // tokens whose KV is in the pages
+  int32_t selected_at;  // see DecideStep
+};
+
+inline constexpr uint32_t kSeenInPrompt = 0x80000000U;  // in a token count; the other bits count the output
+
+// What lasts from step to step. Every array is [slot][...].
+struct Slots {
+  SlotState* states;
+  int32_t* tokens;         // [max_tokens]
+  int32_t* context_pages;  // [max_context_pages]
+  int32_t* packed_pages;   // [max_packed_pages]
+  uint32_t* token_counts;  // [vocab_size], kept only for slots with penalties
+  LogitBias* biases;       // [kMaxLogitBiases]
+  int32_t* stop_tokens;    // [kMaxStopTokens]
+  int32_t max_tokens;
+  int32_t max_context_pages;
+  int32_t max_packed_pages;
+  int32_t vocab_size;
+
+  SFI_HOST_DEVICE int32_t* Tokens(int32_t slot) const { return tokens + int64_t{slot} * max_tokens; }
+  SFI_HOST_DEVICE int32_t* ContextPages(int32_t slot) const {
+    return context_pages + int64_t{slot} * max_context_pages;
+  }
+  SFI_HOST_DEVICE int32_t* PackedPages(int32_t slot) const { return packed_pages + int64_t{slot} * max_packed_pages; }
+  SFI_HOST_DEVICE uint32_t* TokenCounts(int32_t slot) const { return token_counts + int64_t{slot} * vocab_size; }
+  SFI_HOST_DEVICE LogitBias* Biases(int32_t slot) const { return biases + int64_t{slot} * kMaxLogitBiases; }
+  SFI_HOST_DEVICE int32_t* StopTokens(int32_t slot) const { return stop_tokens + int64_t{slot} * kMaxStopTokens; }
+};
+
+// One token of the batch. Decode row i is token i, and the prefill chunks follow.
+struct BatchToken {
+  int32_t slot;
+  int32_t position;
+};
+
+// A row that samples: the decode rows, then the chunks that end a prefill. A decode row attends to a list of pages: its
+// packed ones, its echo entries, then its context from window_start on. In a slow row the first two are empty.
+struct StepRow {
+  int32_t slot;
+  int32_t length;      // the forwarded token included
+  int32_t last_token;  // its index in the batch
+  StepKind kind;
+  int32_t packed_tokens;
+  int32_t echo_entries;  // the policy's number; those past echo_found are masked out
+  int32_t echo_found;
+  int32_t window_start;
+  int64_t scratch_token;  // where its share of the Selector's scratch begins, if it selects
+
+  SFI_HOST_DEVICE int32_t NumListedPages() const {
+    return PagesFor(packed_tokens) + echo_entries + PagesFor(length - window_start);
+  }
+};
+
+// Candidates in one block's share of a selection: with 16 on either side, 8 for each of 256 threads.
+inline constexpr int32_t kSelectorChunk = 2016;
+
+// A row that selects in this step.
+struct SelectorJob {
+  Policy policy;
+  int32_t slot;
+  int32_t length;
+  int32_t first_query;  // the batch index of the first of kPromptQueries, or -1 if attention left its logits
+  int32_t first_chunk;  // a running count over the jobs
+  int64_t scratch_token;
+};
+
+// Written by the GPU into pinned host memory.
+struct RowOutput {
+  int32_t token;
+  int32_t sampled_token;
+  float logprob;
+  StepKind kind;
+  int32_t context_tokens;
+  int32_t tokens_read;
+  int32_t non_finite;
+  int32_t num_top;
+  TokenLogprob top[kMaxTopLogprobs];
+};
+
+struct StepHeader {
+  int32_t num_decode_rows;
+  int32_t num_jobs;
+  int32_t num_chunks;       // of all jobs, for one KV head
+  int32_t items_per_block;  // see decode_work.h
+};
+
+// What BeginStep decides for one step, and the echo kernels add. Graphs replay against these fixed addresses.
+struct Step {
+  StepHeader* header;
+  BatchToken* tokens;    // [max batch tokens]
+  StepRow* rows;         // [max rows]
+  int32_t* first_item;   // [max rows + 1]: see decode_work.h
+  SelectorJob* jobs;     // [max rows]
+  int32_t* echo_pages;   // [max rows][kMaxEchoPages]: indices into the row's context pages
+  uint16_t* echo_masks;  // [max rows][layer][KV head][kMaxEchoPages]: bit i is set if token i is to be read
+
+  SFI_HOST_DEVICE int32_t* EchoPages(int32_t row) const { return echo_pages + int64_t{row} * kMaxEchoPages; }
+  SFI_HOST_DEVICE uint16_t* EchoMasks(const KvLayout& layout, int32_t row, int32_t layer, int32_t head) const {
+    return echo_masks + ((int64_t{row} * layout.num_layers + layer) * layout.num_kv_heads + head) * kMaxEchoPages;
+  }
+};
+
+// What turns a layer's raw query and key projections into the vectors that attention uses.
+struct HeadTransform {
+  const Bf16* query_gain;  // [head_dim], or null for a model without query and key norms
+  const Bf16* key_gain;
+  const float2* rotations;  // [batch token][head_dim / 2]: cosine and sine
+  float epsilon;
+};
+
+}  // namespace sfi::cuda

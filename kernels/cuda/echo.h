@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/cuda/device_views.h"
+
+namespace sfi::cuda {
+
+inline constexpr int32_t kEchoWarpTokens = 512;  // each warp of the scan keeps its best matches among this many tokens
+
+struct EchoScratch {
+  uint32_t* matches;  // [max rows][MatchesPerRow]
+  int32_t* counts;    // [max rows], zero between steps
+
+  SFI_HOST_DEVICE static constexpr int64_t MatchesPerRow(int32_t max_tokens) {
+    return int64_t{CeilDiv(max_tokens, kEchoWarpTokens)} * kMaxEchoPages;
+  }
+};
+
+// For the fast rows among the first `max_rows`: finds Step::echo_pages and StepRow::echo_found.
+void FindEchoPages(const Slots& slots, const Step& step, const EchoScratch& scratch, int32_t max_rows,
+                   cudaStream_t stream);
+
+// Then Step::echo_masks, which leave out what each layer's and head's packed buffer holds.
+void MaskEchoPages(const Slots& slots, const Step& step, const KvPool& pool, int32_t max_rows, cudaStream_t stream);
+
+}  // namespace sfi::cuda

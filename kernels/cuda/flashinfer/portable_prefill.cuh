@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cuda_bf16.h>
+
+#include <cmath>
+#include <flashinfer/attention/default_prefill_params.cuh>
+#include <flashinfer/attention/prefill.cuh>
+#include <flashinfer/attention/variants.cuh>
+
+#include "kernels/cuda/prefill_kernels.h"
+
+namespace sfi::cuda {
+
+// FlashInfer derives a length from the gap between two page lists, but ours lie in fixed rows of one table.
+struct PortableParams : flashinfer::BatchPrefillPagedParams<nv_bfloat16, nv_bfloat16, nv_bfloat16, int32_t> {
+  const int32_t* lengths = nullptr;
+
+  __host__ __device__ uint32_t get_kv_len(uint32_t span) const { return lengths[span]; }
+};
+
+template <int kHeadDim>
+void RunPortablePrefill(const PrefillShape& shape, const PrefillSchedule& schedule, const PrefillOperands& operands,
+                        cudaStream_t stream) {
+  // Four warps of 16 rows each, over 64 KV tokens at a time.
+  using Traits =
+      flashinfer::KernelTraits<flashinfer::MaskMode::kCausal, kPortableTileRows, /*NUM_MMA_Q=*/1, /*NUM_MMA_KV=*/4,
+                               kHeadDim / 16, kHeadDim / 16, /*NUM_WARPS_Q=*/4, /*NUM_WARPS_KV=*/1,
+                               flashinfer::PosEncodingMode::kNone, nv_bfloat16, nv_bfloat16, nv_bfloat16, float,
+                               int32_t, flashinfer::DefaultAttention<false, false, false, false>>;
+  static_assert(!Traits::IsInvalid());
+  const auto elements = [](const Bf16* data) { return reinterpret_cast<nv_bfloat16*>(const_cast<Bf16*>(data)); };
+  int32_t* span_columns = const_cast<int32_t*>(operands.schedule);
+  const int32_t span_words = schedule.num_spans + 1;
+  int32_t* tile_columns = span_columns + 3 * span_words;
+  const KvLayout& layout = shape.layout;
+  const int64_t strides[] = {layout.CellElements() * layout.num_kv_heads, layout.CellElements(), kHeadDim};
+
+  PortableParams params;
+  params.q = elements(operands.queries);
+  params.o = elements(operands.output);
+  params.paged_kv = {static_cast<uint32_t>(layout.num_kv_heads),
+                     kPageTokens,
+                     kHeadDim,
+                     static_cast<uint32_t>(schedule.num_spans),
+                     flashinfer::QKVLayout::kHND,
+                     elements(operands.layer_elements),
+                     elements(operands.layer_elements + layout.ValueOffset(0, 0)),
+                     strides,
+                     const_cast<int32_t*>(operands.context_pages),
+                     span_columns + span_words,
+                     /*last_page_len=*/nullptr};
+  params.q_indptr = params.o_indptr = span_columns;
+  params.lengths = span_columns + 2 * span_words;
+  params.request_indices = tile_columns;
+  params.qo_tile_indices = tile_columns + schedule.num_tiles;
+  params.kv_tile_indices = params.kv_chunk_size_ptr = tile_columns + 2 * schedule.num_tiles;
+  params.group_size = shape.num_heads / layout.num_kv_heads;
+  params.num_qo_heads = shape.num_heads;
+  params.q_stride_n = operands.query_stride;
+  params.q_stride_h = kHeadDim;
+  params.window_left = -1;
+  params.sm_scale = 1.0F / std::sqrt(float{kHeadDim});
+  params.padded_batch_size = schedule.num_tiles;
+
+  const auto kernel = flashinfer::BatchPrefillWithPagedKVCacheKernel</*SAME_KV_STRIDES=*/true, Traits, PortableParams>;
+  constexpr int kSharedBytes = sizeof(typename Traits::SharedStoragePaged);
+  SFI_CUDA_CHECK(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kSharedBytes));
+  kernel<<<dim3(schedule.num_tiles, 1, layout.num_kv_heads), dim3(32, 4, 1), kSharedBytes, stream>>>(params);
+  SFI_CUDA_CHECK(cudaGetLastError());
+}
+
+}  // namespace sfi::cuda

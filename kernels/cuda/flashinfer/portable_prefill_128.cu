@@ -1,0 +1,8 @@
+#include "kernels/cuda/flashinfer/portable_prefill.cuh"
+
+namespace sfi::cuda {
+
+template void RunPortablePrefill<128>(const PrefillShape&, const PrefillSchedule&, const PrefillOperands&,
+                                      cudaStream_t);
+
+}  // namespace sfi::cuda

@@ -1,0 +1,7 @@
+#include "kernels/cuda/flashinfer/portable_prefill.cuh"
+
+namespace sfi::cuda {
+
+template void RunPortablePrefill<64>(const PrefillShape&, const PrefillSchedule&, const PrefillOperands&, cudaStream_t);
+
+}  // namespace sfi::cuda

@@ -1,0 +1,98 @@
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/cuda/collectives.cuh"
+#include "kernels/cuda/device_views.h"
+#include "kernels/cuda/instructions.cuh"
+
+namespace sfi::cuda {
+
+// One head's query, key or value, spread over a warp so that a lane holds both members of each of its rotary pairs.
+template <int kHeadDim>
+struct HeadVector {
+  static constexpr int kPairs = kHeadDim / 2 / kWarpSize;
+  float low[kPairs];   // dimensions kPairs * lane + i
+  float high[kPairs];  // their partners, kHeadDim / 2 further on
+
+  __device__ static HeadVector Load(const Bf16* source) {
+    HeadVector vector;
+    LoadHalf(source, vector.low);
+    LoadHalf(source + kHeadDim / 2, vector.high);
+    return vector;
+  }
+  __device__ static HeadVector LoadIfAny(const Bf16* source) { return source != nullptr ? Load(source) : HeadVector{}; }
+  // Cosines as `low`, sines as `high`.
+  __device__ static HeadVector LoadRotation(const float2* rotations, int32_t batch_token) {
+    HeadVector vector;
+#pragma unroll
+    for (int i = 0; i < kPairs; ++i) {
+      const float2 rotation = rotations[batch_token * (kHeadDim / 2) + Lane() * kPairs + i];
+      vector.low[i] = rotation.x;
+      vector.high[i] = rotation.y;
+    }
+    return vector;
+  }
+
+  __device__ void Store(Bf16* target) const {
+    StoreHalf(low, target);
+    StoreHalf(high, target + kHeadDim / 2);
+  }
+
+  __device__ float SquareSum() const {
+    float sum = 0;
+#pragma unroll
+    for (int i = 0; i < kPairs; ++i) sum += low[i] * low[i] + high[i] * high[i];
+    return WarpReduce(sum, Add{});
+  }
+
+  __device__ void Normalise(const HeadVector& gain, float epsilon) {
+    const float scale = rsqrtf(SquareSum() / kHeadDim + epsilon);
+#pragma unroll
+    for (int i = 0; i < kPairs; ++i) {
+      low[i] *= scale * gain.low[i];
+      high[i] *= scale * gain.high[i];
+    }
+  }
+
+  __device__ void Rotate(const HeadVector& rotation) {
+#pragma unroll
+    for (int i = 0; i < kPairs; ++i) {
+      const float turned = low[i] * rotation.low[i] - high[i] * rotation.high[i];
+      high[i] = high[i] * rotation.low[i] + low[i] * rotation.high[i];
+      low[i] = turned;
+    }
+  }
+
+ private:
+  __device__ static void LoadHalf(const Bf16* source, float (&half)[kPairs]) {
+    if constexpr (kPairs == 1) {
+      half[0] = ToFloat(source[Lane()]);
+    } else {
+      const uint32_t pair = reinterpret_cast<const uint32_t*>(source)[Lane()];
+      half[0] = LowFloat(pair);
+      half[1] = HighFloat(pair);
+    }
+  }
+  __device__ static void StoreHalf(const float (&half)[kPairs], Bf16* target) {
+    if constexpr (kPairs == 1) {
+      target[Lane()] = ToBf16(half[0]);
+    } else {
+      reinterpret_cast<uint32_t*>(target)[Lane()] = PackBf16(half[0], half[1]);
+    }
+  }
+};
+
+template <int kHeadDim>
+__device__ void CacheKey(const HeadVector<kHeadDim>& key, const KvPool& pool, int64_t cell, int32_t token) {
+  key.Store(pool.elements + pool.layout.KeyOffset(cell, token));
+  const float norm = sqrtf(key.SquareSum());
+  if (Lane() == 0) pool.tags[KvLayout::TagOffset(cell, token)].key_norm = norm;
+}
+
+template <int kHeadDim>
+__device__ void CacheValue(const HeadVector<kHeadDim>& value, const KvPool& pool, int64_t cell, int32_t token) {
+  value.Store(pool.elements + pool.layout.ValueOffset(cell, token));
+}
+
+}  // namespace sfi::cuda

@@ -1,0 +1,111 @@
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/cuda/runtime.h"
+
+// One function for each PTX instruction that CUDA C++ does not spell.
+namespace sfi::cuda {
+
+#ifdef __CUDA_ARCH__
+inline constexpr int32_t kCompiledArchitecture = __CUDA_ARCH__ / 10;
+#else
+inline constexpr int32_t kCompiledArchitecture = 0;
+#endif
+
+// The two halves of Start::kEarly. Every thread of such a kernel waits, or its successor could overtake both.
+__device__ __forceinline__ void LetNextStart() {
+  if constexpr (kCompiledArchitecture >= 90) asm volatile("griddepcontrol.launch_dependents;");
+}
+__device__ __forceinline__ void WaitForPrevious() {
+  if constexpr (kCompiledArchitecture >= 90) asm volatile("griddepcontrol.wait;" ::: "memory");
+}
+
+__device__ __forceinline__ float ToFloat(Bf16 value) { return __uint_as_float(uint32_t{value} << 16); }
+__device__ __forceinline__ float LowFloat(uint32_t pair) { return __uint_as_float(pair << 16); }
+__device__ __forceinline__ float HighFloat(uint32_t pair) { return __uint_as_float(pair & 0xFFFF0000U); }
+__device__ __forceinline__ uint32_t PackBf16(float low, float high) {
+  uint32_t pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+__device__ __forceinline__ Bf16 ToBf16(float value) { return static_cast<Bf16>(PackBf16(value, 0.0F)); }
+
+__device__ __forceinline__ float Exp2(float x) {
+  float y;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+  return y;
+}
+
+__device__ __forceinline__ float Silu(float x) { return __fdividef(x, 1.0F + __expf(-x)); }
+
+__device__ __forceinline__ void PrefetchToL2(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+__device__ __forceinline__ uint32_t SharedAddress(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+// For data that a step reads once, so that it does not push the activations out of L2.
+__device__ __forceinline__ uint64_t ReadOncePolicy() {
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  return policy;
+}
+
+// Starts to copy 16 bytes to shared memory. Without `read` it writes zeros and leaves the source alone.
+__device__ __forceinline__ void CopyAsync(uint32_t target, const void* source, bool read, uint64_t policy) {
+  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(target), "l"(source),
+               "r"(read ? 16 : 0), "l"(policy)
+               : "memory");
+}
+__device__ __forceinline__ void CommitCopies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+// Returns when all but the warp's latest kPending groups have landed.
+template <int kPending>
+__device__ __forceinline__ void WaitForWarpCopies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+  __syncwarp();
+}
+
+__device__ __forceinline__ uint4 LoadMatrices(uint32_t row_address) {
+  uint4 m;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
+               : "r"(row_address)
+               : "memory");
+  return m;
+}
+__device__ __forceinline__ uint4 LoadMatricesTransposed(uint32_t row_address) {
+  uint4 m;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
+               : "r"(row_address)
+               : "memory");
+  return m;
+}
+__device__ __forceinline__ uint32_t TransposeMatrix(uint32_t matrix) {
+  uint32_t transposed;
+  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;" : "=r"(transposed) : "r"(matrix));
+  return transposed;
+}
+
+// c[16][8] += a[16][16] * b[16][8] in bf16. With g = lane / 4 and t = lane % 4, a lane holds
+//   a: (g, 2t..), (g + 8, 2t..), (g, 2t + 8..), (g + 8, 2t + 8..)    b: (2t.., g), (2t + 8.., g)
+//   c: (g, 2t), (g, 2t + 1), (g + 8, 2t), (g + 8, 2t + 1)
+__device__ __forceinline__ void MultiplyAdd(float (&c)[4], uint4 a, uint32_t b0, uint32_t b1) {
+  asm volatile(
+      "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+      "{%0, %1, %2, %3};"
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));
+}
+
+// The same over 32 columns, of which each lane holds any 8, the same in rows g and g + 8 of a and in b. A dot product
+// does not mind the order of its terms, so operands can come straight from 16-byte loads.
+__device__ __forceinline__ void MultiplyAddVectors(float (&c)[4], uint4 upper, uint4 lower, uint4 b) {
+  MultiplyAdd(c, {upper.x, lower.x, upper.y, lower.y}, b.x, b.y);
+  MultiplyAdd(c, {upper.z, lower.z, upper.w, lower.w}, b.z, b.w);
+}
+
+}  // namespace sfi::cuda

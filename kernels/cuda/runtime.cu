@@ -1,0 +1,65 @@
+#include <mutex>
+#include <unordered_map>
+
+#include "kernels/cuda/runtime.h"
+
+namespace sfi::cuda {
+namespace {
+
+__global__ void ArchitectureProbe() {}
+
+GpuTraits ReadTraits() {
+  int device = 0;
+  SFI_CUDA_CHECK(cudaGetDevice(&device));
+  const auto attribute = [device](cudaDeviceAttr name) {
+    int value = 0;
+    SFI_CUDA_CHECK(cudaDeviceGetAttribute(&value, name, device));
+    return value;
+  };
+  cudaFuncAttributes probe{};
+  const bool runnable = cudaFuncGetAttributes(&probe, ArchitectureProbe) == cudaSuccess;
+  return {attribute(cudaDevAttrMultiProcessorCount),
+          10 * attribute(cudaDevAttrComputeCapabilityMajor) + attribute(cudaDevAttrComputeCapabilityMinor),
+          runnable ? probe.ptxVersion : 0};
+}
+
+void AllowSharedMemory(const void* kernel, size_t bytes) {
+  static std::mutex mutex;
+  static std::unordered_map<const void*, size_t> allowed;
+  const std::lock_guard lock(mutex);
+  const auto [entry, is_new] = allowed.try_emplace(kernel, 0);
+  if (is_new) {
+    // Kernels share a multiprocessor only if they agree on how it divides L1 and shared memory.
+    SFI_CUDA_CHECK(
+        cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, cudaSharedmemCarveoutMaxShared));
+  }
+  if (bytes > entry->second) {
+    SFI_CUDA_CHECK(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, static_cast<int>(bytes)));
+    entry->second = bytes;
+  }
+}
+
+}  // namespace
+
+const GpuTraits& Gpu() {
+  static const GpuTraits traits = ReadTraits();
+  return traits;
+}
+
+void LaunchUntyped(const void* kernel, const LaunchShape& shape, cudaStream_t stream, void** arguments) {
+  AllowSharedMemory(kernel, shape.shared_bytes);
+  cudaLaunchAttribute early{};
+  early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  early.val.programmaticStreamSerializationAllowed = 1;
+  cudaLaunchConfig_t config{};
+  config.gridDim = shape.grid;
+  config.blockDim = dim3(shape.threads);
+  config.dynamicSmemBytes = shape.shared_bytes;
+  config.stream = stream;
+  config.attrs = &early;
+  // Code for an older architecture has no WaitForPrevious in it, whatever GPU runs it.
+  config.numAttrs = shape.start == Start::kEarly && Gpu().code_architecture >= 90 ? 1 : 0;
+  SFI_CUDA_CHECK(cudaLaunchKernelExC(&config, kernel, arguments));
+}
+
+}  // namespace sfi::cuda

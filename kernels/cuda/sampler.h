@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/cuda/device_views.h"
+
+namespace sfi::cuda {
+
+inline constexpr int32_t kSamplerChunk = 1024;  // tokens of the vocabulary that one block scans
+
+struct ChunkSummary {
+  uint64_t best;  // the highest noisy score and its token
+  float largest_logit;
+  float total;  // of exp(logit - largest_logit); NaN if a logit is not finite
+  float largest_score;
+};
+
+// Each is [row][vocab_size], but for `summaries`.
+struct SamplerScratch {
+  float* scores;            // after bias, penalties and temperature; kept only for rows with a filter
+  float* noisy_scores;      // likewise
+  int32_t* shortlist;       // the tokens that a filter could keep
+  ChunkSummary* summaries;  // [row][chunk]
+};
+
+// Samples a token for each of the step's first `num_rows` rows from logits[row][vocab_size], appends it to the slot
+// unless one is forced there, and reports to outputs[row].
+void Sample(const float* logits, const Slots& slots, const Step& step, const SamplerScratch& scratch, int32_t num_rows,
+            RowOutput* outputs, cudaStream_t stream);
+
+}  // namespace sfi::cuda

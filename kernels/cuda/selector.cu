@@ -1,0 +1,57 @@
+#include "kernels/cuda/selector_stages.cuh"
+
+namespace sfi::cuda {
+namespace {
+
+// A warp fills one cell of a packed page, from the positions in its tags. It adds the sink tokens' positions itself.
+template <int kHeadDim>
+__global__ void __launch_bounds__(kSelectorThreads) PackKernel(const __grid_constant__ SelectorLayer layer) {
+  constexpr int kRowVectors = kHeadDim / 8;
+  constexpr int kRowsAtOnce = kWarpSize / kRowVectors;
+  constexpr int kCopies = kPageTokens / kRowsAtOnce;
+  const KvLayout& layout = layer.pool.layout;
+  const int32_t cells_per_job = layer.slots.max_packed_pages * layout.num_kv_heads;
+  const int32_t num_cells = layer.step.header->num_jobs * cells_per_job;
+
+  for (int32_t item = Warp() * gridDim.x + blockIdx.x; item < num_cells; item += gridDim.x * kSelectorWarps) {
+    const SelectorJob& job = layer.step.jobs[item / cells_per_job];
+    const int32_t index = item % cells_per_job / layout.num_kv_heads;
+    const int32_t head = item % layout.num_kv_heads;
+    const int32_t count = Min(job.policy.NumPacked(job.length) - index * kPageTokens, kPageTokens);
+    if (count <= 0) continue;
+    const int64_t cell = layout.Cell(layer.layer, layer.slots.PackedPages(job.slot)[index], head);
+
+    int64_t source = 0;  // of the key of token `lane`
+    if (Lane() < count) {
+      int32_t& tag = layer.pool.tags[KvLayout::TagOffset(cell, Lane())].position;
+      const int32_t place = index * kPageTokens + Lane();
+      const int32_t position = place < job.policy.sink ? tag = place : tag;
+      source = layout.KeyOffset(ContextCell(layer, job.slot, position, head), position % kPageTokens);
+    }
+    const Bf16* from = layer.pool.elements + Lane() % kRowVectors * 8;
+    auto* to = reinterpret_cast<uint4*>(layer.pool.elements + layout.KeyOffset(cell, 0)) + Lane();
+#pragma unroll 1
+    for (int half = 0; half < 2; ++half) {  // keys, then values
+      uint4 vectors[kCopies];
+#pragma unroll
+      for (int i = 0; i < kCopies; ++i) {
+        const int token = i * kRowsAtOnce + Lane() / kRowVectors;
+        const int64_t offset = __shfl_sync(kAllLanes, source, token) + half * kPageTokens * kHeadDim;
+        vectors[i] = token < count ? __ldcs(reinterpret_cast<const uint4*>(from + offset)) : uint4{};
+      }
+#pragma unroll
+      for (int i = 0; i < kCopies; ++i) __stcs(to + (half * kCopies + i) * kWarpSize, vectors[i]);
+    }
+  }
+}
+
+}  // namespace
+
+void SelectAndPack(const SelectorLayer& layer, cudaStream_t stream) {
+  GatherEvidence(layer, stream);
+  ScoreCandidates(layer, stream);
+  ChoosePositions(layer, stream);
+  Launch(layer.pool.layout.head_dim == 64 ? PackKernel<64> : PackKernel<128>, SelectorShape(), stream, layer);
+}
+
+}  // namespace sfi::cuda

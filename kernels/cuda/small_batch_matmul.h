@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/cuda/runtime.h"
+
+// Products of a weight matrix with a few tokens, which stream the weights at the speed of memory. Each starts to load
+// its weights while the kernel before it still runs, and has the work around it fused in.
+namespace sfi::cuda {
+
+inline constexpr int32_t kSmallBatchTokens = 16;
+inline constexpr int32_t kSquareSumParts = 256;
+
+// RMSNorm needs a whole token, which no block of a product has. So the product that writes the residual leaves it
+// multiplied by the next norm's gain, with each block's sum of squares, and the next product divides its outputs.
+struct DeferredNorm {
+  Bf16* scaled;        // [token][hidden]
+  float* square_sums;  // [kSmallBatchTokens][kSquareSumParts]; parts that no block writes stay zero
+  float epsilon;
+};
+
+struct WeightMatrix {
+  const Bf16* data;  // [outputs][inputs]
+  int32_t outputs;
+  int32_t inputs;  // a multiple of 8
+};
+
+// output[token][outputs] = weights * norm + bias, which may be null.
+void ProjectNormed(const WeightMatrix& weights, const Bf16* bias, const DeferredNorm& input, int32_t tokens,
+                   Bf16* output, cudaStream_t stream);
+void ProjectNormedToLogits(const WeightMatrix& weights, const DeferredNorm& input, int32_t tokens, float* output,
+                           cudaStream_t stream);
+// The gate's rows lie above the up projection's. output[token][outputs / 2] = silu(gate) * up.
+void ProjectNormedAndGate(const WeightMatrix& weights, const DeferredNorm& input, int32_t tokens, Bf16* output,
+                          cudaStream_t stream);
+// residual[token][outputs] += weights * input, and `next` for the norm with `next_gain`.
+void ProjectIntoResidual(const WeightMatrix& weights, const Bf16* input, int32_t tokens, float* residual,
+                         const Bf16* next_gain, const DeferredNorm& next, cudaStream_t stream);
+
+}  // namespace sfi::cuda

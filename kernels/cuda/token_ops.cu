@@ -1,0 +1,170 @@
+#include "kernels/cuda/head_vector.cuh"
+#include "kernels/cuda/token_ops.h"
+
+namespace sfi::cuda {
+namespace {
+
+constexpr int kThreads = 256;
+
+__device__ float4 LoadFour(const Bf16* source) {
+  const uint2 pairs = *reinterpret_cast<const uint2*>(source);
+  return {LowFloat(pairs.x), HighFloat(pairs.x), LowFloat(pairs.y), HighFloat(pairs.y)};
+}
+
+__device__ void StoreProducts(float4 a, float4 b, float scale, Bf16* target) {
+  *reinterpret_cast<uint2*>(target) = {PackBf16(a.x * scale * b.x, a.y * scale * b.y),
+                                       PackBf16(a.z * scale * b.z, a.w * scale * b.w)};
+}
+
+__device__ float SquareSum(float4 v) { return (v.x * v.x + v.y * v.y) + (v.z * v.z + v.w * v.w); }
+
+__global__ void __launch_bounds__(kThreads) EmbedKernel(Embedding embedding, Slots slots, Step step) {
+  static_assert(kSquareSumParts == kThreads);
+  LetNextStart();
+  const int32_t index = blockIdx.x;
+  const bool live = index < (embedding.live_tokens > 0 ? embedding.live_tokens : step.header->num_decode_rows);
+  const BatchToken token = live ? step.tokens[index] : BatchToken{};
+  const Bf16* source =
+      embedding.table + int64_t{live ? slots.Tokens(token.slot)[token.position] : 0} * embedding.hidden;
+  const int64_t offset = int64_t{index} * embedding.hidden;
+
+  float squares = 0;
+#pragma unroll 4
+  for (int32_t i = threadIdx.x * 4; i < embedding.hidden; i += kThreads * 4) {
+    const float4 values = LoadFour(source + i);
+    *reinterpret_cast<float4*>(embedding.residual + offset + i) = values;
+    if (embedding.first_gain == nullptr) continue;
+    squares += SquareSum(values);
+    StoreProducts(values, LoadFour(embedding.first_gain + i), 1.0F, embedding.norm.scaled + offset + i);
+  }
+  if (threadIdx.x < embedding.head_dim / 2) {
+    float sine, cosine;
+    sincosf(static_cast<float>(token.position) * embedding.inverse_frequencies[threadIdx.x], &sine, &cosine);
+    embedding.rotations[index * (embedding.head_dim / 2) + threadIdx.x] = {cosine * embedding.rotary_amplitude,
+                                                                           sine * embedding.rotary_amplitude};
+  }
+  if (embedding.first_gain == nullptr) return;
+  squares = BlockReduce<kThreads>(squares, Add{});
+  embedding.norm.square_sums[index * kSquareSumParts + threadIdx.x] = threadIdx.x == 0 ? squares : 0.0F;
+}
+
+__global__ void __launch_bounds__(kThreads) NormKernel(RmsNorm norm) {
+  LetNextStart();
+  for (int32_t i = threadIdx.x * 64; i < norm.hidden; i += kThreads * 64) PrefetchToL2(norm.gain + i);
+  WaitForPrevious();
+  const int64_t token = norm.gather != nullptr ? norm.gather[blockIdx.x].last_token : blockIdx.x;
+  const auto* source = reinterpret_cast<const float4*>(norm.residual + token * norm.hidden);
+  float squares = 0;
+#pragma unroll 4
+  for (int32_t i = threadIdx.x; i < norm.hidden / 4; i += kThreads) squares += SquareSum(source[i]);
+  const float scale = rsqrtf(BlockReduce<kThreads>(squares, Add{}) / norm.hidden + norm.epsilon);
+#pragma unroll 4
+  for (int32_t i = threadIdx.x; i < norm.hidden / 4; i += kThreads) {
+    StoreProducts(source[i], LoadFour(norm.gain + 4 * i), scale,
+                  norm.output + int64_t{blockIdx.x} * norm.hidden + 4 * i);
+  }
+}
+
+// Thread (x, token) combines eight elements of two vectors.
+template <typename Combine>
+__device__ void CombineEight(const Bf16* first, const Bf16* second, Bf16* target, int32_t width, Combine combine) {
+  const int32_t i = (blockIdx.y * kThreads + threadIdx.x) * 8;
+  LetNextStart();
+  WaitForPrevious();
+  if (i >= width) return;
+  const uint4 a = *reinterpret_cast<const uint4*>(first + i);
+  const uint4 b = *reinterpret_cast<const uint4*>(second + i);
+  const auto pair = [&](uint32_t x, uint32_t y) {
+    return PackBf16(combine(LowFloat(x), LowFloat(y)), combine(HighFloat(x), HighFloat(y)));
+  };
+  *reinterpret_cast<uint4*>(target + i) = {pair(a.x, b.x), pair(a.y, b.y), pair(a.z, b.z), pair(a.w, b.w)};
+}
+
+__global__ void __launch_bounds__(kThreads) BiasKernel(Bf16* values, const Bf16* bias, int32_t width) {
+  Bf16* row = values + int64_t{blockIdx.x} * width;
+  CombineEight(row, bias, row, width, Add{});
+}
+
+__global__ void __launch_bounds__(kThreads) GateKernel(const Bf16* gate_up, Bf16* output, int32_t width) {
+  const Bf16* gate = gate_up + int64_t{blockIdx.x} * 2 * width;
+  CombineEight(gate, gate + width, output + int64_t{blockIdx.x} * width, width,
+               [](float x, float up) { return Silu(x) * up; });
+}
+
+LaunchShape EightWide(int32_t width, int32_t tokens) {
+  return {dim3(tokens, CeilDiv(width, kThreads * 8)), kThreads, 0, Start::kEarly};
+}
+
+// A block for each token, and a warp for each of its heads in turn.
+template <int kHeadDim>
+__global__ void __launch_bounds__(kThreads)
+    PrefillHeadsKernel(PrefillHeads heads, KvPool pool, Slots slots, Step step) {
+  using Vector = HeadVector<kHeadDim>;
+  constexpr int kWarps = kThreads / kWarpSize;
+  constexpr int kBatch = 4;  // loads in flight
+  const int32_t index = heads.first_token + blockIdx.x;
+  const BatchToken token = step.tokens[index];
+  const int32_t page = slots.ContextPages(token.slot)[token.position / kPageTokens];
+  const Vector rotation = Vector::LoadRotation(heads.transform.rotations, index);
+  const Vector query_gain = Vector::LoadIfAny(heads.transform.query_gain);
+  const Vector key_gain = Vector::LoadIfAny(heads.transform.key_gain);
+  const int32_t first_value = heads.num_heads + pool.layout.num_kv_heads;
+  const int32_t num_vectors = first_value + pool.layout.num_kv_heads;
+  Bf16* projections = heads.qkv + int64_t{index} * num_vectors * kHeadDim;
+
+  for (int32_t first = Warp(); first < num_vectors; first += kBatch * kWarps) {
+    Vector vectors[kBatch];
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      if (first + i * kWarps < num_vectors) vectors[i] = Vector::Load(projections + (first + i * kWarps) * kHeadDim);
+    }
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      const int32_t head = first + i * kWarps;
+      if (head >= num_vectors) break;
+      Vector& vector = vectors[i];
+      if (head >= first_value) {
+        CacheValue(vector, pool, pool.layout.Cell(heads.layer, page, head - first_value), token.position % kPageTokens);
+        continue;
+      }
+      const bool is_query = head < heads.num_heads;
+      if (heads.transform.query_gain != nullptr) {
+        vector.Normalise(is_query ? query_gain : key_gain, heads.transform.epsilon);
+      }
+      vector.Rotate(rotation);
+      if (is_query) {
+        vector.Store(projections + head * kHeadDim);
+      } else {
+        CacheKey(vector, pool, pool.layout.Cell(heads.layer, page, head - heads.num_heads),
+                 token.position % kPageTokens);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void Embed(const Embedding& embedding, const Slots& slots, const Step& step, int32_t tokens, cudaStream_t stream) {
+  // Not early: this launch is what lets the layers' kernels read the step's plan before they wait.
+  Launch(EmbedKernel, {dim3(tokens), kThreads}, stream, embedding, slots, step);
+}
+
+void Normalise(const RmsNorm& norm, int32_t tokens, cudaStream_t stream) {
+  Launch(NormKernel, {dim3(tokens), kThreads, 0, Start::kEarly}, stream, norm);
+}
+
+void AddBias(Bf16* values, const Bf16* bias, int32_t width, int32_t tokens, cudaStream_t stream) {
+  Launch(BiasKernel, EightWide(width, tokens), stream, values, bias, width);
+}
+
+void Gate(const Bf16* gate_up, Bf16* output, int32_t width, int32_t tokens, cudaStream_t stream) {
+  Launch(GateKernel, EightWide(width, tokens), stream, gate_up, output, width);
+}
+
+void PreparePrefillHeads(const PrefillHeads& heads, const KvPool& pool, const Slots& slots, const Step& step,
+                         int32_t tokens, cudaStream_t stream) {
+  Launch(pool.layout.head_dim == 64 ? PrefillHeadsKernel<64> : PrefillHeadsKernel<128>, {dim3(tokens), kThreads},
+         stream, heads, pool, slots, step);
+}
+
+}  // namespace sfi::cuda

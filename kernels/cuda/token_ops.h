@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/cuda/device_views.h"
+#include "kernels/cuda/small_batch_matmul.h"
+
+// The work on single tokens that lies between the products.
+namespace sfi::cuda {
+
+struct Embedding {
+  const Bf16* table;                 // [vocab_size][hidden]
+  const float* inverse_frequencies;  // [head_dim / 2]
+  float rotary_amplitude;
+  int32_t hidden;
+  int32_t head_dim;
+  int32_t live_tokens;     // the batch is padded past these; 0 means the step's decode rows
+  float* residual;         // [batch token][hidden]
+  float2* rotations;       // see HeadTransform
+  const Bf16* first_gain;  // if not null, `norm` is written for it
+  DeferredNorm norm;
+};
+
+// Starts the residual of `tokens` batch tokens, and works out their rotations for all layers.
+void Embed(const Embedding& embedding, const Slots& slots, const Step& step, int32_t tokens, cudaStream_t stream);
+
+struct RmsNorm {
+  const float* residual;
+  const Bf16* gain;
+  const StepRow* gather;  // if not null, output i is for the last token of row i
+  Bf16* output;
+  int32_t hidden;
+  float epsilon;
+};
+void Normalise(const RmsNorm& norm, int32_t tokens, cudaStream_t stream);
+
+// values[token][width] += bias
+void AddBias(Bf16* values, const Bf16* bias, int32_t width, int32_t tokens, cudaStream_t stream);
+
+// output[token][width] = silu(gate) * up, from gate_up[token][gate, up][width].
+void Gate(const Bf16* gate_up, Bf16* output, int32_t width, int32_t tokens, cudaStream_t stream);
+
+struct PrefillHeads {
+  Bf16* qkv;  // [batch token][query heads, key heads, value heads][head_dim]
+  HeadTransform transform;
+  int32_t num_heads;
+  int32_t layer;
+  int32_t first_token;
+};
+
+// For `tokens` prefill tokens: norms and rotates queries in place, and writes keys and values to their pages.
+void PreparePrefillHeads(const PrefillHeads& heads, const KvPool& pool, const Slots& slots, const Step& step,
+                         int32_t tokens, cudaStream_t stream);
+
+}  // namespace sfi::cuda

@@ -1,0 +1,159 @@
+#include "worker/cuda/cuda_executor.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "absl/strings/str_format.h"
+#include "common/status_macros.h"
+#include "kernels/cuda/memory_ops.h"
+#include "worker/cuda/step_runner.h"
+#include "worker/step/sizing.h"
+
+namespace sfi {
+namespace cuda {
+namespace {
+
+constexpr int32_t kDefaultMaxSeqs = 256;
+constexpr int32_t kDefaultBatchedTokens = 8192;
+// For the CUDA context, the graphs, and the code that CUDA loads at first use.
+constexpr int64_t kReservedBytes = int64_t{1} << 30U;
+// Rows that share a prefix add up to more tokens than the pool holds, and each needs scratch of its own.
+constexpr int64_t kSelectorTokensPerPoolToken = 4;
+
+double Gigabytes(int64_t bytes) { return static_cast<double>(bytes) / 1e9; }
+
+// Zero if the pool is too small to tell memory from cache.
+double MeasureBandwidth(const DeviceState& state, cudaStream_t stream) {
+  const KvLayout& layout = state.pool.layout;
+  const size_t bytes = std::min<size_t>(layout.NumCells() * layout.CellElements() * sizeof(Bf16), size_t{8} << 30U);
+  if (bytes < size_t{1} << 30U) return 0;
+  const Event start = CreateEvent(cudaEventDefault);
+  const Event end = CreateEvent(cudaEventDefault);
+  double best = 0;
+  for (int run = 0; run < 4; ++run) {
+    SFI_CUDA_CHECK(cudaEventRecord(start.get(), stream));
+    ReadEverything(state.pool.elements, bytes, state.echo.matches, stream);
+    SFI_CUDA_CHECK(cudaEventRecord(end.get(), stream));
+    SFI_CUDA_CHECK(cudaEventSynchronize(end.get()));
+    float milliseconds = 0;
+    SFI_CUDA_CHECK(cudaEventElapsedTime(&milliseconds, start.get(), end.get()));
+    best = std::max(best, static_cast<double>(bytes) / milliseconds * 1e3);
+  }
+  return best;
+}
+
+// Decides what fits the GPU, and owns it. StepRunner does the steps.
+class CudaExecutor final : public Executor {
+ public:
+  explicit CudaExecutor(ModelConfig config) : config_(std::move(config)) {}
+
+  absl::Status Start(const WorkerOptions& options, const ModelWeights& weights,
+                     const LoadProgressCallback& on_progress) {
+    SFI_RETURN_IF_ERROR(DescribeDevice(options, weights));
+    const auto free_at_start = static_cast<int64_t>(FreeDeviceBytes());
+    const int64_t usable = std::min(limits_.granted_bytes, free_at_start) - kReservedBytes;
+    const int64_t model_bytes = weights.NumElements() * int64_t{sizeof(Bf16)};
+    const auto does_not_fit = [&](std::string_view what, std::string_view remedy) {
+      return absl::ResourceExhaustedError(absl::StrFormat(
+          "%s: the weights take %.1f GB, and %s has %.1f GB free and grants %.1f GB; %s", what, Gigabytes(model_bytes),
+          limits_.device_name, Gigabytes(free_at_start), Gigabytes(limits_.granted_bytes), remedy));
+    };
+    if (model_bytes > usable) {
+      return does_not_fit("the model does not fit",
+                          "raise --gpu-memory-utilization, or use a GPU with more free memory");
+    }
+
+    state_ = AllocateFixedState(config_, options, limits_, memory_);
+    blas_.emplace(memory_, stream_.get());
+    weights_ = UploadWeights(config_, weights, memory_, on_progress);
+    const int64_t left = usable - (free_at_start - static_cast<int64_t>(FreeDeviceBytes()));
+    limits_.num_pages = options.num_pages_override > 0 ? options.num_pages_override : PagesThatFit(left);
+    if (memory_.exhausted() || limits_.num_pages <= 0) {
+      return does_not_fit("no memory is left for the KV cache",
+                          "raise --gpu-memory-utilization, or lower --max-num-batched-tokens or --max-num-seqs");
+    }
+    SFI_ASSIGN_OR_RETURN(limits_.max_model_len, FitContextToPool(options, limits_.max_model_len, limits_.num_pages));
+    limits_.selector_tokens = kPageTokens * std::min(kSelectorTokensPerPoolToken * limits_.num_pages,
+                                                     int64_t{limits_.max_num_seqs} * PagesFor(limits_.max_model_len));
+    AllocatePool(config_, limits_, memory_, state_);
+    if (memory_.exhausted()) {
+      return does_not_fit(
+          absl::StrFormat("a KV cache of %d pages does not fit", limits_.num_pages),
+          options.num_pages_override > 0 ? "lower --num-gpu-blocks-override" : "lower --gpu-memory-utilization");
+    }
+    limits_.read_bytes_per_s = MeasureBandwidth(state_, stream_.get());
+    runner_.emplace(config_, options, limits_, weights_, state_, *blas_, stream_.get());
+    return absl::OkStatus();
+  }
+
+  const WorkerLimits& limits() const override { return limits_; }
+  int preferred_steps_in_flight() const override { return kMaxStepsInFlight; }
+  void Submit(const StepPlan& plan) override { runner_->Submit(plan); }
+  StepResult Collect() override { return runner_->Collect(); }
+
+ private:
+  // Fills the limits that do not depend on the size of the pool.
+  absl::Status DescribeDevice(const WorkerOptions& options, const ModelWeights& weights) {
+    cudaDeviceProp properties{};
+    SFI_CUDA_CHECK(cudaGetDeviceProperties(&properties, options.worker_index));
+    if (Gpu().code_architecture == 0) {
+      return absl::FailedPreconditionError(absl::StrFormat(
+          "this build has no code for %s (sm_%d); it needs sm_80 or later, listed in SFI_CUDA_ARCHITECTURES",
+          properties.name, Gpu().compute_capability));
+    }
+    limits_.device = Device::kCuda;
+    limits_.device_name = properties.name;
+    limits_.granted_bytes =
+        static_cast<int64_t>(static_cast<double>(properties.totalGlobalMem) * options.gpu_memory_utilization);
+    limits_.vocab_size = config_.vocab_size;
+    limits_.max_num_batched_tokens =
+        options.max_num_batched_tokens > 0 ? options.max_num_batched_tokens : kDefaultBatchedTokens;
+    limits_.max_num_seqs = options.max_num_seqs > 0 ? options.max_num_seqs : kDefaultMaxSeqs;
+    limits_.page_bytes = LayoutOf(config_, 0).PageBytes(sizeof(Bf16));
+    // A step reads one row of an embedding table that is not also the output projection.
+    limits_.weight_bytes = (weights.NumElements() - weights.lm_head.size()) * int64_t{sizeof(Bf16)};
+    SFI_ASSIGN_OR_RETURN(limits_.max_model_len, RequestedContext(options, config_.max_context));
+    return absl::OkStatus();
+  }
+
+  int32_t PagesThatFit(int64_t bytes) const {
+    const int64_t scratch_per_page = kSelectorTokensPerPoolToken * kPageTokens * SelectorBytesPerToken(config_);
+    // Decode attention numbers a layer's cells in 32 bits.
+    return static_cast<int32_t>(std::min<int64_t>(bytes / (limits_.page_bytes + scratch_per_page),
+                                                  INT32_MAX / kPageTokens / config_.num_kv_heads));
+  }
+
+  ModelConfig config_;
+  WorkerLimits limits_;
+  Stream stream_ = CreateStream();
+  DeviceArena memory_;
+  DeviceState state_{};
+  DeviceWeights weights_{};
+  std::optional<Blas> blas_;
+  std::optional<StepRunner> runner_;  // last, so that the GPU is idle before anything else is freed
+};
+
+}  // namespace
+}  // namespace cuda
+
+absl::StatusOr<int> CountCudaDevices() {
+  int count = 0;
+  const cudaError_t error = cudaGetDeviceCount(&count);
+  if (error == cudaErrorInsufficientDriver) return absl::UnavailableError("no NVIDIA driver for CUDA 13 is installed");
+  if (error != cudaSuccess) return absl::UnavailableError(cudaGetErrorString(error));
+  return count;
+}
+
+absl::StatusOr<std::unique_ptr<Executor>> CreateCudaExecutor(const WorkerOptions& options, const ModelConfig& config,
+                                                             const ModelWeights& weights,
+                                                             const LoadProgressCallback& on_progress) {
+  if (const cudaError_t error = cudaSetDevice(options.worker_index); error != cudaSuccess) {
+    return absl::UnavailableError(
+        absl::StrFormat("cannot use GPU %d: %s", options.worker_index, cudaGetErrorString(error)));
+  }
+  auto executor = std::make_unique<cuda::CudaExecutor>(config);
+  SFI_RETURN_IF_ERROR(executor->Start(options, weights, on_progress));
+  return executor;
+}
+
+}  // namespace sfi

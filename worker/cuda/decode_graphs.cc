@@ -1,0 +1,73 @@
+#include "worker/cuda/decode_graphs.h"
+
+#include <algorithm>
+#include <bit>
+#include <vector>
+
+#include "kernels/cuda/begin_step.h"
+
+namespace sfi::cuda {
+namespace {
+
+using Graph = Owned<cudaGraph_t, cudaGraphDestroy>;
+
+// 1, 2, 3, 4, 6, 8, 12, 16, 24...: padding costs a product little, and attention nothing.
+int32_t NextBatchSize(int32_t rows) {
+  return rows + static_cast<int32_t>(std::max(std::bit_floor(static_cast<uint32_t>(rows)) / 2, 1U));
+}
+
+// Adds what `queue` launches to `graph`, and returns the nodes that come last.
+template <typename Queue>
+std::vector<cudaGraphNode_t> CaptureInto(cudaGraph_t graph, cudaStream_t stream, Queue queue) {
+  SFI_CUDA_CHECK(cudaStreamBeginCaptureToGraph(stream, graph, nullptr, nullptr, 0, cudaStreamCaptureModeThreadLocal));
+  queue();
+  cudaStreamCaptureStatus status{};
+  const cudaGraphNode_t* nodes = nullptr;
+  const cudaGraphEdgeData* edges = nullptr;
+  size_t count = 0;
+  SFI_CUDA_CHECK(cudaStreamGetCaptureInfo(stream, &status, nullptr, nullptr, &nodes, &edges, &count));
+  std::vector<cudaGraphNode_t> last(nodes, nodes + count);
+  SFI_CUDA_CHECK(cudaStreamEndCapture(stream, &graph));
+  return last;
+}
+
+Graph BuildGraph(const ForwardPass& forward, const Step& step, int32_t rows, cudaStream_t stream) {
+  cudaGraph_t graph = nullptr;
+  SFI_CUDA_CHECK(cudaGraphCreate(&graph, 0));
+  cudaGraphNodeParams branch{};
+  branch.type = cudaGraphNodeTypeConditional;
+  branch.conditional.type = cudaGraphCondTypeIf;
+  branch.conditional.size = 2;
+  SFI_CUDA_CHECK(cudaGraphConditionalHandleCreate(&branch.conditional.handle, graph));
+
+  const std::vector<cudaGraphNode_t> before = CaptureInto(graph, stream, [&] {
+    SetIfAnyRowSelects(branch.conditional.handle, step, stream);
+    forward.FindEchoes(rows);
+  });
+  cudaGraphNode_t node = nullptr;
+  SFI_CUDA_CHECK(cudaGraphAddNode(&node, graph, before.data(), nullptr, before.size(), &branch));
+  for (const bool selects : {true, false}) {
+    CaptureInto(branch.conditional.phGraph_out[selects ? 0 : 1], stream,
+                [&] { forward.Run({.decode_rows = rows, .sampling_rows = rows, .may_select = selects}); });
+  }
+  return Graph(graph);
+}
+
+}  // namespace
+
+DecodeGraphs::DecodeGraphs(const ForwardPass& forward, const Step& step, int32_t max_rows, cudaStream_t stream)
+    : stream_(stream) {
+  for (int32_t rows = 0; rows < max_rows;) {
+    rows = std::min(NextBatchSize(rows), max_rows);
+    cudaGraphExec_t executable = nullptr;
+    SFI_CUDA_CHECK(cudaGraphInstantiate(&executable, BuildGraph(forward, step, rows, stream).get()));
+    by_rows_.emplace(rows, executable);
+    SFI_CUDA_CHECK(cudaGraphUpload(executable, stream));
+  }
+}
+
+void DecodeGraphs::Run(int32_t rows) const {
+  SFI_CUDA_CHECK(cudaGraphLaunch(by_rows_.lower_bound(rows)->second.get(), stream_));
+}
+
+}  // namespace sfi::cuda

@@ -1,0 +1,117 @@
+#include "worker/cuda/device_state.h"
+
+#include <algorithm>
+#include <vector>
+
+namespace sfi::cuda {
+namespace {
+
+Slots AllocateSlots(const ModelConfig& config, const WorkerOptions& options, const WorkerLimits& limits,
+                    DeviceArena& memory) {
+  const int64_t count = limits.max_num_seqs;
+  Slots slots{};
+  slots.max_tokens = limits.max_model_len + 1;  // a full context still samples a token
+  slots.max_context_pages = PagesFor(limits.max_model_len);
+  slots.max_packed_pages = options.max_packed_pages;
+  slots.vocab_size = config.vocab_size;
+  slots.states = memory.Allocate<SlotState>(count);
+  slots.tokens = memory.Allocate<int32_t>(count * slots.max_tokens);
+  slots.context_pages = memory.Allocate<int32_t>(count * slots.max_context_pages);
+  slots.packed_pages = memory.Allocate<int32_t>(count * slots.max_packed_pages);
+  slots.token_counts = memory.Allocate<uint32_t>(count * config.vocab_size);
+  slots.biases = memory.Allocate<LogitBias>(count * kMaxLogitBiases);
+  slots.stop_tokens = memory.Allocate<int32_t>(count * kMaxStopTokens);
+  return slots;
+}
+
+Step AllocateStep(const ModelConfig& config, int64_t rows, int64_t tokens, DeviceArena& memory) {
+  return {
+      .header = memory.Allocate<StepHeader>(1),
+      .tokens = memory.Allocate<BatchToken>(tokens),
+      .rows = memory.Allocate<StepRow>(rows),
+      .first_item = memory.Allocate<int32_t>(rows + 1),
+      .jobs = memory.Allocate<SelectorJob>(rows),
+      .echo_pages = memory.Allocate<int32_t>(rows * kMaxEchoPages),
+      .echo_masks = memory.Allocate<uint16_t>(rows * config.num_layers * config.num_kv_heads * kMaxEchoPages),
+  };
+}
+
+Activations AllocateActivations(const ModelConfig& config, int64_t rows, int64_t tokens, DeviceArena& memory) {
+  return {
+      .residual = memory.Allocate<float>(tokens * config.hidden_size),
+      .norm = {memory.Allocate<Bf16>(tokens * config.hidden_size),
+               memory.Allocate<float>(int64_t{kSmallBatchTokens} * kSquareSumParts), config.norm_epsilon},
+      .rotations = memory.Allocate<float2>(tokens * config.head_dim / 2),
+      .qkv = {memory.Allocate<Bf16>(tokens * config.qkv_width()), memory.Allocate<Bf16>(tokens * config.qkv_width())},
+      .attended = memory.Allocate<Bf16>(tokens * config.query_width()),
+      .gate_up = memory.Allocate<Bf16>(tokens * 2 * config.intermediate_size),
+      .gated = memory.Allocate<Bf16>(tokens * config.intermediate_size),
+      .logits = memory.Allocate<float>(rows * config.vocab_size),
+  };
+}
+
+const uint8_t* CopyBoundaryTable(const ModelConfig& config, const WorkerOptions& options, DeviceArena& memory) {
+  std::vector<uint8_t> table(config.vocab_size, 0);
+  for (const int32_t token : options.boundary_tokens) {
+    if (token >= 0 && token < config.vocab_size) table[token] = 1;
+  }
+  return memory.Copy<uint8_t>(table);
+}
+
+}  // namespace
+
+KvLayout LayoutOf(const ModelConfig& config, int32_t num_pages) {
+  return {config.num_layers, num_pages, config.num_kv_heads, config.head_dim};
+}
+
+PrefillShape PrefillShapeOf(const ModelConfig& config, int32_t num_pages) {
+  return {BestPrefillKernel(), config.num_heads, LayoutOf(config, num_pages)};
+}
+
+DeviceState AllocateFixedState(const ModelConfig& config, const WorkerOptions& options, const WorkerLimits& limits,
+                               DeviceArena& memory) {
+  const int64_t rows = limits.max_num_seqs;
+  const int64_t tokens = std::max(limits.max_num_batched_tokens, limits.max_num_seqs);
+  DeviceState state{};
+  state.slots = AllocateSlots(config, options, limits, memory);
+  state.step = AllocateStep(config, rows, tokens, memory);
+  state.is_boundary = CopyBoundaryTable(config, options, memory);
+  state.activations = AllocateActivations(config, rows, tokens, memory);
+  state.prefill_schedule = memory.Allocate<int32_t>(
+      MaxPrefillScheduleWords(PrefillShapeOf(config, 0), limits.max_num_seqs, limits.max_num_batched_tokens));
+  state.attention = {memory.Allocate<float>(AttentionScratch::PartialFloats(config.head_dim)),
+                     memory.Allocate<int32_t>(Gpu().multiprocessors)};
+  state.echo = {memory.Allocate<uint32_t>(rows * EchoScratch::MatchesPerRow(state.slots.max_tokens)),
+                memory.Allocate<int32_t>(rows)};
+  state.sampler = {memory.Allocate<float>(rows * config.vocab_size), memory.Allocate<float>(rows * config.vocab_size),
+                   memory.Allocate<int32_t>(rows * config.vocab_size),
+                   memory.Allocate<ChunkSummary>(rows * CeilDiv(config.vocab_size, kSamplerChunk))};
+  return state;
+}
+
+int64_t SelectorBytesPerToken(const ModelConfig& config) {
+  constexpr int64_t kArraysByCandidate = 3;
+  return int64_t{sizeof(float)} *
+         (int64_t{kSelectorInputs} * config.num_heads + kArraysByCandidate * config.num_kv_heads);
+}
+
+void AllocatePool(const ModelConfig& config, const WorkerLimits& limits, DeviceArena& memory, DeviceState& state) {
+  const KvLayout layout = LayoutOf(config, limits.num_pages);
+  state.pool = {layout, memory.Allocate<Bf16>(layout.NumCells() * layout.CellElements()),
+                memory.Allocate<TokenTag>(layout.NumCells() * kPageTokens)};
+  for (float*& logits : state.attention_logits)
+    logits = memory.Allocate<float>(limits.selector_tokens * config.num_heads);
+  const int64_t candidates = limits.selector_tokens * config.num_kv_heads;
+  const int64_t chunks = SelectorScratch::MaxChunks(limits.selector_tokens, limits.max_num_seqs) * config.num_kv_heads;
+  state.selector = {
+      .evidence = memory.Allocate<float>(candidates),
+      .prior = memory.Allocate<float>(candidates),
+      .scores = memory.Allocate<float>(candidates),
+      .row_stats = memory.Allocate<float2>(chunks * config.group_size() * kPromptQueries),
+      .fusion_sums = memory.Allocate<float>(chunks * kFusionSums),
+      .chunk_counts = memory.Allocate<int2>(chunks),
+      .top_k_state = memory.Allocate<int32_t>(int64_t{limits.max_num_seqs} * config.num_kv_heads * kTopKStateWords),
+  };
+}
+
+}  // namespace sfi::cuda

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <vector>
+
+#include "kernels/cuda/small_batch_matmul.h"
+#include "worker/cuda/resources.h"
+#include "worker/model/model_weights.h"
+
+namespace sfi::cuda {
+
+// A vector that the architecture lacks is null.
+struct DeviceLayer {
+  const Bf16* attention_gain;
+  WeightMatrix qkv;  // query, key and value rows, one below the other
+  const Bf16* qkv_bias;
+  const Bf16* query_gain;
+  const Bf16* key_gain;
+  WeightMatrix output;
+  const Bf16* mlp_gain;
+  WeightMatrix gate_up;
+  WeightMatrix down;
+};
+
+// In bf16, in memory that a DeviceArena owns.
+struct DeviceWeights {
+  const Bf16* embedding;
+  const float* inverse_frequencies;
+  std::vector<DeviceLayer> layers;
+  const Bf16* final_gain;
+  WeightMatrix lm_head;
+};
+
+// Streams the tensors through two small pinned buffers. If `memory` is exhausted the result is of no use.
+DeviceWeights UploadWeights(const ModelConfig& config, const ModelWeights& weights, DeviceArena& memory,
+                            const LoadProgressCallback& on_progress);
+
+}  // namespace sfi::cuda

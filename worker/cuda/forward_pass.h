@@ -1,0 +1,52 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "worker/cuda/blas.h"
+#include "worker/cuda/device_state.h"
+#include "worker/cuda/device_weights.h"
+
+namespace sfi::cuda {
+
+// What the host knows of a step. Which rows are slow, and how long they are, only the GPU knows.
+struct BatchShape {
+  int32_t decode_rows = 0;    // without prefill, it may be padded past the step's own
+  int32_t sampling_rows = 0;  // those, and the chunks that end a prefill
+  const PrefillSchedule* prefill = nullptr;
+  bool may_select = false;
+  bool prompt_selects = false;
+
+  int32_t num_tokens() const { return prefill != nullptr ? prefill->num_tokens : decode_rows; }
+};
+
+// Queues the model's kernels on a stream, from the step that BeginStep planned to the logits. Graphs can capture it.
+class ForwardPass {
+ public:
+  // Keeps references to all but `overlap_selection`.
+  ForwardPass(const ModelConfig& config, const DeviceWeights& weights, const DeviceState& state, const Blas& blas,
+              cudaStream_t stream, bool overlap_selection);
+
+  // Comes before Run in a step with decode rows.
+  void FindEchoes(int32_t decode_rows) const;
+  void Run(const BatchShape& batch) const;
+
+ private:
+  void RunFused(const BatchShape& batch) const;
+  void RunWithBlas(const BatchShape& batch) const;
+  void EmbedTokens(const BatchShape& batch, const Bf16* deferred_gain) const;
+  void Attend(const BatchShape& batch, int32_t layer) const;
+  void StartSelection(const BatchShape& batch, int32_t layer) const;
+  void AwaitSelection(const BatchShape& batch, int32_t layer) const;
+
+  const ModelConfig& config_;
+  const DeviceWeights& weights_;
+  const DeviceState& state_;
+  const Blas& blas_;
+  cudaStream_t stream_;
+  Stream selection_stream_;  // null if selection is to run in line
+  Event attended_ = CreateEvent();
+  std::array<Event, kSelectorInputs> selected_{CreateEvent(), CreateEvent()};
+};
+
+}  // namespace sfi::cuda
