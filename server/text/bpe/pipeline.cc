@@ -1,0 +1,87 @@
+#include "server/text/bpe/pipeline.h"
+
+#include "absl/strings/str_replace.h"
+#include "common/status_macros.h"
+#include "server/text/bpe/nfc.h"
+
+namespace sfi::bpe {
+namespace {
+
+std::string Apply(const Rewrite& rewrite, std::string_view text, bool at_text_start) {
+  if (const auto* replace = std::get_if<Replace>(&rewrite)) {
+    return absl::StrReplaceAll({text.data(), text.size()}, {{replace->from, replace->to}});
+  }
+  if (const auto* prepend = std::get_if<Prepend>(&rewrite)) {
+    const bool skip = text.empty() || (prepend->unless_present && text.starts_with(prepend->prefix)) ||
+                      (prepend->at_text_start_only && !at_text_start);
+    return std::string(skip ? "" : prepend->prefix).append(text);
+  }
+  return ToNfc(text);
+}
+
+// One call of Encode. Pieces go depth first, so none is stored. `at_start`: the piece begins the whole text.
+class Encoding {
+ public:
+  Encoding(const Pipeline& pipeline, std::vector<int32_t>& ids) : pipeline_(pipeline), ids_(ids) {}
+
+  absl::Status Run(std::string_view text) {
+    return CutAddedTokens(pipeline_.raw_added_tokens, text, true, [&](std::string_view raw, bool raw_at_start) {
+      return CutAddedTokens(pipeline_.normalized_added_tokens, pipeline_.Normalize(raw, raw_at_start), raw_at_start,
+                            [&](std::string_view piece, bool at_start) { return PreTokenize(0, piece, at_start); });
+    });
+  }
+
+ private:
+  template <typename OnText>
+  absl::Status CutAddedTokens(const AddedTokens& tokens, std::string_view text, bool at_start, OnText on_text) {
+    while (const std::optional<AddedTokens::Match> match = tokens.Find(text)) {
+      SFI_RETURN_IF_ERROR(on_text(match->before, at_start));
+      ids_.push_back(match->id);
+      text = match->after;
+      at_start = false;
+    }
+    return on_text(text, at_start);
+  }
+
+  absl::Status PreTokenize(size_t step, std::string_view piece, bool at_start) {
+    if (piece.empty()) return absl::OkStatus();
+    if (step == pipeline_.pre_tokenizer.size()) {
+      words_.Encode(piece, ids_);
+      return absl::OkStatus();
+    }
+    if (const auto* rewrite = std::get_if<Rewrite>(&pipeline_.pre_tokenizer[step])) {
+      return PreTokenize(step + 1, Apply(*rewrite, piece, at_start), at_start);
+    }
+    const auto& split = std::get<Split>(pipeline_.pre_tokenizer[step]);
+    const auto pass_on = [&](size_t begin, size_t end) {
+      return PreTokenize(step + 1, piece.substr(begin, end - begin), at_start && begin == 0);
+    };
+    for (size_t done = 0; done < piece.size();) {
+      SFI_ASSIGN_OR_RETURN(const std::optional<Regex::Match> found, split.regex.Find(piece, done, scratch_));
+      const Regex::Match match = found.value_or(Regex::Match{piece.size(), piece.size()});
+      if (split.keep_gaps) SFI_RETURN_IF_ERROR(pass_on(done, match.begin));
+      if (split.keep_matches) SFI_RETURN_IF_ERROR(pass_on(match.begin, match.end));
+      done = match.end;
+    }
+    return absl::OkStatus();
+  }
+
+  const Pipeline& pipeline_;
+  std::vector<int32_t>& ids_;
+  WordEncoder words_{pipeline_.model};
+  Regex::Scratch scratch_;
+};
+
+}  // namespace
+
+std::string Pipeline::Normalize(std::string_view text, bool at_text_start) const {
+  std::string normalized(text);
+  for (const Rewrite& rewrite : normalizer) normalized = Apply(rewrite, normalized, at_text_start);
+  return normalized;
+}
+
+absl::Status Pipeline::Encode(std::string_view text, std::vector<int32_t>& ids) const {
+  return Encoding(*this, ids).Run(text);
+}
+
+}  // namespace sfi::bpe

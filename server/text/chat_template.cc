@@ -1,0 +1,146 @@
+#include "server/text/chat_template.h"
+
+#include <utility>
+
+#include "common/status_macros.h"
+#include "server/text/chat_files.h"
+#include "server/text/chat_messages.h"
+#include "server/text/jinja/evaluator.h"
+#include "server/text/jinja/json.h"
+#include "server/text/jinja/parser.h"
+#include "server/text/jinja/python_strings.h"
+#include "server/text/jinja/status.h"
+#include "server/text/text_util.h"
+
+namespace sfi {
+namespace {
+
+using jinja::Value;
+
+// Follows the last message's text, to show where the template put its end. The space shows whether it trims.
+constexpr std::string_view kEndMark = "SFI_END_OF_FINAL_MESSAGE ";
+
+struct Program {
+  jinja::Block block;
+  bool knows_developer_role = false;
+};
+
+absl::StatusOr<Program> Compile(const std::string& source) {
+  absl::StatusOr<jinja::Block> block = jinja::Parse(source);
+  if (!block.ok()) return WithContext(block.status(), "chat template");
+  return Program{*std::move(block),
+                 source.find("'developer'") != std::string::npos || source.find("\"developer\"") != std::string::npos};
+}
+
+absl::StatusOr<Value> Import(const nlohmann::ordered_json* json, const std::string& name) {
+  if (json == nullptr) return Value::None();
+  absl::StatusOr<Value> value = jinja::FromJson(*json);
+  if (!value.ok()) return WithContext(value.status(), name);
+  return value;
+}
+
+absl::Status AddKwargs(const Value& kwargs, jinja::Dict& variables) {
+  if (kwargs.is_none()) return absl::OkStatus();
+  if (!kwargs.is_dict()) return absl::InvalidArgumentError("chat_template_kwargs must be an object");
+  for (const auto& [key, value] : kwargs.AsDict().entries()) {
+    const std::string& name = key.AsString();
+    if (name == "messages" || name == "tools" || name == "add_generation_prompt") {
+      return absl::InvalidArgumentError("chat_template_kwargs cannot set " + name + ", which is a field of its own");
+    }
+    variables.Set(key, value);
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Value> WithEndMark(const Value& messages) {
+  return jinja::CatchErrors([&] {
+    jinja::List marked = messages.AsList();
+    jinja::Dict last = marked.back().AsDict();
+    last.Set("content", Value::String(last.Find("content")->AsString() + std::string(kEndMark)));
+    marked.back() = Value::FromDict(std::move(last));
+    return Value::FromList(std::move(marked));
+  });
+}
+
+absl::StatusOr<std::string> CutAtEndMark(std::string_view text) {
+  const size_t mark = text.rfind(jinja::StripRight(kEndMark));
+  if (mark == std::string_view::npos) {
+    return absl::InvalidArgumentError("continue_final_message is set, but the chat template leaves that message out");
+  }
+  const std::string_view before = text.substr(0, mark);
+  return std::string(text.substr(mark).starts_with(kEndMark) ? before : jinja::StripRight(before));
+}
+
+}  // namespace
+
+struct ChatTemplate::Impl {
+  static absl::StatusOr<ChatTemplate> Create(ChatFiles files) {
+    auto impl = std::make_shared<Impl>();
+    SFI_ASSIGN_OR_RETURN(impl->plain, Compile(files.default_template));
+    if (!files.tool_use_template.empty()) {
+      SFI_ASSIGN_OR_RETURN(impl->with_tools, Compile(files.tool_use_template));
+    }
+    impl->files = std::move(files);
+    return ChatTemplate(std::move(impl));
+  }
+
+  ChatFiles files;
+  Program plain;
+  std::optional<Program> with_tools;
+};
+
+ChatTemplate::ChatTemplate(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
+
+absl::StatusOr<std::optional<ChatTemplate>> ChatTemplate::Load(const std::filesystem::path& model_dir,
+                                                               std::string_view source) {
+  SFI_ASSIGN_OR_RETURN(ChatFiles files, ReadChatFiles(model_dir));
+  if (!source.empty()) {
+    files.default_template = source;
+    files.tool_use_template.clear();
+  }
+  if (files.default_template.empty()) return std::optional<ChatTemplate>();
+  SFI_ASSIGN_OR_RETURN(ChatTemplate loaded, Impl::Create(std::move(files)));
+  return std::optional(std::move(loaded));
+}
+
+absl::StatusOr<ChatTemplate> ChatTemplate::FromSource(std::string_view source) {
+  return Impl::Create({.default_template = std::string(source)});
+}
+
+absl::StatusOr<std::string> ChatTemplate::Render(const nlohmann::ordered_json& messages,
+                                                 const ChatRenderOptions& options) const {
+  if (options.continue_final_message && options.add_generation_prompt) {
+    return absl::InvalidArgumentError("continue_final_message needs add_generation_prompt to be false");
+  }
+  SFI_ASSIGN_OR_RETURN(Value tools, Import(options.tools, "tools"));
+  SFI_ASSIGN_OR_RETURN(tools, NormalizeTools(tools));
+  const Program& program = !tools.is_none() && impl_->with_tools ? *impl_->with_tools : impl_->plain;
+
+  SFI_ASSIGN_OR_RETURN(Value conversation, Import(&messages, "messages"));
+  SFI_ASSIGN_OR_RETURN(conversation, NormalizeMessages(conversation, program.knows_developer_role));
+  if (options.continue_final_message) {
+    SFI_ASSIGN_OR_RETURN(conversation, WithEndMark(conversation));
+  }
+
+  jinja::Dict variables = impl_->files.special_tokens;
+  variables.Set("messages", conversation);
+  variables.Set("tools", tools);
+  variables.Set("documents", Value::None());
+  variables.Set("add_generation_prompt", Value::Bool(options.add_generation_prompt));
+  SFI_ASSIGN_OR_RETURN(const Value kwargs, Import(options.kwargs, "chat_template_kwargs"));
+  SFI_RETURN_IF_ERROR(AddKwargs(kwargs, variables));
+
+  absl::StatusOr<std::string> text = jinja::Render(program.block, variables);
+  if (!text.ok()) return WithContext(text.status(), "chat template");
+  if (options.continue_final_message) return CutAtEndMark(*text);
+  return text;
+}
+
+std::string_view ChatTemplate::source() const { return impl_->files.default_template; }
+
+std::optional<std::string> ChatTemplate::SpecialToken(std::string_view name) const {
+  const Value* text = impl_->files.special_tokens.Find(name);
+  return text != nullptr ? std::optional(text->AsString()) : std::nullopt;
+}
+
+}  // namespace sfi

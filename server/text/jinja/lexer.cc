@@ -1,0 +1,227 @@
+#include "server/text/jinja/lexer.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
+#include "server/text/jinja/limits.h"
+#include "server/text/jinja/python_strings.h"
+#include "server/text/utf8.h"
+
+namespace sfi::jinja {
+namespace {
+
+using Kind = Token::Kind;
+constexpr size_t kNotFound = std::string_view::npos;
+
+class Lexer {
+ public:
+  explicit Lexer(std::string_view source) : source_(source) {}
+
+  std::vector<Token> Run() && {
+    while (position_ < source_.size()) {
+      ReadText();
+      if (position_ < source_.size()) ReadTag();
+    }
+    Emit(Kind::kEnd, "the end of the template");
+    return std::move(tokens_);
+  }
+
+ private:
+  std::string_view Rest() const { return source_.substr(position_); }
+  char Char(size_t ahead = 0) const { return ahead < Rest().size() ? Rest()[ahead] : '\0'; }
+  void Emit(Kind kind, std::string_view text) { tokens_.push_back({kind, std::string(text), line_}); }
+  void SkipSpace() { Take(Rest().size() - StripLeft(Rest()).size()); }
+
+  std::string_view Take(size_t length) {
+    const std::string_view taken = Rest().substr(0, length);
+    line_ += static_cast<int>(std::ranges::count(taken, '\n'));
+    position_ += taken.size();
+    return taken;
+  }
+
+  bool Accept(std::string_view text) {
+    if (!Rest().starts_with(text)) return false;
+    Take(text.size());
+    return true;
+  }
+
+  void ReadText() {
+    const bool starts_line = position_ == 0 || source_[position_ - 1] == '\n';
+    size_t length = Rest().find('{');
+    while (length != kNotFound && Char(length + 1) != '{' && Char(length + 1) != '%' && Char(length + 1) != '#') {
+      length = Rest().find('{', length + 1);
+    }
+    std::string_view text = Take(length);
+    if (Char(2) == '-') {
+      text = StripRight(text);
+    } else if (length != kNotFound && Char(1) != '{' && Char(2) != '+') {
+      const size_t last_line = text.rfind('\n') + 1;
+      if ((last_line > 0 || starts_line) && StripLeft(text.substr(last_line)).empty()) text = text.substr(0, last_line);
+    }
+    if (!text.empty()) Emit(Kind::kText, text);
+  }
+
+  // Takes `closer`, if it is next, with the white space that it removes.
+  bool AcceptEnd(const std::string& closer) {
+    const bool is_output = closer == "}}";
+    if (Accept("-" + closer)) {
+      SkipSpace();
+      return true;
+    }
+    if (!is_output && Accept("+" + closer)) return true;
+    if (!Accept(closer)) return false;
+    if (!is_output) Accept("\n");
+    return true;
+  }
+
+  void ReadTag() {
+    const int first_line = line_;
+    const char type = Take(2)[1];
+    if (!Accept("-")) Accept("+");
+    if (type != '#') Emit(type == '{' ? Kind::kOutputStart : Kind::kBlockStart, "the start of a tag");
+    const std::string closer = type == '{' ? "}}" : std::string{type, '}'};
+    open_braces_ = 0;
+    while (open_braces_ > 0 || !AcceptEnd(closer)) {
+      if (Rest().empty()) FailAt(first_line, "a tag is not closed by " + closer);
+      if (type == '#') {
+        Take(1);
+      } else {
+        ReadToken();
+      }
+    }
+    if (type != '#') Emit(Kind::kTagEnd, "the end of the tag");
+  }
+
+  void ReadToken() {
+    const auto first = static_cast<unsigned char>(Char());
+    if (StripLeft(Rest()).size() < Rest().size()) return SkipSpace();
+    if (first == '"' || first == '\'') return ReadString();
+    if (absl::ascii_isdigit(first)) return ReadNumber();
+    size_t length = 0;
+    while (absl::ascii_isalnum(Char(length)) || Char(length) == '_') ++length;
+    if (length > 0) return Emit(Kind::kName, Take(length));
+
+    for (const std::string_view symbol : {"//", "**", "==", "!=", "<=", ">="}) {
+      if (Accept(symbol)) return Emit(Kind::kSymbol, symbol);
+    }
+    if (first == '{') ++open_braces_;
+    if (first == '}') --open_braces_;
+    Emit(Kind::kSymbol, Take(OffsetOfCharacter(Rest(), 1)));  // the parser names one that it does not know
+  }
+
+  void ReadNumber() {
+    const auto skip_digits = [&](size_t at) {
+      while (absl::ascii_isdigit(Char(at)) || (Char(at) == '_' && absl::ascii_isdigit(Char(at + 1)))) ++at;
+      return at;
+    };
+    const size_t whole = skip_digits(0);
+    size_t length = whole;
+    if (source_[position_ - 1] != '.') {  // a.0.1 is two lookups
+      if (Char(length) == '.' && absl::ascii_isdigit(Char(length + 1))) length = skip_digits(length + 1);
+      const size_t exponent = length + (Char(length + 1) == '+' || Char(length + 1) == '-' ? 2 : 1);
+      if (absl::ascii_tolower(Char(length)) == 'e' && absl::ascii_isdigit(Char(exponent))) {
+        length = skip_digits(exponent);
+      }
+    }
+    Emit(length == whole ? Kind::kInteger : Kind::kFloat, Take(length));
+    std::erase(tokens_.back().text, '_');
+  }
+
+  void ReadString() {
+    const int first_line = line_;
+    const std::string_view quote = Take(1);
+    std::string text;
+    while (!Accept(quote)) {
+      if (Rest().empty()) FailAt(first_line, "a string is not closed");
+      if (Accept("\\")) {
+        ReadEscape(text);
+      } else {
+        text += Take(1);
+      }
+    }
+    Emit(Kind::kString, text);
+  }
+
+  // Python's escapes. An unknown one keeps its backslash.
+  void ReadEscape(std::string& text) {
+    constexpr std::string_view kLetters = "\\'\"abfnrtv";
+    constexpr std::string_view kMeanings = "\\'\"\a\b\f\n\r\t\v";
+    if (Accept("\n")) return;
+    if (Char() == 'N') FailAt(line_, "the escape \\N is not supported");
+    if (const size_t index = kLetters.find(Char()); index != kNotFound) {
+      Take(1);
+      text += kMeanings[index];
+      return;
+    }
+    const size_t hex_form = std::string_view("xuU").find(Char());
+    const bool hex = hex_form != kNotFound;
+    if (hex) Take(1);
+    const size_t width = hex ? size_t{2} << hex_form : 3;
+    const std::string_view digits = Rest().substr(0, width);
+    uint32_t code_point = 0;
+    const char* end = std::from_chars(digits.data(), digits.data() + digits.size(), code_point, hex ? 16 : 8).ptr;
+    const size_t used = Take(end - digits.data()).size();
+    if ((hex && used < width) || code_point > 0x10FFFF || (code_point >= 0xD800 && code_point <= 0xDFFF)) {
+      FailAt(line_, "an escape in a string names no character");
+    }
+    AppendCodePoint(used > 0 ? static_cast<int32_t>(code_point) : '\\', text);
+  }
+
+  std::string_view source_;
+  size_t position_ = 0;
+  int line_ = 1;
+  int open_braces_ = 0;  // inside a dict, }} does not end the tag
+  std::vector<Token> tokens_;
+};
+
+}  // namespace
+
+std::vector<Token> Tokenize(std::string_view source) {
+  std::string text = absl::StrReplaceAll({source.data(), source.size()}, {{"\r\n", "\n"}, {"\r", "\n"}});
+  if (text.ends_with('\n')) text.pop_back();
+  return Lexer(text).Run();
+}
+
+const Token& TokenStream::Peek(size_t ahead) const { return tokens_[std::min(position_ + ahead, tokens_.size() - 1)]; }
+
+const Token& TokenStream::Next() {
+  const Token& token = Peek();
+  ++position_;
+  return token;
+}
+
+bool TokenStream::At(std::string_view word, size_t ahead) const {
+  const Token& token = Peek(ahead);
+  return (token.kind == Kind::kName || token.kind == Kind::kSymbol) && token.text == word;
+}
+
+bool TokenStream::Accept(std::string_view word) {
+  if (!At(word)) return false;
+  Next();
+  return true;
+}
+
+void TokenStream::Expect(std::string_view word) {
+  if (!Accept(word)) FailExpecting("'" + std::string(word) + "'");
+}
+
+const std::string& TokenStream::ExpectName() {
+  if (Peek().kind != Kind::kName) FailExpecting("a name");
+  return Next().text;
+}
+
+void TokenStream::ExpectTagEnd() {
+  if (Peek().kind != Kind::kTagEnd) FailExpecting("the end of the tag");
+  Next();
+}
+
+void TokenStream::FailExpecting(const std::string& expected) const {
+  const Token& found = Peek();
+  const bool quote = found.kind != Kind::kTagEnd && found.kind != Kind::kEnd;
+  FailAt(found.line, "expected " + expected + ", not " + (quote ? "'" + found.text + "'" : found.text));
+}
+
+}  // namespace sfi::jinja

@@ -1,0 +1,82 @@
+#include "server/text/tokenizer.h"
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "common/status_macros.h"
+#include "server/text/bpe/pipeline.h"
+#include "server/text/detokenizer.h"
+#include "server/text/text_util.h"
+#include "server/text/utf8.h"
+
+namespace sfi {
+namespace {
+
+// Positions are 32-bit, and normalization can triple a text.
+constexpr size_t kMaxTextBytes = size_t{512} << 20U;
+
+}  // namespace
+
+struct Tokenizer::Impl : bpe::Pipeline {
+  const Token& TokenOrEmpty(int32_t id) const {
+    static const Token empty;
+    return id >= 0 && id < std::ssize(tokens) ? tokens[id] : empty;
+  }
+};
+
+Tokenizer::Tokenizer(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
+
+absl::StatusOr<Tokenizer> Tokenizer::Load(const std::filesystem::path& model_dir) {
+  const std::filesystem::path path = model_dir / "tokenizer.json";
+  SFI_ASSIGN_OR_RETURN(const std::string text, ReadTextFile(path));
+  absl::StatusOr<Tokenizer> tokenizer = FromJson(text);
+  if (!tokenizer.ok()) return WithContext(tokenizer.status(), path.string());
+  return tokenizer;
+}
+
+absl::StatusOr<Tokenizer> Tokenizer::FromJson(std::string_view tokenizer_json) {
+  SFI_ASSIGN_OR_RETURN(bpe::Pipeline pipeline, bpe::ParseTokenizerJson(tokenizer_json));
+  return Tokenizer(std::make_shared<const Impl>(Impl{std::move(pipeline)}));
+}
+
+absl::StatusOr<std::vector<int32_t>> Tokenizer::Encode(std::string_view text, bool add_special_tokens) const {
+  if (text.size() > kMaxTextBytes) {
+    return absl::ResourceExhaustedError(absl::StrCat("the text is longer than ", kMaxTextBytes, " bytes"));
+  }
+  SFI_RETURN_IF_ERROR(ValidateUtf8(text, "the text"));
+  std::vector<int32_t> ids;
+  if (add_special_tokens) ids = impl_->leading_ids;
+  SFI_RETURN_IF_ERROR(impl_->Encode(text, ids));
+  if (add_special_tokens) ids.insert(ids.end(), impl_->trailing_ids.begin(), impl_->trailing_ids.end());
+  return ids;
+}
+
+std::string Tokenizer::Decode(std::span<const int32_t> ids, bool skip_special_tokens) const {
+  Detokenizer stream(*this, skip_special_tokens);
+  std::string text;
+  for (const int32_t id : ids) text += stream.Push(id);
+  return text += stream.Finish();
+}
+
+int32_t Tokenizer::size() const { return static_cast<int32_t>(impl_->tokens.size()); }
+
+std::string_view Tokenizer::TokenBytes(int32_t id) const { return impl_->TokenOrEmpty(id).bytes; }
+
+bool Tokenizer::IsSpecial(int32_t id) const { return impl_->TokenOrEmpty(id).special; }
+
+std::optional<int32_t> Tokenizer::FindToken(std::string_view text) const {
+  if (const auto added = impl_->added_ids.find(std::string(text)); added != impl_->added_ids.end()) {
+    return added->second;
+  }
+  if (const int32_t id = impl_->model.Find(text); id != bpe::kNoToken && TokenBytes(id) == text) return id;
+  if (impl_->model.byte_level || text.empty()) return std::nullopt;
+  // A SentencePiece vocabulary spells spaces and single bytes in its own way.
+  for (int32_t id = size() - 1; id >= 0; --id) {
+    if (TokenBytes(id) == text) return id;
+  }
+  return std::nullopt;
+}
+
+bool Tokenizer::strips_leading_space() const { return impl_->strips_leading_space; }
+
+}  // namespace sfi
