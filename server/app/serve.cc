@@ -1,0 +1,86 @@
+#include "server/app/serve.h"
+
+#include <spdlog/spdlog.h>
+
+#include <chrono>
+#include <optional>
+#include <utility>
+
+#include "common/status_macros.h"
+#include "server/app/wakeup.h"
+#include "server/core/frontend.h"
+#include "server/grpc/grpc_server.h"
+#include "server/http/http_server.h"
+#include "server/http/routes.h"
+
+namespace sfi {
+namespace {
+
+constexpr std::chrono::milliseconds kUntilWoken = std::chrono::hours(1);
+constexpr std::chrono::milliseconds kDrainPoll{20};
+
+// The workers' limits, or nothing if a signal came first.
+absl::StatusOr<std::optional<WorkerLimits>> AwaitWorkers(const Frontend& frontend, const Wakeup& wakeup,
+                                                         const ServeCallbacks& callbacks) {
+  wire::LoadProgress shown;
+  for (; wakeup.stop_signals() == 0; wakeup.Sleep(kUntilWoken)) {
+    const PoolStatus status = frontend.workers_status();
+    if (callbacks.on_load_progress && std::exchange(shown, status.progress) != status.progress) {
+      callbacks.on_load_progress(shown.loaded_bytes, shown.total_bytes);
+    }
+    if (!status.started) continue;
+    SFI_ASSIGN_OR_RETURN(const WorkerLimits limits, *status.started);
+    return std::optional(limits);
+  }
+  return std::nullopt;
+}
+
+void Drain(const Frontend& frontend, const Wakeup& wakeup, std::chrono::duration<double> timeout) {
+  spdlog::info("shutting down: {} requests in flight have up to {} s; a second signal ends them now",
+               frontend.requests_in_flight(), timeout.count());
+  const auto began = std::chrono::steady_clock::now();
+  while (frontend.requests_in_flight() > 0) {
+    if (wakeup.stop_signals() > 1 || std::chrono::steady_clock::now() - began >= timeout) {
+      spdlog::warn("ending {} unfinished requests (--shutdown-timeout)", frontend.requests_in_flight());
+      return;
+    }
+    wakeup.Sleep(kDrainPoll);
+  }
+}
+
+}  // namespace
+
+absl::Status Serve(const ServerOptions& options, const ServeCallbacks& callbacks) {
+  const Wakeup wakeup;
+  SFI_ASSIGN_OR_RETURN(ServedModel model, ServedModel::Load(options));
+  ReadyServer ready{.has_tokenizer = model.tokenizer.has_value(), .has_chat_template = model.chat_template.has_value()};
+  Frontend frontend(options, std::move(model));
+
+  // The ports come before the workers: a clash is reported at once, and probes get an answer during a long load.
+  SFI_ASSIGN_OR_RETURN(const auto http, HttpServer::Start(options.host, options.http_port, MonitoringRoutes(frontend)));
+  SFI_ASSIGN_OR_RETURN(const auto grpc, GrpcServer::Start(http->ip(), options.grpc_port, frontend));
+  ready.http_address = http->address();
+  ready.grpc_address = grpc->address();
+  spdlog::info("listening for HTTP on {} and gRPC on {}", ready.http_address, ready.grpc_address);
+
+  frontend.StartWorkers([&wakeup] { wakeup.Wake(); });
+  SFI_ASSIGN_OR_RETURN(const std::optional<WorkerLimits> limits, AwaitWorkers(frontend, wakeup, callbacks));
+  if (!limits) return absl::OkStatus();
+  ready.limits = *limits;
+  frontend.Open(*limits);
+  grpc->SetServing(frontend.Readiness().ok());
+  if (callbacks.on_ready) callbacks.on_ready(ready);
+
+  while (wakeup.stop_signals() == 0) {
+    grpc->SetServing(frontend.Readiness().ok());
+    wakeup.Sleep(kUntilWoken);
+  }
+
+  frontend.BeginDrain();
+  grpc->SetServing(false);
+  Drain(frontend, wakeup, std::chrono::duration<double>(options.shutdown_timeout_s));
+  frontend.StopWorkers();
+  return absl::OkStatus();
+}
+
+}  // namespace sfi

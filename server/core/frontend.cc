@@ -1,0 +1,100 @@
+#include "server/core/frontend.h"
+
+#include <algorithm>
+#include <thread>
+#include <utility>
+
+#include "common/status_macros.h"
+#include "server/core/api_keys.h"
+#include "server/pool/worker_process.h"
+#include "server/text/boundary_tokens.h"
+
+namespace sfi {
+namespace {
+
+int32_t ThreadsFor(int32_t cores_each, int32_t least, int32_t most) {
+  return std::clamp(static_cast<int32_t>(std::thread::hardware_concurrency()) / cores_each, least, most);
+}
+
+PoolOptions MakePoolOptions(const ServerOptions& options, const ServedModel& model) {
+  PoolOptions pool{.program = options.worker_program.empty() ? WorkerBesideThisProgram() : options.worker_program,
+                   .worker = options.worker,
+                   .stall_timeout = std::chrono::duration<double>(options.worker_stall_timeout_s)};
+  WorkerOptions& worker = pool.worker;
+  worker.num_workers = options.num_workers;
+  for (const auto& [name, policy] : model.policies) {
+    worker.max_packed_pages = std::max(worker.max_packed_pages, policy.PackedPages());
+  }
+  if (model.tokenizer) worker.boundary_tokens = BoundaryTokens(*model.tokenizer);
+  std::erase_if(worker.boundary_tokens, [&](int32_t token) { return token >= model.vocab_size; });
+  return pool;
+}
+
+}  // namespace
+
+Frontend::Frontend(const ServerOptions& options, ServedModel model)
+    : options_(options),
+      model_(std::move(model)),
+      metrics_(model_.names.front(), options.num_workers, model_.PolicyNames()),
+      notifier_(ThreadsFor(/*cores_each=*/4, /*least=*/1, /*most=*/4)),
+      text_threads_(ThreadsFor(/*cores_each=*/2, /*least=*/4, /*most=*/8)) {}
+
+absl::Status Frontend::Authorize(std::string_view authorization) {
+  if (IsAuthorized(options_.api_keys, authorization)) return absl::OkStatus();
+  metrics_.CountRefusal(Refusal::kUnauthenticated);
+  return absl::UnauthenticatedError("the API key is missing or wrong: send `authorization: Bearer KEY`");
+}
+
+absl::StatusOr<Admission::Ticket> Frontend::Admit() {
+  absl::StatusOr<Admission::Ticket> ticket = admission_.Admit();
+  if (!ticket.ok()) {
+    metrics_.CountRefusal(absl::IsResourceExhausted(ticket.status()) ? Refusal::kQueueFull : Refusal::kUnavailable);
+  }
+  return ticket;
+}
+
+absl::StatusOr<std::shared_ptr<GenerationStream>> Frontend::Generate(RequestBuilder build,
+                                                                     std::function<void()> on_output) {
+  SFI_ASSIGN_OR_RETURN(Admission::Ticket ticket, Admit());
+  const GenerationStream::Context context{
+      .model = &model_, .pool = pool_.get(), .metrics = &metrics_, .notifier = &notifier_};
+  auto stream = std::make_shared<GenerationStream>(context, next_id_++, std::move(ticket), std::move(on_output));
+  text_threads_.Post([stream, build = std::move(build)] { stream->Start(build); });
+  return stream;
+}
+
+absl::Status Frontend::RunTextJob(std::function<void(const ServedModel&)> job) {
+  SFI_ASSIGN_OR_RETURN(Admission::Ticket ticket, Admit());
+  text_threads_.Post(
+      [this, job = std::move(job), held = std::shared_ptr<Admission>(std::move(ticket))] { job(model_); });
+  return absl::OkStatus();
+}
+
+absl::StatusOr<const ServedModel*> Frontend::model() const {
+  SFI_RETURN_IF_ERROR(admission_.CheckOpen());
+  return &model_;
+}
+
+absl::Status Frontend::Liveness() const {
+  if (!opened_) return absl::UnavailableError("the model is still loading");
+  return pool_->status().stuck ? absl::UnavailableError("no worker is making progress") : absl::OkStatus();
+}
+
+absl::Status Frontend::Readiness() const {
+  SFI_RETURN_IF_ERROR(admission_.CheckOpen());
+  return pool_->status().any_up ? absl::OkStatus() : absl::UnavailableError("no worker is up");
+}
+
+void Frontend::StartWorkers(std::function<void()> on_change) {
+  pool_ = std::make_unique<WorkerPool>(MakePoolOptions(options_, model_), metrics_, std::move(on_change));
+}
+
+void Frontend::Open(const WorkerLimits& limits) {
+  model_.limits = limits;
+  opened_ = true;
+  admission_.Open(int64_t{limits.max_num_seqs} * options_.num_workers, options_.max_queued_requests);
+}
+
+void Frontend::StopWorkers() { pool_->Stop(); }
+
+}  // namespace sfi

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "server/core/generation_stream.h"
+#include "server/core/served_model.h"
+#include "server/core/server_options.h"
+#include "server/core/task_queue.h"
+#include "server/dispatch/admission.h"
+#include "server/metrics/metrics.h"
+#include "server/pool/worker_pool.h"
+
+namespace sfi {
+
+// The one request path. An adapter turns its protocol into these calls, which any thread may make and none of which
+// blocks. Adapters and the streams that they hold must be gone before it is destroyed.
+class Frontend {
+ public:
+  Frontend(const ServerOptions& options, ServedModel model);
+
+  // For adapters.
+
+  // UNAUTHENTICATED unless the value of the Authorization header holds a key, or none is needed.
+  absl::Status Authorize(std::string_view authorization);
+  // Admits a request, or refuses it at once. `build` runs later on a text thread; what it refers to must last until the
+  // stream has shown its ending. `on_output` is called on another thread when the stream may have something to take,
+  // perhaps before this returns or after the ending has been taken.
+  absl::StatusOr<std::shared_ptr<GenerationStream>> Generate(RequestBuilder build, std::function<void()> on_output);
+  // Admits other text work, such as tokenizing, and runs it on a text thread.
+  absl::Status RunTextJob(std::function<void(const ServedModel&)> job);
+  // UNAVAILABLE unless the server is open.
+  absl::StatusOr<const ServedModel*> model() const;
+
+  absl::Status Liveness() const;   // OK once the model has loaded, unless the workers are stuck
+  absl::Status Readiness() const;  // OK while new requests would run
+  std::string ScrapeMetrics() const { return metrics_.Scrape(); }
+
+  // For the owner, in this order.
+
+  // Returns at once. `on_change` is called from any thread when `workers_status` may have changed.
+  void StartWorkers(std::function<void()> on_change);
+  PoolStatus workers_status() const { return pool_->status(); }
+  void Open(const WorkerLimits& limits);
+  void BeginDrain() { admission_.Close(); }
+  int64_t requests_in_flight() const { return admission_.admitted(); }
+  // Ends what is still in flight with UNAVAILABLE.
+  void StopWorkers();
+
+ private:
+  absl::StatusOr<Admission::Ticket> Admit();
+
+  const ServerOptions options_;
+  ServedModel model_;  // constant once open
+  Metrics metrics_;
+  Admission admission_;
+  std::atomic<bool> opened_ = false;  // other threads touch `pool_` only after this
+  std::atomic<RequestId> next_id_ = 1;
+  // Each of these uses the ones above it until it is destroyed.
+  TaskQueue notifier_;
+  std::unique_ptr<WorkerPool> pool_;
+  TaskQueue text_threads_;
+};
+
+}  // namespace sfi

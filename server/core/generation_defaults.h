@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "kernels/common/sampling.h"
+
+namespace sfi {
+
+// What a checkpoint's authors chose for generation.
+struct GenerationDefaults {
+  SamplingParams sampling;
+  std::optional<int32_t> max_tokens;
+  std::vector<int32_t> end_tokens;  // of config.json and generation_config.json together; may repeat
+  std::string end_token_text;       // tokenizer_config.json's; may be empty
+};
+
+// Takes the texts of the three files, and "{}" for one that is missing.
+absl::StatusOr<GenerationDefaults> ParseGenerationDefaults(std::string_view config, std::string_view generation_config,
+                                                           std::string_view tokenizer_config);
+
+}  // namespace sfi

@@ -1,0 +1,68 @@
+#include "server/core/json_input.h"
+
+#include <nlohmann/json.hpp>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+
+namespace sfi {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+// Checks syntax and limits, and builds nothing.
+class JsonChecker final : public Json::json_sax_t {
+ public:
+  const std::string& problem() const { return problem_; }
+
+  bool null() override { return true; }
+  bool boolean(bool /*value*/) override { return true; }
+  bool number_integer(number_integer_t /*value*/) override { return true; }
+  bool number_unsigned(number_unsigned_t /*value*/) override { return true; }
+  bool number_float(number_float_t /*value*/, const string_t& /*text*/) override { return true; }
+  bool string(string_t& /*value*/) override { return true; }
+  bool binary(binary_t& /*value*/) override { return true; }
+  bool start_object(size_t /*size*/) override { return Enter(); }
+  bool start_array(size_t /*size*/) override { return Enter(); }
+  bool end_object() override { return Leave(); }
+  bool end_array() override { return Leave(); }
+  bool key(string_t& /*name*/) override {
+    return ++keys_.back() <= kMaxJsonKeys || Fail(absl::StrCat("has an object of more than ", kMaxJsonKeys, " keys"));
+  }
+  bool parse_error(size_t position, const std::string& /*token*/, const Json::exception& /*error*/) override {
+    return Fail(absl::StrCat("is not valid JSON at byte ", position));
+  }
+
+ private:
+  bool Enter() {
+    keys_.push_back(0);
+    return keys_.size() <= kMaxJsonDepth || Fail(absl::StrCat("is nested more than ", kMaxJsonDepth, " deep"));
+  }
+  bool Leave() {
+    keys_.pop_back();
+    return true;
+  }
+  bool Fail(std::string problem) {
+    problem_ = std::move(problem);
+    return false;
+  }
+
+  std::vector<size_t> keys_;  // seen so far, in each open object or array
+  std::string problem_;
+};
+
+}  // namespace
+
+absl::StatusOr<Json> ParseJsonObject(std::string_view text, std::string_view what) {
+  JsonChecker checker;
+  if (!Json::sax_parse(text, &checker)) {
+    return absl::InvalidArgumentError(absl::StrCat(std::string(what), " ", checker.problem()));
+  }
+  Json json = Json::parse(text);
+  if (!json.is_object()) return absl::InvalidArgumentError(absl::StrCat(std::string(what), " must be a JSON object"));
+  return absl::StatusOr<Json>(absl::in_place, std::move(json));
+}
+
+}  // namespace sfi

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstddef>
+#include <nlohmann/json_fwd.hpp>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+
+namespace sfi {
+
+inline constexpr size_t kMaxJsonDepth = 64;   // copying and printing JSON recurse
+inline constexpr size_t kMaxJsonKeys = 4096;  // of one object, which is searched linearly
+
+// Parses a JSON object from a client or a file. Errors are INVALID_ARGUMENT, name `what`, and quote none of the text.
+absl::StatusOr<nlohmann::ordered_json> ParseJsonObject(std::string_view text, std::string_view what);
+
+}  // namespace sfi

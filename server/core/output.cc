@@ -1,0 +1,70 @@
+#include "server/core/output.h"
+
+#include <utility>
+
+namespace sfi {
+
+OutputBuilder::OutputBuilder(OutputRules rules)
+    : stop_strings_(rules.stop_strings), rules_(std::move(rules)), usage_{.prompt_tokens = rules_.prompt_tokens} {
+  if (rules_.tokenizer != nullptr) {
+    detokenizer_.emplace(*rules_.tokenizer, rules_.skip_special_tokens, rules_.continues_text);
+  }
+}
+
+std::span<const OutputToken> OutputBuilder::Add(const RequestUpdate& update) {
+  if (update.cached_tokens) usage_.cached_tokens = *update.cached_tokens;
+  std::optional<int32_t> stop_token;
+  size_t used = 0;
+  while (used < update.tokens.size() && !stop_strings_.stopped()) {
+    const OutputToken& token = update.tokens[used++];
+    AddToken(token);
+    if (update.finish == FinishReason::kStop && used == update.tokens.size()) {
+      stop_token = token.token;
+    } else if (detokenizer_) {
+      AddText(detokenizer_->Push(token.token));
+    }
+  }
+  if (stop_strings_.stopped() || update.finish == FinishReason::kStop) {
+    Complete(FinishReason::kStop, stop_token);
+  } else if (update.finish == FinishReason::kLength) {
+    Complete(FinishReason::kLength, std::nullopt);
+  }
+  return std::span(update.tokens).first(used);
+}
+
+OutputDelta OutputBuilder::Take() {
+  token_bytes_ = 0;
+  return std::exchange(delta_, {});
+}
+
+void OutputBuilder::AddToken(const OutputToken& token) {
+  GeneratedToken generated{.id = token.token, .step = token.kind, .top_logprobs = token.top_logprobs};
+  if (rules_.logprobs) generated.logprob = token.logprob;
+  if (usage_.completion_tokens < rules_.forced_tokens) generated.sampled_id = token.sampled_token;
+  delta_.tokens.push_back(std::move(generated));
+  token_bytes_ += sizeof(GeneratedToken) + token.top_logprobs.size() * sizeof(TokenLogprob);
+
+  ++usage_.completion_tokens;
+  if (IsSlow(token.kind)) ++usage_.slow_steps;
+  if (token.kind == StepKind::kFast) ++usage_.fast_steps;
+}
+
+void OutputBuilder::AddText(const std::string& text) {
+  delta_.text += usage_.completion_tokens <= rules_.min_tokens ? text : stop_strings_.Push(text);
+}
+
+void OutputBuilder::Complete(FinishReason reason, std::optional<int32_t> stop_token) {
+  if (detokenizer_ && !stop_strings_.stopped()) AddText(detokenizer_->Finish());
+  Completion completion{.reason = reason, .usage = usage_};
+  if (stop_strings_.stopped()) {
+    completion.reason = FinishReason::kStop;
+    completion.stopped_by = std::string(stop_strings_.matched());
+  } else {
+    delta_.text += stop_strings_.Finish();
+    if (stop_token) completion.stopped_by = *stop_token;
+  }
+  completed_ = completion.reason;
+  delta_.completion = std::move(completion);
+}
+
+}  // namespace sfi

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "server/core/generation_defaults.h"
+#include "server/core/request.h"
+#include "server/core/server_options.h"
+#include "server/text/chat_template.h"
+#include "server/text/tokenizer.h"
+
+namespace sfi {
+
+// What the front end knows of the model. Constant while it is served, so any thread may read it.
+struct ServedModel {
+  // Leaves `limits` for the workers to decide.
+  static absl::StatusOr<ServedModel> Load(const ServerOptions& options);
+
+  // NOT_FOUND unless `name` is empty or served.
+  absl::Status CheckName(const std::string& name) const;
+  // INVALID_ARGUMENT, naming `field` and the index, for an id outside the vocabulary.
+  absl::Status CheckTokens(const char* field, std::span<const int32_t> tokens) const;
+  // FAILED_PRECONDITION, naming `feature`, without a tokenizer.
+  absl::StatusOr<const Tokenizer*> TokenizerFor(const char* feature) const;
+
+  absl::StatusOr<std::vector<int32_t>> Encode(const Prompt& prompt) const;
+  absl::StatusOr<std::string> Decode(std::span<const int32_t> tokens, bool skip_special_tokens) const;
+
+  std::vector<std::string> PolicyNames() const;  // in the order of `policies`
+
+  std::vector<std::string> names;
+  std::string architecture;
+  int32_t vocab_size = 0;
+  WorkerLimits limits;
+  GenerationDefaults defaults;  // its end tokens are all of them, ascending, each once and in the vocabulary
+  NamedPolicies policies;
+  std::string default_policy;
+  std::optional<Tokenizer> tokenizer;
+  std::optional<ChatTemplate> chat_template;
+  SharedJson default_template_kwargs;  // may be null
+};
+
+// A client's string as an error may quote it: escaped, and cut short.
+std::string Quoted(const std::string& text);
+
+}  // namespace sfi

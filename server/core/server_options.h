@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "common/worker_options.h"
+#include "kernels/common/policy.h"
+
+namespace sfi {
+
+using NamedPolicies = std::map<std::string, Policy, std::less<>>;
+
+// Everything `sfi serve` needs to start. Error messages name the flags given here.
+struct ServerOptions {
+  std::string host = "127.0.0.1";  // --host
+  int32_t http_port = 8000;        // --port; 0 picks a free one
+  int32_t grpc_port = 50051;       // --grpc-port; 0 picks a free one
+
+  // `worker.model_dir` is also where the tokenizer, the chat template and generation_config.json are read from. Each
+  // may be missing, and the folder may be "" with dummy weights. The server fills in worker_index, num_workers,
+  // max_packed_pages and boundary_tokens.
+  WorkerOptions worker;
+  int32_t num_workers = 1;     // --workers
+  std::string worker_program;  // the path of sfi-worker; empty: beside this program
+
+  std::vector<std::string> served_model_names;  // not empty; the first labels the metrics
+  NamedPolicies policies = {{"dense", kDensePolicy}, {"fast", kFastPolicy}, {"paper", kPaperPolicy}};  // all valid
+  std::string default_policy = "fast";                                                                 // --policy
+  std::string chat_template;                 // --chat-template: a template's text; empty: the checkpoint's
+  std::string default_chat_template_kwargs;  // --default-chat-template-kwargs: a JSON object's text, or empty
+
+  std::vector<std::string> api_keys;   // --api-key; with none, calls need no key
+  int32_t max_queued_requests = 1024;  // --max-queued-requests: accepted beyond what the workers can run at once
+  double worker_stall_timeout_s =
+      120;                         // --worker-stall-timeout: a worker with work and no step for this long is killed
+  double shutdown_timeout_s = 30;  // --shutdown-timeout: how long accepted requests may run after SIGTERM
+};
+
+}  // namespace sfi

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "absl/status/statusor.h"
+#include "common/generation.h"
+#include "server/core/output.h"
+#include "server/core/request.h"
+#include "server/core/served_model.h"
+
+namespace sfi {
+
+inline constexpr size_t kMaxStopStrings = 64;
+inline constexpr size_t kMaxStopStringBytes = 1024;
+inline constexpr size_t kMaxCacheSaltBytes = 1024;
+
+// A request that can run, with every default filled in.
+struct ValidRequest {
+  TokenRequest work;  // but for its id
+  OutputRules output;
+  int32_t policy_index = 0;  // in ServedModel::policies
+};
+
+// Checks, renders and tokenizes. An error names the field at fault. `model` must outlive the result.
+absl::StatusOr<ValidRequest> Validate(const GenerationRequest& request, const ServedModel& model);
+
+}  // namespace sfi

@@ -1,0 +1,33 @@
+#include "server/dispatch/admission.h"
+
+#include "absl/strings/str_cat.h"
+#include "common/status_macros.h"
+
+namespace sfi {
+
+void Admission::Open(int64_t running, int64_t queue_depth) {
+  running_ = running;
+  queue_depth_ = queue_depth;
+  opened_ = true;
+}
+
+absl::Status Admission::CheckOpen() const {
+  if (closed_) return absl::UnavailableError("the server is shutting down");
+  if (!opened_) return absl::UnavailableError("the model is still loading");
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Admission::Ticket> Admission::Admit() {
+  // Counting before checking means that a drain which saw zero cannot be overtaken.
+  const int64_t ahead = admitted_++;
+  Ticket ticket(this);
+  SFI_RETURN_IF_ERROR(CheckOpen());
+  if (ahead >= running_ + queue_depth_) {
+    return absl::ResourceExhaustedError(absl::StrCat("the queue is full: the server runs ", running_,
+                                                     " requests at once and queues ", queue_depth_,
+                                                     " more (--max-queued-requests); try again later"));
+  }
+  return ticket;
+}
+
+}  // namespace sfi

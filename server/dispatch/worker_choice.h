@@ -1,0 +1,42 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+namespace sfi {
+
+// From the best place for a request to the worst.
+enum class WorkerState {
+  kUp,
+  kStarting,  // loading, or about to
+  kFailing,   // its last start failed, so the next may too
+};
+
+// What the server has given a worker. That is never out of date, unlike what the worker last reported.
+struct WorkerStanding {
+  WorkerState state = WorkerState::kStarting;
+  int64_t requests = 0;
+  int64_t tokens = 0;  // prompts and outputs so far
+  int64_t max_requests = 1;
+  int64_t max_tokens = 1;
+};
+
+// The index of the least loaded worker that is up, or else of one that is starting. Rows and KV pages both run out, so
+// load is the sum of the shares used of each.
+std::optional<int32_t> ChooseWorker(std::span<const WorkerStanding> workers);
+
+// How long to wait before each restart of one worker.
+class RestartBackoff {
+ public:
+  using Duration = std::chrono::milliseconds;
+
+  // `uptime` is how long the last process served; zero if it failed to start.
+  Duration Next(Duration uptime);
+
+ private:
+  Duration next_{0};
+};
+
+}  // namespace sfi

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <grpcpp/support/status.h>
+
+#include "absl/status/statusor.h"
+#include "server/core/output.h"
+#include "server/core/request.h"
+#include "server/core/served_model.h"
+#include "sfi/v1/inference.pb.h"
+
+// Between sfi.v1 and the core's types. Only what cannot be represented fails here; the core validates.
+namespace sfi {
+
+absl::StatusOr<GenerationRequest> FromProto(const v1::GenerateRequest& message);
+absl::StatusOr<Prompt> FromProto(const v1::TokenizeRequest& message);
+
+v1::GenerateResponse ToProto(OutputDelta delta);
+v1::GetModelInfoResponse ToProto(const ServedModel& model);
+grpc::Status ToGrpc(const absl::Status& status);
+
+}  // namespace sfi

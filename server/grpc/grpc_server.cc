@@ -1,0 +1,83 @@
+#include "server/grpc/grpc_server.h"
+
+#include <grpc/support/log.h>
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/security/server_credentials.h>
+#include <grpcpp/server.h>
+#include <grpcpp/server_builder.h>
+#include <spdlog/spdlog.h>
+
+#include <chrono>
+#include <optional>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "server/grpc/inference_service.h"
+
+namespace sfi {
+namespace {
+
+constexpr int kMaxRequestBytes = 32 << 20;  // some millions of tokens
+constexpr int kFirstOpenPort = 1024;
+constexpr auto kLastWordsGrace = std::chrono::milliseconds(500);
+
+void Configure(grpc::ServerBuilder& builder) {
+  builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
+  // Otherwise a second server on the same port starts too, and silently takes half of the connections.
+  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  // Clients may ping every 10 s, with room for jitter, also while idle or waiting out a long prefill.
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5'000);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+}
+
+}  // namespace
+
+struct GrpcServer::Impl {
+  explicit Impl(Frontend& frontend) : service(frontend) {}
+
+  InferenceService service;
+  std::unique_ptr<grpc::Server> server;
+  std::string address;
+  std::optional<bool> serving;
+};
+
+absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const std::string& ip, int32_t port, Frontend& frontend) {
+  // gRPC's own "errors" are about single connections, or repeat at length what is reported here.
+  gpr_set_log_function([](gpr_log_func_args* entry) { spdlog::debug("gRPC: {}", entry->message); });
+  grpc::EnableDefaultHealthCheckService(true);
+  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+
+  auto impl = std::make_unique<Impl>(frontend);
+  grpc::ServerBuilder builder;
+  Configure(builder);
+  int bound_port = 0;
+  builder.AddListeningPort(absl::StrCat(ip, ":", port), grpc::InsecureServerCredentials(), &bound_port);
+  builder.RegisterService(&impl->service);
+  impl->server = builder.BuildAndStart();
+  if (!impl->server) {
+    return absl::UnavailableError(absl::StrCat("cannot listen on ", ip, ":", port, " for gRPC: the port is in use",
+                                               port < kFirstOpenPort ? " or needs privileges" : "",
+                                               "; choose another with --grpc-port"));
+  }
+  impl->address = absl::StrCat(ip, ":", bound_port);
+  std::unique_ptr<GrpcServer> server(new GrpcServer(std::move(impl)));
+  server->SetServing(false);
+  return server;
+}
+
+GrpcServer::GrpcServer(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
+
+GrpcServer::~GrpcServer() { impl_->server->Shutdown(std::chrono::system_clock::now() + kLastWordsGrace); }
+
+const std::string& GrpcServer::address() const { return impl_->address; }
+
+void GrpcServer::SetServing(bool serving) {
+  if (std::exchange(impl_->serving, serving) == serving) return;  // watchers get a message for every call
+  for (const char* service : {"", v1::InferenceService::service_full_name()}) {
+    impl_->server->GetHealthCheckService()->SetServingStatus(service, serving);
+  }
+}
+
+}  // namespace sfi

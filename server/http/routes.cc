@@ -1,0 +1,25 @@
+#include "server/http/routes.h"
+
+#include "absl/strings/str_cat.h"
+
+namespace sfi {
+namespace {
+
+HttpResponse ProbeResponse(const absl::Status& status) {
+  if (status.ok()) return {.body = "ok\n"};
+  return {.status = 503, .body = absl::StrCat(status.message(), "\n")};
+}
+
+HttpResponse MetricsResponse(const Frontend& frontend) {
+  return {.content_type = "text/plain; version=0.0.4; charset=utf-8", .body = frontend.ScrapeMetrics()};
+}
+
+}  // namespace
+
+std::vector<HttpRoute> MonitoringRoutes(const Frontend& frontend) {
+  return {{"GET", "/health", [&frontend] { return ProbeResponse(frontend.Liveness()); }},
+          {"GET", "/ready", [&frontend] { return ProbeResponse(frontend.Readiness()); }},
+          {"GET", "/metrics", [&frontend] { return MetricsResponse(frontend); }}};
+}
+
+}  // namespace sfi
