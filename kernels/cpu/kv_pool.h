@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "kernels/common/kv_layout.h"
+#include "kernels/cpu/lazy_memory.h"
+
+namespace sfi {
+
+// One KV head's share of a page, and which of its tokens to read.
+struct MaskedCell {
+  const uint16_t* elements;  // bf16 [K, V][kPageTokens][head_dim]
+  uint16_t mask;             // bit i stands for token i
+};
+
+// The page pool in host memory, in bf16. Threads may write different tokens at once.
+class KvPool {
+ public:
+  static absl::StatusOr<KvPool> Create(const KvLayout& layout);
+
+  const KvLayout& layout() const { return layout_; }
+
+  // Rounds a key and a value of head_dim floats into the pool, and tags them with the rounded key's length.
+  void Write(int64_t cell, int32_t token, const float* key, const float* value);
+  void Copy(int64_t from_cell, int32_t from_token, int64_t to_cell, int32_t to_token);
+
+  const uint16_t* elements(int64_t cell) const { return mutable_elements() + layout_.KeyOffset(cell, 0); }
+  TokenTag& tag(int64_t cell, int32_t token) const {
+    return static_cast<TokenTag*>(tags_.get())[KvLayout::TagOffset(cell, token)];
+  }
+
+ private:
+  KvPool() = default;
+  uint16_t* mutable_elements() const { return static_cast<uint16_t*>(elements_.get()); }
+
+  KvLayout layout_;
+  LazyMemory elements_;
+  LazyMemory tags_;
+};
+
+// The tokens that one page table gives one KV head in one layer.
+struct HeadView {
+  const KvPool& pool;
+  std::span<const int32_t> pages;
+  int32_t layer;
+  int32_t head;
+
+  int64_t CellOf(int32_t position) const { return pool.layout().Cell(layer, pages[position / kPageTokens], head); }
+  TokenTag& TagOf(int32_t position) const { return pool.tag(CellOf(position), position % kPageTokens); }
+
+  // Appends the cells of positions [begin, end), where `begin` starts a page.
+  void AppendCells(int32_t begin, int32_t end, std::vector<MaskedCell>& cells) const;
+};
+
+}  // namespace sfi

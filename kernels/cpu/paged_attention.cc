@@ -1,0 +1,153 @@
+#include "kernels/cpu/paged_attention.h"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+
+#include "kernels/cpu/attention_kernel.h"
+
+namespace sfi {
+namespace {
+
+constexpr int32_t kDecodeRunTokens = 1024;
+// Enough query rows that widening a block of keys and values is a small part of the work on it.
+constexpr int32_t kPrefillRunRows = 192;
+
+// The tokens of context page `index` that the first `count` of a packed buffer do not hold.
+uint16_t NotPacked(const HeadView& packed, int32_t count, int32_t index) {
+  const int32_t first = index * kPageTokens;
+  int32_t low = 0;
+  for (int32_t high = count; low < high;) {
+    const int32_t middle = (low + high) / 2;
+    if (packed.TagOf(middle).position < first) {
+      low = middle + 1;
+    } else {
+      high = middle;
+    }
+  }
+  uint32_t held = 0;
+  for (; low < count && packed.TagOf(low).position < first + kPageTokens; ++low) {
+    held |= 1U << static_cast<uint32_t>(packed.TagOf(low).position - first);
+  }
+  return static_cast<uint16_t>(~held);
+}
+
+}  // namespace
+
+void QueryBatch::Gather(int32_t first_token, int32_t count, int32_t head, int32_t head_dim,
+                        std::vector<float>& out) const {
+  const int64_t width = int64_t{group} * head_dim;
+  const float scale = 1 / std::sqrt(static_cast<float>(head_dim));
+  out.resize(count * width);
+  for (int64_t token = 0; token < count; ++token) {
+    const float* from = values + (first_token + token) * stride + head * width;
+    std::transform(from, from + width, &out[token * width], [scale](float value) { return value * scale; });
+  }
+}
+
+void PagedAttention::Plan(std::span<const AttentionRow> rows) {
+  tasks_.clear();
+  merges_.clear();
+  num_partials_ = 0;
+  const int32_t run = Max(kPrefillRunRows / group_, 1);
+  for (const AttentionRow& row : rows) {
+    if (row.num_tokens == 1) {
+      PlanDecode(row);
+      continue;
+    }
+    for (int32_t first = 0; first < row.num_tokens; first += run) {
+      const int32_t count = Min(run, row.num_tokens - first);
+      tasks_.push_back({&row, first, count, Source::kContext, 0, row.length - row.num_tokens + first + count, -1});
+    }
+  }
+  // The longest first, so that the threads finish together.
+  std::ranges::stable_sort(tasks_, std::greater(),
+                           [](const Task& task) { return int64_t{task.num_queries} * (task.end - task.begin); });
+  partial_log_sums_.resize(num_partials_ * num_heads());
+  partial_outputs_.resize(partial_log_sums_.size() * pool_.layout().head_dim);
+}
+
+void PagedAttention::PlanDecode(const AttentionRow& row) {
+  const int32_t first_partial = num_partials_;
+  const auto add_runs = [&](Source source, int32_t begin, int32_t end) {
+    for (; begin < end; begin += kDecodeRunTokens) {
+      tasks_.push_back({&row, 0, 1, source, begin, Min(begin + kDecodeRunTokens, end), num_partials_++});
+    }
+  };
+  add_runs(Source::kContext, row.fast ? row.fast->window_start : 0, row.length);
+  if (row.fast) {
+    add_runs(Source::kPacked, 0, row.fast->packed_tokens);
+    add_runs(Source::kEcho, 0, static_cast<int32_t>(row.echo_pages.size()) * kPageTokens);
+  }
+  merges_.push_back({row.first_token, first_partial, num_partials_});
+}
+
+void PagedAttention::Run(int32_t layer, const QueryBatch& queries, float* out) {
+  const int32_t kv_heads = pool_.layout().num_kv_heads;
+  threads_.ForEach(static_cast<int32_t>(tasks_.size()) * kv_heads,
+                   [&](int32_t index) { RunTask(tasks_[index / kv_heads], layer, index % kv_heads, queries, out); });
+  threads_.ForEach(static_cast<int32_t>(merges_.size()), [&](int32_t index) { RunMerge(merges_[index], out); });
+}
+
+void PagedAttention::ListCells(const Task& task, int32_t layer, int32_t head, std::vector<MaskedCell>& cells) const {
+  const AttentionRow& row = *task.row;
+  const HeadView context{pool_, row.context_pages, layer, head};
+  const HeadView packed{pool_, row.packed_pages, layer, head};
+  cells.clear();
+  if (task.source != Source::kEcho) {
+    (task.source == Source::kPacked ? packed : context).AppendCells(task.begin, task.end, cells);
+    return;
+  }
+  const int32_t packed_tokens = row.fast ? row.fast->packed_tokens : 0;
+  for (int32_t i = task.begin / kPageTokens; i < task.end / kPageTokens; ++i) {
+    const int32_t index = row.echo_pages[i];
+    cells.push_back({pool_.elements(context.CellOf(index * kPageTokens)), NotPacked(packed, packed_tokens, index)});
+  }
+}
+
+void PagedAttention::RunTask(const Task& task, int32_t layer, int32_t head, const QueryBatch& queries, float* out) {
+  thread_local std::vector<MaskedCell> cells;
+  thread_local std::vector<float> gathered;
+  thread_local std::vector<float> results;
+  const int32_t head_dim = pool_.layout().head_dim;
+  const int32_t first_token = task.row->first_token + task.first_query;
+  ListCells(task, layer, head, cells);
+  queries.Gather(first_token, task.num_queries, head, head_dim, gathered);
+  const QueryRows rows{gathered.data(), task.num_queries * group_, head_dim};
+  const CausalLimit limit{task.end - task.begin - task.num_queries + 1, group_};
+  const int64_t first_head = int64_t{head} * group_;
+
+  if (task.partial >= 0) {
+    const int64_t index = task.partial * num_heads() + first_head;
+    AttendToCells(rows, cells, limit, &partial_outputs_[index * head_dim], &partial_log_sums_[index]);
+    return;
+  }
+  results.resize(gathered.size() + rows.count);
+  AttendToCells(rows, cells, limit, results.data(), &results[gathered.size()]);
+  const int64_t width = int64_t{group_} * head_dim;
+  for (int64_t query = 0; query < task.num_queries; ++query) {
+    std::copy_n(&results[query * width], width, out + ((first_token + query) * num_heads() + first_head) * head_dim);
+  }
+}
+
+void PagedAttention::RunMerge(const Merge& merge, float* out) const {
+  const int64_t head_dim = pool_.layout().head_dim;
+  for (int64_t head = 0; head < num_heads(); ++head) {
+    const int64_t first = merge.first_partial * num_heads() + head;
+    const int64_t end = merge.end_partial * num_heads();
+    float largest = -INFINITY;
+    for (int64_t i = first; i < end; i += num_heads()) largest = Max(largest, partial_log_sums_[i]);
+
+    float sums[kMaxHeadDim] = {};
+    float total = 0;
+    for (int64_t i = first; i < end; i += num_heads()) {
+      const float weight = std::exp(partial_log_sums_[i] - largest);
+      total += weight;
+      for (int64_t dim = 0; dim < head_dim; ++dim) sums[dim] += weight * partial_outputs_[i * head_dim + dim];
+    }
+    float* to = out + (merge.token * num_heads() + head) * head_dim;
+    for (int64_t dim = 0; dim < head_dim; ++dim) to[dim] = sums[dim] / total;
+  }
+}
+
+}  // namespace sfi

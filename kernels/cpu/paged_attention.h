@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "kernels/common/trigger.h"
+#include "kernels/cpu/kv_pool.h"
+#include "kernels/cpu/thread_pool.h"
+
+namespace sfi {
+
+// The queries of a step: [token][KV head][group][head_dim], with `stride` floats from one token to the next.
+struct QueryBatch {
+  const float* values;
+  int64_t stride;
+  int32_t group;
+
+  // Fills `out` with [count][group][head_dim] for one KV head, divided by the square root of head_dim.
+  void Gather(int32_t first_token, int32_t count, int32_t head, int32_t head_dim, std::vector<float>& out) const;
+};
+
+// One request's part in a step: its last `num_tokens` positions, whose KV is already in its pages.
+struct AttentionRow {
+  int32_t first_token = 0;  // in the step
+  int32_t num_tokens = 0;
+  int32_t length = 0;
+  std::span<const int32_t> context_pages;
+  std::span<const int32_t> packed_pages;
+  std::optional<FastView> fast;     // for a fast step, which has one token; otherwise attention is dense and causal
+  std::vector<int32_t> echo_pages;  // of a fast step, as indices into context_pages
+};
+
+// Shares one layer's attention among threads: prefill by runs of queries, decode by runs of pages. The runs do not
+// depend on the other rows or on the number of threads, so neither does the result.
+class PagedAttention {
+ public:
+  PagedAttention(const KvPool& pool, int32_t group, ThreadPool& threads)
+      : pool_(pool), group_(group), threads_(threads) {}
+
+  // Once for a step. `rows` must last until its last Run.
+  void Plan(std::span<const AttentionRow> rows);
+  // out: [token][KV head][group][head_dim]
+  void Run(int32_t layer, const QueryBatch& queries, float* out);
+
+ private:
+  enum class Source { kContext, kPacked, kEcho };
+  struct Task {
+    const AttentionRow* row;
+    int32_t first_query;  // in the row
+    int32_t num_queries;
+    Source source;
+    int32_t begin;  // token range of the context or the packed buffer
+    int32_t end;
+    int32_t partial;  // index of its partial result, or -1 if it gives the whole
+  };
+  struct Merge {
+    int32_t token;
+    int32_t first_partial;
+    int32_t end_partial;
+  };
+
+  void PlanDecode(const AttentionRow& row);
+  void ListCells(const Task& task, int32_t layer, int32_t head, std::vector<MaskedCell>& cells) const;
+  void RunTask(const Task& task, int32_t layer, int32_t head, const QueryBatch& queries, float* out);
+  void RunMerge(const Merge& merge, float* out) const;
+  int64_t num_heads() const { return int64_t{pool_.layout().num_kv_heads} * group_; }
+
+  const KvPool& pool_;
+  int32_t group_;
+  ThreadPool& threads_;
+  std::vector<Task> tasks_;  // each runs once for every KV head
+  std::vector<Merge> merges_;
+  int32_t num_partials_ = 0;
+  std::vector<float> partial_outputs_;   // [partial][query head][head_dim]
+  std::vector<float> partial_log_sums_;  // [partial][query head]
+};
+
+}  // namespace sfi

@@ -1,0 +1,101 @@
+#include "kernels/cpu/sampler.h"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+
+namespace sfi {
+namespace {
+
+constexpr float kLargestNoise = 23.0F;  // GumbelNoise stays below 33 ln 2
+
+std::vector<float> Adjust(std::span<const float> logits, const SamplingContext& context) {
+  std::vector<float> adjusted(logits.begin(), logits.end());
+  for (const LogitBias& bias : context.biases) adjusted[bias.token] += bias.bias;
+  if (std::ssize(context.output) < context.params.min_tokens) {
+    for (const int32_t token : context.stop_tokens) adjusted[token] = -INFINITY;
+  }
+  if (context.params.HasPenalties()) {
+    std::vector<bool> in_prompt(logits.size());
+    std::vector<int32_t> counts(logits.size());
+    for (const int32_t token : context.prompt) in_prompt[token] = true;
+    for (const int32_t token : context.output) ++counts[token];
+    for (size_t i = 0; i < adjusted.size(); ++i) {
+      adjusted[i] = Penalise(adjusted[i], context.params, in_prompt[i], counts[i]);
+    }
+  }
+  return adjusted;
+}
+
+// The lowest score in the smallest set of highest ones that holds `top_p` of the probability.
+float NucleusCutoff(std::vector<float>& scores, float top_p) {
+  double total = 0;
+  for (const float score : scores) total += std::exp(score);
+  // Tokens below this cannot hold 1 - top_p between them, so they need no sorting. The highest score is 0.
+  const double negligible = Min(std::log((1.0 - top_p) * total / static_cast<double>(scores.size())), 0.0);
+  std::erase_if(scores, [negligible](float score) { return score < negligible; });
+  std::ranges::sort(scores, std::greater());
+  double mass = 0;
+  for (const float score : scores) {
+    mass += std::exp(score);
+    if (mass >= top_p * total) return score;
+  }
+  return scores.back();
+}
+
+// The lowest score that min-p, top-k and top-p keep. The highest score is 0.
+float Cutoff(std::span<const float> scores, const SamplingParams& params) {
+  float cutoff = params.min_p > 0 ? Min(std::log(params.min_p), 0.0F) : -INFINITY;
+  if (params.top_k <= 0 && params.top_p >= 1) return cutoff;
+  std::vector<float> kept(scores.begin(), scores.end());
+  const auto drop_rest = [&] { std::erase_if(kept, [&](float score) { return !(score >= cutoff); }); };
+  drop_rest();
+  if (params.top_k > 0 && params.top_k < std::ssize(kept)) {
+    std::ranges::nth_element(kept, kept.begin() + params.top_k - 1, std::greater());
+    cutoff = kept[params.top_k - 1];
+    drop_rest();
+  }
+  return params.top_p < 1 ? NucleusCutoff(kept, params.top_p) : cutoff;
+}
+
+}  // namespace
+
+int32_t SampleToken(std::span<const float> logits, const SamplingContext& context) {
+  const SamplingParams& params = context.params;
+  std::vector<float> scores = Adjust(logits, context);
+  auto winner = static_cast<int32_t>(std::ranges::max_element(scores) - scores.begin());
+  const float largest = scores[winner];
+  if (params.temperature == 0 || !std::isfinite(largest)) return winner;
+
+  // With the largest taken off first, no temperature is small enough to overflow.
+  for (float& score : scores) score = (score - largest) / params.temperature;
+  const float cutoff = Cutoff(scores, params);
+  const uint64_t key = NoiseKey(params.seed, static_cast<int32_t>(context.prompt.size() + context.output.size()));
+  float best = GumbelNoise(key, winner);
+  for (int32_t token = 0; token < std::ssize(scores); ++token) {
+    if (scores[token] < cutoff || scores[token] + kLargestNoise < best) continue;
+    const float noisy = scores[token] + GumbelNoise(key, token);
+    if (noisy > best || (noisy == best && token < winner)) {
+      best = noisy;
+      winner = token;
+    }
+  }
+  return winner;
+}
+
+std::vector<TokenLogprob> TopLogprobs(std::span<const float> logits, double log_sum, int32_t count) {
+  std::vector<TokenLogprob> top;  // holds logits until the end
+  if (count <= 0) return top;
+  for (int32_t token = 0; token < std::ssize(logits); ++token) {
+    if (std::ssize(top) == count) {
+      if (logits[token] <= top.back().logprob) continue;
+      top.pop_back();
+    }
+    top.insert(std::ranges::upper_bound(top, logits[token], std::greater(), &TokenLogprob::logprob),
+               {token, logits[token]});
+  }
+  for (TokenLogprob& entry : top) entry.logprob = static_cast<float>(entry.logprob - log_sum);
+  return top;
+}
+
+}  // namespace sfi

@@ -1,0 +1,142 @@
+#include "kernels/cpu/selector.h"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+
+#include "kernels/common/selector_math.h"
+#include "kernels/cpu/attention_kernel.h"
+#include "kernels/cpu/vector_math.h"
+
+namespace sfi {
+namespace {
+
+constexpr int32_t kQueriesAtOnce = 12;  // bounds the logits that a thread holds
+constexpr int32_t kCandidatesPerTask = 2048;
+
+// The largest of values[j - before] to values[j + after] for every j, by doubling the window's width.
+std::vector<float> SlidingMax(std::span<const float> values, int32_t before, int32_t after) {
+  const size_t width = before + after + 1;
+  std::vector<float> maxima(values.size() + width - 1, -INFINITY);
+  std::ranges::copy(values, maxima.begin() + before);
+  for (size_t covered = 1; covered < width;) {
+    const size_t step = Min(covered, width - covered);
+    for (size_t j = 0; j + step < maxima.size(); ++j) maxima[j] = Max(maxima[j], maxima[j + step]);
+    covered += step;
+  }
+  maxima.resize(values.size());
+  return maxima;
+}
+
+// The indices of the `count` highest scores in ascending order, with ties to the lower index. No score is NaN.
+std::vector<int32_t> Highest(std::span<const float> scores, int32_t count) {
+  std::vector<int32_t> indices;
+  if (count == 0) return indices;
+  std::vector<float> ranked(scores.begin(), scores.end());
+  std::ranges::nth_element(ranked, ranked.begin() + count - 1, std::greater());
+  const float lowest = ranked[count - 1];
+  auto ties = std::count(ranked.begin(), ranked.begin() + count, lowest);
+  indices.reserve(count);
+  for (int32_t j = 0; j < std::ssize(scores); ++j) {
+    if (scores[j] > lowest || (scores[j] == lowest && ties-- > 0)) indices.push_back(j);
+  }
+  return indices;
+}
+
+}  // namespace
+
+Selector::Selector(KvPool& pool, ThreadPool& threads, const Policy& policy, int32_t layer, const AttentionRow& row)
+    : pool_(pool),
+      threads_(threads),
+      policy_(policy),
+      layer_(layer),
+      row_(row),
+      candidates_(policy.NumCandidates(row.length)),
+      scores_(int64_t{pool.layout().num_kv_heads} * candidates_) {}
+
+void Selector::AddEvidenceFromQueries(const QueryBatch& queries, int32_t count) {
+  if (candidates_ == 0) return;
+  const int32_t head_dim = pool_.layout().head_dim;
+  const int32_t end = policy_.sink + candidates_;
+  const int64_t stride = RoundUp(end, kBlockTokens);
+  const int32_t num_rows = count * queries.group;
+  threads_.ForEach(pool_.layout().num_kv_heads, [&](int32_t head) {
+    std::vector<MaskedCell> cells;
+    HeadView{pool_, row_.context_pages, layer_, head}.AppendCells(0, end, cells);
+    std::vector<float> gathered;
+    queries.Gather(row_.first_token + row_.num_tokens - count, count, head, head_dim, gathered);
+    std::vector<float> logits(Min(num_rows, kQueriesAtOnce) * stride);
+    for (int32_t first = 0; first < num_rows; first += kQueriesAtOnce) {
+      const QueryRows rows{&gathered[int64_t{first} * head_dim], Min(kQueriesAtOnce, num_rows - first), head_dim};
+      ComputeLogits(rows, cells, logits.data(), stride);
+      for (int32_t i = 0; i < rows.count; ++i) AddEvidence(head, &logits[i * stride]);
+    }
+  });
+}
+
+void Selector::AddEvidence(int32_t head, const float* logits) {
+  if (candidates_ > 0) AddRootOfSoftmax(std::span(logits + policy_.sink, candidates_), ScoresOf(head).data());
+}
+
+void Selector::SelectAndPack() {
+  const int32_t heads = pool_.layout().num_kv_heads;
+  if (candidates_ > 0) threads_.ForEach(heads, [this](int32_t head) { ScoreHead(head); });
+  if (policy_.exclusivity != 0) ApplyExclusivity();
+  threads_.ForEach(heads, [this](int32_t head) { PackHead(head); });
+}
+
+void Selector::ScoreHead(int32_t head) {
+  const std::span<float> scores = ScoresOf(head);
+  const HeadView context{pool_, row_.context_pages, layer_, head};
+  std::vector<float> priors(candidates_);
+  FusionSums sums;
+  for (int32_t j = 0; j < candidates_; ++j) {
+    scores[j] *= scores[j];
+    priors[j] = UnnormalisedPrior(context.TagOf(policy_.sink + j).key_norm, j, candidates_);
+    const double f = scores[j];
+    const double r = priors[j];
+    sums = {sums.f + f, sums.r + r, sums.ff + f * f, sums.fr + f * r, sums.rr + r * r};
+  }
+  const Fusion fusion = Fuse(sums, policy_.prior_clip);
+  for (int32_t j = 0; j < candidates_; ++j) scores[j] = fusion.Score(scores[j], priors[j]);
+
+  const std::vector<float> behind = SlidingMax(scores, policy_.reach, 0);
+  for (int32_t j = 0; j < candidates_; ++j) scores[j] = (scores[j] + behind[j]) / 2;
+  const std::vector<float> around = SlidingMax(scores, kNmsRadius, kNmsRadius);
+  for (int32_t j = 0; j < candidates_; ++j) scores[j] -= policy_.nms * (around[j] - scores[j]);
+}
+
+void Selector::ApplyExclusivity() {
+  const int64_t end = std::ssize(scores_);
+  const float lowest_log_share = std::log(kSelectorEpsilon);
+  threads_.ForEach(CeilDiv(candidates_, kCandidatesPerTask), [&](int32_t task) {
+    for (int32_t j = task * kCandidatesPerTask; j < Min((task + 1) * kCandidatesPerTask, candidates_); ++j) {
+      float largest = -INFINITY;
+      for (int64_t i = j; i < end; i += candidates_) largest = Max(largest, scores_[i]);
+      float sum = 0;
+      for (int64_t i = j; i < end; i += candidates_) sum += std::exp((scores_[i] - largest) / 2);
+      const float log_sum = std::log(sum);
+      for (int64_t i = j; i < end; i += candidates_) {
+        scores_[i] += policy_.exclusivity * Max((scores_[i] - largest) / 2 - log_sum, lowest_log_share);
+      }
+    }
+  });
+}
+
+void Selector::PackHead(int32_t head) {
+  const std::span<float> scores = ScoresOf(head);
+  // A row that has gone wrong must still get a full, ordered buffer.
+  std::ranges::replace_if(
+      scores, [](float score) { return std::isnan(score); }, -INFINITY);
+  const int32_t num_packed = policy_.NumPacked(row_.length);
+  const std::vector<int32_t> chosen = Highest(scores, num_packed - policy_.sink);
+  const HeadView context{pool_, row_.context_pages, layer_, head};
+  const HeadView packed{pool_, row_.packed_pages, layer_, head};
+  for (int32_t i = 0; i < num_packed; ++i) {
+    const int32_t position = i < policy_.sink ? i : policy_.sink + chosen[i - policy_.sink];
+    pool_.Copy(context.CellOf(position), position % kPageTokens, packed.CellOf(i), i % kPageTokens);
+    packed.TagOf(i).position = position;
+  }
+}
+
+}  // namespace sfi

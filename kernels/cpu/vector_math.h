@@ -1,0 +1,18 @@
+#pragma once
+
+#include <span>
+
+namespace sfi {
+
+float SumOfSquares(std::span<const float> values);
+
+// `out` may be `in`.
+void RmsNorm(std::span<const float> in, const float* weights, float epsilon, float* out);
+
+// ln of the sum of e^value. NaN if any value is not finite.
+double LogSumExp(std::span<const float> values);
+
+// Adds the square root of the softmax of `logits` to `sums`.
+void AddRootOfSoftmax(std::span<const float> logits, float* sums);
+
+}  // namespace sfi

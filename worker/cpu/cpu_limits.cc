@@ -1,0 +1,56 @@
+#include "worker/cpu/cpu_limits.h"
+
+#include "absl/strings/str_format.h"
+#include "common/status_macros.h"
+#include "kernels/common/policy.h"
+#include "worker/step/sizing.h"
+
+namespace sfi {
+namespace {
+
+constexpr int32_t kDefaultMaxNumSeqs = 32;
+// Larger steps are hardly faster for each token, and hold up the rows that decode.
+constexpr int32_t kDefaultMaxNumBatchedTokens = 256;
+constexpr double kGibibyte = 1 << 30;
+
+int32_t ChoosePages(const WorkerOptions& options, const WorkerLimits& limits, int32_t context, double free_bytes) {
+  if (options.num_pages_override > 0) return options.num_pages_override;
+  const auto room = static_cast<int64_t>(Max(free_bytes, 0.0)) / Max(options.num_workers, 1) / limits.page_bytes;
+  const int64_t one_request = int64_t{PagesFor(context)} + options.max_packed_pages;
+  // The prefix cache has a use for some pages even if few requests run at once.
+  const int64_t useful = one_request * Max(limits.max_num_seqs, kDefaultMaxNumSeqs);
+  const int64_t pages = Min(room, Max(one_request, Min(room / 2, useful)));
+  return static_cast<int32_t>(Min<int64_t>(pages, INT32_MAX / kPageTokens));
+}
+
+}  // namespace
+
+absl::StatusOr<WorkerLimits> ChooseCpuLimits(const WorkerOptions& options, const ModelConfig& config,
+                                             const ModelWeights& weights, int64_t available_bytes) {
+  SFI_ASSIGN_OR_RETURN(const int32_t context, RequestedContext(options, config.max_context));
+  constexpr int64_t kElementBytes = sizeof(uint16_t);
+  const auto held_bytes = static_cast<double>(weights.NumElements() * kElementBytes);
+  const auto available = static_cast<double>(available_bytes);
+  if (held_bytes > available) {
+    return absl::ResourceExhaustedError(absl::StrFormat(
+        "the model's weights take %.1f GiB, and %.1f GiB of memory is available; choose a smaller model, %s",
+        held_bytes / kGibibyte, available / kGibibyte,
+        options.num_workers > 1 ? "or lower --workers" : "or a GPU with --device cuda"));
+  }
+
+  WorkerLimits limits{.device = Device::kCpu, .vocab_size = config.vocab_size};
+  limits.max_num_seqs = options.max_num_seqs > 0 ? options.max_num_seqs : kDefaultMaxNumSeqs;
+  limits.max_num_batched_tokens = options.max_num_batched_tokens > 0
+                                      ? options.max_num_batched_tokens
+                                      : Max(kDefaultMaxNumBatchedTokens, limits.max_num_seqs + kPromptQueries);
+  // Of an untied embedding, a step reads only its tokens' rows.
+  limits.weight_bytes = (weights.NumElements() - weights.lm_head.size()) * kElementBytes;
+  limits.page_bytes = LayoutOf(config, 1).PageBytes(kElementBytes);
+  limits.num_pages = ChoosePages(options, limits, context, available * options.gpu_memory_utilization - held_bytes);
+  SFI_ASSIGN_OR_RETURN(limits.max_model_len, FitContextToPool(options, context, limits.num_pages));
+  // Rows select one after another, so any number of them can.
+  limits.selector_tokens = int64_t{limits.max_num_seqs} * RoundUp(limits.max_model_len, kPageTokens);
+  return limits;
+}
+
+}  // namespace sfi

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+
+#include "absl/status/statusor.h"
+#include "common/worker_options.h"
+#include "kernels/common/kv_layout.h"
+#include "worker/model/model_weights.h"
+
+namespace sfi {
+
+inline KvLayout LayoutOf(const ModelConfig& config, int32_t num_pages) {
+  return {config.num_layers, num_pages, config.num_kv_heads, config.head_dim};
+}
+
+// Fills in what the options leave open, for a machine with `available_bytes` of memory that all workers share.
+// The pool takes half of what the weights leave, since other programs run here too. It takes more only to hold one
+// whole context, and never more than gpu_memory_utilization allows.
+absl::StatusOr<WorkerLimits> ChooseCpuLimits(const WorkerOptions& options, const ModelConfig& config,
+                                             const ModelWeights& weights, int64_t available_bytes);
+
+}  // namespace sfi

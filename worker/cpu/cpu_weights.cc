@@ -1,0 +1,91 @@
+#include "worker/cpu/cpu_weights.h"
+
+#include <algorithm>
+#include <initializer_list>
+#include <iterator>
+
+#include "common/status_macros.h"
+#include "kernels/cpu/bf16.h"
+
+namespace sfi {
+namespace {
+
+using Parts = std::initializer_list<const WeightTensor*>;
+
+// Joins tensors end to end as it copies them.
+class Loader {
+ public:
+  Loader(int64_t total_bytes, std::pmr::monotonic_buffer_resource& arena, ThreadPool& threads,
+         const LoadProgressCallback& on_progress)
+      : total_bytes_(total_bytes), arena_(arena), threads_(threads), on_progress_(on_progress) {}
+
+  std::vector<float> Vector(Parts parts) {
+    std::vector<float> values;
+    for (const WeightTensor* part : parts) {
+      std::vector<uint16_t> bits(part->size());
+      ReadAsBf16(*part, 0, bits);
+      std::ranges::transform(bits, std::back_inserter(values), Bf16ToFloat);
+    }
+    Report(std::ssize(values));
+    return values;
+  }
+
+  PackedMatrix Matrix(Parts parts, PackedMatrix::Kind kind = PackedMatrix::Kind::kPlain) {
+    const int64_t inputs = (*parts.begin())->columns;
+    int64_t rows = 0;
+    for (const WeightTensor* part : parts) rows += part->rows;
+    const auto read_row = [&](int64_t row, std::span<uint16_t> out) {
+      const auto* part = parts.begin();
+      for (; row >= (*part)->rows; ++part) row -= (*part)->rows;
+      ReadAsBf16(**part, row * inputs, out);
+    };
+    const auto outputs = static_cast<int32_t>(kind == PackedMatrix::Kind::kGated ? rows / 2 : rows);
+    const PackedMatrix matrix(kind, outputs, static_cast<int32_t>(inputs), read_row, arena_, threads_);
+    Report(rows * inputs);
+    return matrix;
+  }
+
+ private:
+  void Report(int64_t elements) {
+    loaded_bytes_ += elements * int64_t{sizeof(uint16_t)};
+    if (on_progress_ && elements > 0) on_progress_(loaded_bytes_, total_bytes_);
+  }
+
+  int64_t total_bytes_;
+  int64_t loaded_bytes_ = 0;
+  std::pmr::monotonic_buffer_resource& arena_;
+  ThreadPool& threads_;
+  const LoadProgressCallback& on_progress_;
+};
+
+}  // namespace
+
+absl::StatusOr<CpuWeights> LoadCpuWeights(const ModelWeights& source, ThreadPool& threads,
+                                          const LoadProgressCallback& on_progress) {
+  const int64_t bytes = source.NumElements() * int64_t{sizeof(uint16_t)};
+  const int64_t padded_bytes = bytes + bytes / 16;  // for part-filled panels; past it, the arena turns to the heap
+  CpuWeights weights;
+  SFI_ASSIGN_OR_RETURN(weights.memory, ReserveMemory(padded_bytes));
+  weights.arena = std::make_unique<std::pmr::monotonic_buffer_resource>(weights.memory.get(), padded_bytes);
+
+  Loader load(bytes, *weights.arena, threads, on_progress);
+  weights.embedding = load.Matrix({&source.embedding});
+  for (const LayerWeights& layer : source.layers) {
+    weights.layers.push_back({
+        .attention_norm = load.Vector({&layer.attention_norm}),
+        .qkv_bias = load.Vector({&layer.query_bias, &layer.key_bias, &layer.value_bias}),
+        .query_norm = load.Vector({&layer.query_norm}),
+        .key_norm = load.Vector({&layer.key_norm}),
+        .mlp_norm = load.Vector({&layer.mlp_norm}),
+        .qkv = load.Matrix({&layer.query, &layer.key, &layer.value}),
+        .output = load.Matrix({&layer.output}),
+        .gate_up = load.Matrix({&layer.gate, &layer.up}, PackedMatrix::Kind::kGated),
+        .down = load.Matrix({&layer.down}),
+    });
+  }
+  weights.final_norm = load.Vector({&source.final_norm});
+  weights.lm_head = source.lm_head.size() == 0 ? weights.embedding : load.Matrix({&source.lm_head});
+  return weights;
+}
+
+}  // namespace sfi

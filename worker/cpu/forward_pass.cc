@@ -1,0 +1,142 @@
+#include "worker/cpu/forward_pass.h"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <utility>
+
+#include "kernels/cpu/selector.h"
+#include "kernels/cpu/vector_math.h"
+
+namespace sfi {
+namespace {
+
+constexpr int32_t kTokensPerTask = 8;
+
+void Rotate(const float* rotation, int64_t head_dim, float* head) {
+  const int64_t half = head_dim / 2;
+  for (int64_t i = 0; i < half; ++i) {
+    const float first = head[i];
+    const float second = head[i + half];
+    head[i] = first * rotation[i] - second * rotation[i + half];
+    head[i + half] = second * rotation[i] + first * rotation[i + half];
+  }
+}
+
+}  // namespace
+
+ForwardPass::ForwardPass(ModelConfig config, CpuWeights weights, KvPool pool, ThreadPool& threads)
+    : config_(std::move(config)),
+      weights_(std::move(weights)),
+      pool_(std::move(pool)),
+      threads_(threads),
+      matmul_(threads),
+      attention_(pool_, config_.group_size(), threads) {}
+
+std::span<const float> ForwardPass::Run(const Batch& batch) {
+  using enum MatMul::Mode;
+  Embed(batch);
+  attention_.Plan(batch.rows);
+  for (int32_t index = 0; index < config_.num_layers; ++index) {
+    const CpuLayerWeights& layer = weights_.layers[index];
+    Normalise(layer.attention_norm);
+    matmul_.Run(layer.qkv, normed_.data(), num_tokens_, kAssign, qkv_.data());
+    Attend(index, batch);
+    if (index == config_.num_layers - 1) KeepSampledTokens(batch);
+    matmul_.Run(layer.output, attended_.data(), num_tokens_, kAdd, residual_.data());
+    Normalise(layer.mlp_norm);
+    matmul_.Run(layer.gate_up, normed_.data(), num_tokens_, kAssign, activated_.data());
+    matmul_.Run(layer.down, activated_.data(), num_tokens_, kAdd, residual_.data());
+  }
+  Normalise(weights_.final_norm);
+  logits_.resize(int64_t{num_tokens_} * config_.vocab_size);
+  matmul_.Run(weights_.lm_head, normed_.data(), num_tokens_, kAssign, logits_.data());
+  return logits_;
+}
+
+void ForwardPass::Embed(const Batch& batch) {
+  const size_t count = batch.tokens.size();
+  num_tokens_ = static_cast<int32_t>(count);
+  rotations_.resize(count * config_.head_dim);
+  residual_.resize(count * config_.hidden_size);
+  normed_.resize(count * config_.hidden_size);
+  qkv_.resize(count * config_.qkv_width());
+  attended_.resize(count * config_.query_width());
+  activated_.resize(count * config_.intermediate_size);
+  places_.clear();
+  for (const AttentionRow& row : batch.rows) {
+    for (int32_t position = row.length - row.num_tokens; position < row.length; ++position) {
+      places_.push_back({position, row.context_pages[position / kPageTokens]});
+    }
+  }
+  ForEachToken([&](int64_t token) {
+    weights_.embedding.ReadRow(batch.tokens[token], &residual_[token * config_.hidden_size]);
+    const int32_t half = config_.head_dim / 2;
+    float* rotation = &rotations_[token * config_.head_dim];
+    for (int32_t i = 0; i < half; ++i) {
+      const float angle = static_cast<float>(places_[token].position) * config_.rotary.inverse_frequencies[i];
+      rotation[i] = std::cos(angle) * config_.rotary.amplitude;
+      rotation[i + half] = std::sin(angle) * config_.rotary.amplitude;
+    }
+  });
+}
+
+void ForwardPass::Attend(int32_t layer, const Batch& batch) {
+  ForEachToken([&](int64_t token) { RotateAndCache(layer, token); });
+  const QueryBatch queries{qkv_.data(), config_.qkv_width(), config_.group_size()};
+  attention_.Run(layer, queries, attended_.data());
+  for (const RowSelection& selection : batch.selections) {
+    Selector selector(pool_, threads_, selection.policy, layer, batch.rows[selection.row]);
+    selector.AddEvidenceFromQueries(queries, selection.num_queries);
+    selector.SelectAndPack();
+  }
+}
+
+void ForwardPass::RotateAndCache(int32_t layer, int64_t token) {
+  const CpuLayerWeights& weights = weights_.layers[layer];
+  const int64_t head_dim = config_.head_dim;
+  float* qkv = &qkv_[token * config_.qkv_width()];
+  std::transform(weights.qkv_bias.begin(), weights.qkv_bias.end(), qkv, qkv, std::plus());
+  // The key heads follow the query heads.
+  for (int32_t head = 0; head < config_.num_heads + config_.num_kv_heads; ++head) {
+    float* values = qkv + head * head_dim;
+    const std::vector<float>& norm = head < config_.num_heads ? weights.query_norm : weights.key_norm;
+    if (!norm.empty()) RmsNorm({values, norm.size()}, norm.data(), config_.norm_epsilon, values);
+    Rotate(&rotations_[token * head_dim], head_dim, values);
+  }
+  const Place place = places_[token];
+  for (int32_t head = 0; head < config_.num_kv_heads; ++head) {
+    const float* key = qkv + config_.query_width() + head * head_dim;
+    pool_.Write(pool_.layout().Cell(layer, place.page, head), place.position % kPageTokens, key,
+                key + config_.kv_width());
+  }
+}
+
+// Once the last layer has its KV, nothing reads what the other tokens would go on to compute.
+void ForwardPass::KeepSampledTokens(const Batch& batch) {
+  num_tokens_ = 0;
+  for (const int32_t row : batch.sampled_rows) {
+    const int64_t from = batch.rows[row].first_token + batch.rows[row].num_tokens - 1;
+    const int64_t to = num_tokens_++;
+    if (from == to) continue;
+    std::copy_n(&residual_[from * config_.hidden_size], config_.hidden_size, &residual_[to * config_.hidden_size]);
+    std::copy_n(&attended_[from * config_.query_width()], config_.query_width(),
+                &attended_[to * config_.query_width()]);
+  }
+}
+
+void ForwardPass::Normalise(const std::vector<float>& weights) {
+  ForEachToken([&](int64_t token) {
+    const int64_t first = token * config_.hidden_size;
+    RmsNorm({&residual_[first], weights.size()}, weights.data(), config_.norm_epsilon, &normed_[first]);
+  });
+}
+
+void ForwardPass::ForEachToken(absl::FunctionRef<void(int64_t token)> task) {
+  threads_.ForEach(CeilDiv(num_tokens_, kTokensPerTask), [&](int32_t run) {
+    for (int32_t token = run * kTokensPerTask; token < Min((run + 1) * kTokensPerTask, num_tokens_); ++token)
+      task(token);
+  });
+}
+
+}  // namespace sfi
