@@ -1,0 +1,215 @@
+#include "server/hub/checkpoint.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "common/status_macros.h"
+#include "server/hub/files.h"
+#include "server/hub/hub_client.h"
+#include "server/hub/hub_settings.h"
+#include "server/hub/model_cache.h"
+#include "server/hub/retry.h"
+#include "worker/model/model_config.h"
+
+namespace sfi {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::json;
+
+constexpr char kConfig[] = "config.json";
+constexpr char kWeightIndex[] = "model.safetensors.index.json";
+
+absl::Status Explained(const absl::Status& status, const std::string& before) {
+  return {status.code(), absl::StrCat(before, ": ", status.message())};
+}
+
+// Whether `path` stays inside the folder that it is appended to.
+bool StaysInside(const std::string& path) {
+  const std::vector<std::string> parts = absl::StrSplit(path, '/');
+  return std::ranges::none_of(parts, [](const std::string& part) {
+    return part.empty() || part == "." || part == ".." || std::ranges::any_of(part, absl::ascii_iscntrl);
+  });
+}
+
+bool IsModelId(const std::string& model) {
+  const auto allowed = [](char c) { return absl::ascii_isalnum(c) || absl::StrContains("-_./", c); };
+  return StaysInside(model) && std::ranges::count(model, '/') <= 1 && std::ranges::all_of(model, allowed) &&
+         !absl::StrContains(model, "--");
+}
+
+absl::StatusOr<Checkpoint> ReadConfig(const fs::path& directory, const CheckpointRequest& request) {
+  SFI_ASSIGN_OR_RETURN(std::string text, ReadFile(directory / kConfig));
+  if (!request.config_overrides.empty()) {
+    Json config = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+    const Json overrides = Json::parse(request.config_overrides, nullptr, /*allow_exceptions=*/false);
+    if (!overrides.is_object()) return absl::InvalidArgumentError("--hf-overrides is not a JSON object");
+    if (config.is_object()) {  // or else ParseModelConfig says what is wrong with it
+      config.merge_patch(overrides);
+      text = config.dump();
+    }
+  }
+  if (const auto parsed = ParseModelConfig(text); !parsed.ok()) return Explained(parsed.status(), request.model);
+  std::error_code error;
+  return Checkpoint{.directory = fs::absolute(directory, error), .config = std::move(text)};
+}
+
+absl::StatusOr<std::set<std::string>> ReadShardNames(const fs::path& index_path) {
+  SFI_ASSIGN_OR_RETURN(const std::string text, ReadFile(index_path));
+  const Json index = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+  const auto map = index.find("weight_map");
+  if (map == index.end() || !map->is_object()) {
+    return absl::InvalidArgumentError(absl::StrCat(index_path.string(), " has no weight_map"));
+  }
+  std::set<std::string> names;
+  for (const auto& [tensor, name] : map->items()) {
+    if (!name.is_string() || !StaysInside(name.get<std::string>())) {
+      return absl::InvalidArgumentError(
+          absl::StrCat(index_path.string(), ": the entry of ", tensor, " is not a file inside the model's folder"));
+    }
+    names.insert(name.get<std::string>());
+  }
+  return names;
+}
+
+absl::StatusOr<RemoteFile> DescribePatiently(HubClient& hub, const std::string& revision, const std::string& name) {
+  Retry retry;
+  while (true) {
+    absl::StatusOr<RemoteFile> file = hub.Describe(revision, name);
+    if (!absl::IsUnavailable(file.status()) || !retry.Again()) return file;
+  }
+}
+
+// Gathers the files of one commit: from the cache alone if `hub` is null.
+class Snapshot {
+ public:
+  Snapshot(const ModelCache& cache, HubClient* hub, std::string commit)
+      : cache_(cache), hub_(hub), commit_(std::move(commit)), directory_(cache.Snapshot(commit_)) {}
+
+  absl::StatusOr<Checkpoint> Gather(const CheckpointRequest& request) {
+    SFI_RETURN_IF_ERROR(Require(kConfig));
+    SFI_ASSIGN_OR_RETURN(Checkpoint checkpoint, ReadConfig(directory_, request));
+    // Optional files go first, so that a snapshot that has the required ones lacks nothing.
+    for (const char* name :
+         {"generation_config.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"}) {
+      SFI_RETURN_IF_ERROR(Fetch(name).status());
+    }
+    SFI_RETURN_IF_ERROR(Require("tokenizer.json"));
+    if (request.weights) SFI_RETURN_IF_ERROR(RequireWeights());
+    return checkpoint;
+  }
+
+ private:
+  absl::Status RequireWeights() {
+    SFI_ASSIGN_OR_RETURN(const bool sharded, Fetch(kWeightIndex));
+    if (!sharded) return Require("model.safetensors");
+    SFI_ASSIGN_OR_RETURN(const std::set<std::string> shards, ReadShardNames(directory_ / kWeightIndex));
+    for (const std::string& shard : shards) SFI_RETURN_IF_ERROR(Require(shard));
+    return absl::OkStatus();
+  }
+
+  absl::Status Require(const std::string& name) {
+    SFI_ASSIGN_OR_RETURN(const bool present, Fetch(name));
+    if (present) return absl::OkStatus();
+    if (hub_ == nullptr) return absl::NotFoundError(absl::StrCat(directory_.string(), " lacks ", name));
+    return absl::NotFoundError(absl::StrCat("commit ", commit_, " of this model has no ", name));
+  }
+
+  // False if there is no such file.
+  absl::StatusOr<bool> Fetch(const std::string& name) {
+    if (IsFile(directory_ / name)) return true;
+    if (hub_ == nullptr || cache_.KnownAbsent(commit_, name)) return false;
+    absl::StatusOr<RemoteFile> file = DescribePatiently(*hub_, commit_, name);
+    if (absl::IsNotFound(file.status())) return false;
+    if (file.ok()) file->commit = commit_;
+    const absl::Status status = file.ok() ? cache_.Add(*hub_, *file) : file.status();
+    if (status.ok()) return true;
+    return Explained(status, "cannot download " + name);
+  }
+
+  const ModelCache& cache_;
+  HubClient* hub_;
+  std::string commit_;
+  fs::path directory_;
+};
+
+absl::StatusOr<Checkpoint> FromCache(const ModelCache& cache, const CheckpointRequest& request) {
+  const std::optional<std::string> commit = cache.CommitOf(request.revision);
+  if (!commit) {
+    return absl::NotFoundError(
+        absl::StrCat(request.model, " is not a folder, and the cache does not hold its revision ", request.revision));
+  }
+  return Snapshot(cache, nullptr, *commit).Gather(request);
+}
+
+absl::StatusOr<std::string> LatestCommit(const ModelCache& cache, HubClient& hub, const CheckpointRequest& request) {
+  const std::optional<std::string> cached = cache.CommitOf(request.revision);
+  const bool have_copy = cached && IsFile(cache.Snapshot(*cached) / kConfig);
+  if (have_copy && IsCommit(request.revision)) return request.revision;
+  const absl::StatusOr<RemoteFile> config =
+      have_copy ? hub.Describe(request.revision, kConfig) : DescribePatiently(hub, request.revision, kConfig);
+  if (config.ok()) return config->commit;
+  return Explained(config.status(), absl::StrCat(request.model, " is not a folder, and its revision ", request.revision,
+                                                 " cannot be downloaded"));
+}
+
+absl::StatusOr<Checkpoint> FromHub(const ModelCache& cache, HubClient& hub, const CheckpointRequest& request) {
+  SFI_ASSIGN_OR_RETURN(const std::string commit, LatestCommit(cache, hub, request));
+  SFI_ASSIGN_OR_RETURN(Checkpoint checkpoint, Snapshot(cache, &hub, commit).Gather(request));
+  // Last, so that the previous commit can still be served if this download is cut off.
+  if (const absl::Status noted = cache.SetCommit(request.revision, commit); !noted.ok()) {
+    spdlog::warn("{}", std::string(noted.message()));
+  }
+  return checkpoint;
+}
+
+absl::StatusOr<Checkpoint> ResolveId(const CheckpointRequest& request) {
+  if (!StaysInside(request.revision)) {
+    return absl::InvalidArgumentError(absl::StrCat("--revision: '", request.revision, "' is no branch, tag or commit"));
+  }
+  SFI_ASSIGN_OR_RETURN(const HubSettings settings, HubSettings::FromEnvironment());
+  const ModelCache cache(settings.cache, request.model);
+  if (settings.offline) {
+    absl::StatusOr<Checkpoint> cached = FromCache(cache, request);
+    return absl::IsNotFound(cached.status()) ? Explained(cached.status(), "HF_HUB_OFFLINE is set") : cached;
+  }
+
+  HubClient hub(settings, request.model);
+  absl::StatusOr<Checkpoint> latest = FromHub(cache, hub, request);
+  if (latest.ok()) return latest;
+  if (absl::StatusOr<Checkpoint> cached = FromCache(cache, request); cached.ok()) {
+    spdlog::warn("Using the cached copy of {}: {}", request.model, std::string(latest.status().message()));
+    return cached;
+  }
+  if (!absl::IsPermissionDenied(latest.status())) return latest;
+  return absl::PermissionDeniedError(absl::StrCat(latest.status().message(),
+                                                  ". Check the name; a gated or private model needs an HF_TOKEN ",
+                                                  settings.token.empty() ? "(none is set)" : "that has access to it"));
+}
+
+}  // namespace
+
+absl::StatusOr<Checkpoint> ResolveCheckpoint(const CheckpointRequest& request) {
+  std::error_code error;
+  if (fs::is_directory(request.model, error)) return ReadConfig(request.model, request);
+  if (IsFile(request.model)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(request.model, " is a file: give the folder that holds config.json"));
+  }
+  if (!IsModelId(request.model)) {
+    return absl::NotFoundError(
+        absl::StrCat("'", request.model, "' is neither a folder nor a Hugging Face id such as Qwen/Qwen3-4B"));
+  }
+  return ResolveId(request);
+}
+
+}  // namespace sfi
