@@ -1,0 +1,45 @@
+# Every key of `sfi serve`, at its default. Keys that have no default are commented out, with an example.
+#
+#   sfi serve MODEL --config config/default.yaml
+#
+# Each key is also a flag, with hyphens for underscores, and flags win. docs/configuration.md describes them all.
+
+# The model
+# model: Qwen/Qwen3-4B            # a folder or a Hugging Face id
+revision: main
+load_format: auto                 # dummy: random weights, for measuring speed
+# hf_overrides: {max_position_embeddings: 8192}
+
+# The API
+host: 127.0.0.1                   # 0.0.0.0 lets other machines in: set a key first
+port: 8000                        # /health, /ready and /metrics
+grpc_port: 50051
+# api_key: [current, previous]    # SFI_API_KEY keeps it out of the file
+# served_model_name: [qwen3, default]
+# chat_template: templates/mine.jinja
+# default_chat_template_kwargs: {enable_thinking: false}
+
+# Attention
+policy: fast                      # for requests that name none: fast, paper, dense, or one of `policies`
+# policies: {small: {base: fast, selected: 256}}
+
+# Workers and memory
+workers: 1
+device: auto
+# max_model_len: 32K              # unset: the model's context; auto: the longest that fits
+max_num_seqs: auto
+max_num_batched_tokens: auto
+gpu_memory_utilization: 0.9
+num_gpu_blocks_override: auto     # pages of 16 tokens
+kv_cache_dtype: auto
+tensor_parallel_size: 1
+enable_prefix_caching: true
+enforce_eager: false
+overlap_selection: true
+cpu_threads: auto
+
+# Operation
+max_queued_requests: 1024
+worker_stall_timeout: 120         # seconds
+shutdown_timeout: 30              # seconds
+log_level: info

@@ -1,0 +1,17 @@
+find_package(CLI11 REQUIRED)
+find_package(yaml-cpp REQUIRED)
+
+# Flags and configuration, apart from what the commands do with them.
+sfi_library(sfi_cli
+  SOURCES command.cc config_file.cc option.cc policies.cc serve_options.cc shared_options.cc values.cc
+  PUBLIC sfi_common sfi_hub
+  PRIVATE CLI11::CLI11 yaml-cpp nlohmann_json::nlohmann_json spdlog::spdlog)
+set_source_files_properties(command.cc PROPERTIES COMPILE_DEFINITIONS "SFI_VERSION=\"${PROJECT_VERSION}\"")
+
+add_executable(sfi main.cc bench_command.cc chat_command.cc chat_session.cc serve_command.cc)
+target_link_libraries(sfi PRIVATE sfi_cli sfi_app sfi_bench sfi_proto sfi_text spdlog::spdlog)
+
+# This code runs once, at start-up, and its libraries' templates are slow to optimize.
+foreach(target IN ITEMS sfi_cli sfi)
+  target_compile_options(${target} PRIVATE "$<$<CONFIG:Release>:-O1>")
+endforeach()

@@ -1,0 +1,86 @@
+#include "server/cli/serve_command.h"
+
+#include <spdlog/spdlog.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <chrono>
+#include <csignal>
+#include <cstdio>
+#include <memory>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "common/status_macros.h"
+#include "server/app/serve.h"
+#include "server/cli/serve_options.h"
+#include "server/hub/download_progress.h"
+
+namespace sfi {
+namespace {
+
+// How this program was called, in a form that a shell takes.
+std::string ThisProgram() {
+  const std::string name = program_invocation_name;
+  const auto plain = [](char c) { return absl::ascii_isalnum(c) || absl::StrContains("/._-+", c); };
+  return std::ranges::all_of(name, plain) ? name : "'" + absl::StrReplaceAll(name, {{"'", R"('\'')"}}) + "'";
+}
+
+// Where a client on this machine reaches a port that listens on `address`.
+std::string Reachable(const std::string& address) {
+  return absl::StartsWith(address, "0.0.0.0:") || absl::StartsWith(address, "[::]:")
+             ? "localhost" + address.substr(address.rfind(':'))
+             : address;
+}
+
+void PrintReady(const ServerOptions& options, const ReadyServer& ready) {
+  const std::string http = "http://" + Reachable(ready.http_address);
+  const std::string command =
+      ready.has_chat_template && ready.has_tokenizer
+          ? absl::StrCat(ThisProgram(), " chat --target ", Reachable(ready.grpc_address),
+                         options.api_keys.empty() ? "" : " --api-key KEY", " 'Why is the sky blue?'")
+          : absl::StrCat("curl ", http, "/metrics");
+  absl::PrintF("Serving %s on %s, with up to %d tokens a request and the %s policy.\n",
+               options.served_model_names.front(), ready.limits.device_name, ready.limits.max_model_len,
+               options.default_policy);
+  absl::PrintF("  gRPC: %s\n  HTTP: http://%s\n  Try:  %s\n", ready.grpc_address, ready.http_address, command);
+  static_cast<void>(std::fflush(stdout));
+}
+
+absl::Status Run(ServeSettings& settings) {
+  // Until Serve takes over. A container's first process ignores the signals that it does not handle.
+  for (const int signal : {SIGTERM, SIGINT}) {
+    static_cast<void>(std::signal(signal, [](int received) { _exit(128 + received); }));
+  }
+  if (!settings.flags_without_effect.empty()) {
+    spdlog::warn("No effect: {}. Tool calls and reasoning are sent as plain text.",
+                 absl::StrJoin(settings.flags_without_effect, ", "));
+  }
+  SFI_RETURN_IF_ERROR(PrepareToServe(settings));
+
+  using Clock = std::chrono::steady_clock;
+  ServeCallbacks callbacks;
+  callbacks.on_load_progress = [shown = Clock::now()](int64_t loaded, int64_t total) mutable {
+    if (Clock::now() - shown < std::chrono::seconds(2)) return;
+    shown = Clock::now();
+    spdlog::info("Loading weights: {} of {}", FormatBytes(loaded), FormatBytes(total));
+  };
+  callbacks.on_ready = [&](const ReadyServer& ready) { PrintReady(settings.server, ready); };
+  return Serve(settings.server, callbacks);
+}
+
+}  // namespace
+
+Command ServeCommand() {
+  auto settings = std::make_shared<ServeSettings>();
+  Command command = DescribeServe(*settings);
+  command.run = [settings] { return Run(*settings); };
+  return command;
+}
+
+}  // namespace sfi

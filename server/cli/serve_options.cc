@@ -1,0 +1,83 @@
+#include "server/cli/serve_options.h"
+
+#include <filesystem>
+
+#include "absl/strings/match.h"
+#include "common/status_macros.h"
+#include "server/cli/policies.h"
+#include "server/cli/shared_options.h"
+#include "server/cli/values.h"
+
+namespace sfi {
+namespace {
+
+absl::StatusOr<std::string> ReadChatTemplate(const std::string& file_or_text) {
+  std::error_code error;
+  const bool is_jinja = absl::StrContains(file_or_text, "{{") || absl::StrContains(file_or_text, "{%");
+  if (is_jinja && !std::filesystem::exists(file_or_text, error)) return file_or_text;
+  SFI_ASSIGN_OR_RETURN(std::string text, ReadTextFile(file_or_text));
+  if (text.empty()) return absl::InvalidArgumentError(file_or_text + " is empty");
+  return text;
+}
+
+Option WithoutEffect(const std::string& name, OptionKind kind, std::vector<std::string>& given) {
+  Option option = CustomOption(name, "NAME", "Accepted as vLLM's, and has no effect.", "",
+                               [name, &given](const std::string& /*value*/) {
+                                 given.push_back("--" + name);
+                                 return absl::OkStatus();
+                               });
+  option.kind = kind;
+  return option;
+}
+
+Options FrontEndOptions(ServerOptions& server) {
+  constexpr int32_t kLastPort = 65535;
+  return {
+      TextOption("host", "ADDRESS", "Where both ports listen. 0.0.0.0 lets other machines in.", server.host),
+      IntegerOption("port", "The HTTP port. 0 picks a free one.", 0, kLastPort, server.http_port),
+      IntegerOption("grpc-port", "The gRPC port. 0 picks a free one.", 0, kLastPort, server.grpc_port),
+      ApiKeyOption("Calls must bring one of these keys.", server.api_keys),
+      ListOption("served-model-name", "NAME", "What clients call the model; MODEL if unset. The first labels metrics.",
+                 server.served_model_names),
+      TextOption("policy", "NAME", "For requests that name none: fast, paper, dense, or one from the file.",
+                 server.default_policy),
+      PoliciesOption(server.policies),
+      CustomOption("chat-template", "FILE", "A Jinja template, as a file or as text, in place of the model's.", "",
+                   [&server](const std::string& text) { return Store(ReadChatTemplate(text), server.chat_template); }),
+      JsonOption("default-chat-template-kwargs", OptionKind::kJson, "Template variables, which a request can override.",
+                 server.default_chat_template_kwargs),
+      IntegerOption("workers", "Worker processes, each with its own copy of the model and its own GPU.", 1, 256,
+                    server.num_workers),
+      IntegerOption("max-queued-requests", "Requests that may wait beyond those that the workers run at once.", 0,
+                    1 << 20, server.max_queued_requests),
+      SecondsOption("worker-stall-timeout", "A worker with work that makes no step for this long is restarted.", 0.1,
+                    server.worker_stall_timeout_s),
+      SecondsOption("shutdown-timeout", "How long accepted requests may run after SIGTERM.", 0,
+                    server.shutdown_timeout_s),
+  };
+}
+
+}  // namespace
+
+Command DescribeServe(ServeSettings& settings) {
+  Options options = ModelOptions(settings.model);
+  Append(options, FrontEndOptions(settings.server));
+  Append(options, EngineOptions(settings.server.worker));
+  Append(options,
+         {LogLevelOption(), WithoutEffect("tool-call-parser", OptionKind::kValue, settings.flags_without_effect),
+          WithoutEffect("reasoning-parser", OptionKind::kValue, settings.flags_without_effect),
+          WithoutEffect("enable-auto-tool-choice", OptionKind::kSwitch, settings.flags_without_effect)});
+  return {.name = "serve", .description = "Serve a model.", .options = std::move(options), .reads_config_file = true};
+}
+
+absl::Status PrepareToServe(ServeSettings& settings) {
+  ServerOptions& server = settings.server;
+  SFI_RETURN_IF_ERROR(At("--policy", FindPolicy(server.policies, server.default_policy).status()));
+  if (server.http_port != 0 && server.http_port == server.grpc_port) {
+    return absl::InvalidArgumentError("--port and --grpc-port are the same: change one");
+  }
+  if (server.served_model_names.empty()) server.served_model_names = {settings.model.model};
+  return PrepareModel(settings.model, server.worker);
+}
+
+}  // namespace sfi

@@ -1,0 +1,135 @@
+#include "server/cli/shared_options.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <array>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "common/status_macros.h"
+#include "server/cli/policies.h"
+#include "server/cli/values.h"
+
+namespace sfi {
+namespace {
+
+constexpr int32_t kMaxLength = 1 << 30;
+
+Option MaxModelLenOption(int32_t& length) {
+  return CustomOption("max-model-len", "N",
+                      "The most tokens of a request, prompt and output together: the model's context if unset, or "
+                      "`auto` for the longest that fits. 128K is 131072, and 128k is 128000.",
+                      "", [&length](const std::string& text) {
+                        const bool automatic = absl::AsciiStrToLower(text) == "auto" || text == "-1";
+                        return Store(automatic ? kLongestThatFits : ParseCount(text, 2, kMaxLength), length);
+                      });
+}
+
+Option TensorParallelOption() {
+  return CustomOption("tensor-parallel-size", "N", "GPUs for each worker. Only 1 is supported.", "1",
+                      [](const std::string& text) {
+                        SFI_ASSIGN_OR_RETURN(const int32_t size, ParseInteger(text, 1, 1024));
+                        if (size == 1) return absl::OkStatus();
+                        return absl::UnimplementedError(
+                            "a model cannot be split over GPUs; --workers runs a whole copy on each of several");
+                      });
+}
+
+Option EnforceEagerOption(bool& cuda_graphs) {
+  Option option = CustomOption("enforce-eager", "", "Launch kernels one by one, without CUDA graphs.", "false",
+                               [&cuda_graphs](const std::string& text) {
+                                 SFI_ASSIGN_OR_RETURN(const bool eager, ParseBool(text));
+                                 cuda_graphs = !eager;
+                                 return absl::OkStatus();
+                               });
+  option.kind = OptionKind::kSwitch;
+  return option;
+}
+
+}  // namespace
+
+Options ModelOptions(CheckpointRequest& model) {
+  Option name = TextOption("model", "MODEL", "A checkpoint's folder, or a Hugging Face id.", model.model);
+  name.place = OptionPlace::kPositionalOrFlag;
+  return {
+      name,
+      TextOption("revision", "NAME", "The branch, tag or commit of a Hugging Face id.", model.revision),
+      ChoiceOption("load-format", "`dummy` uses random weights, and reads or downloads none.",
+                   {"auto", "safetensors", "dummy"}, [&model](size_t choice) { model.weights = choice != 2; }),
+      JsonOption("hf-overrides", OptionKind::kSettings, "Merged into the model's config.json, at every depth.",
+                 model.config_overrides),
+  };
+}
+
+Options EngineOptions(WorkerOptions& worker) {
+  static constexpr std::array kDevices = {Device::kAuto, Device::kCuda, Device::kCpu};
+  return {
+      ChoiceOption("device", "`auto` takes a GPU if there is one.", {"auto", "cuda", "cpu"},
+                   [&worker](size_t choice) { worker.device = kDevices.at(choice); }),
+      MaxModelLenOption(worker.max_model_len),
+      AutoCountOption("max-num-seqs", "The most requests that a worker runs at once.", 1, 1 << 16, worker.max_num_seqs),
+      AutoCountOption("max-num-batched-tokens", "The most tokens of one step, prefill and decode together.",
+                      kPromptQueries, 1 << 20, worker.max_num_batched_tokens),
+      CustomOption("gpu-memory-utilization", "SHARE", "The share of its GPU's memory that a worker may use.",
+                   absl::StrCat(worker.gpu_memory_utilization),
+                   [&worker](const std::string& text) {
+                     return Store(ParseNumber(text, 0.001, 1), worker.gpu_memory_utilization);
+                   }),
+      AutoCountOption("num-gpu-blocks-override", "The KV pool of a worker in pages of 16 tokens, on the CPU too.", 1,
+                      kMaxLength / kPageTokens, worker.num_pages_override),
+      ChoiceOption("kv-cache-dtype", "The type of cached keys and values. Both choices mean bfloat16.",
+                   {"auto", "bfloat16"}, [](size_t /*choice*/) {}),
+      TensorParallelOption(),
+      SwitchOption("enable-prefix-caching", "Reuse the KV of earlier prompts that begin the same.",
+                   worker.prefix_caching),
+      EnforceEagerOption(worker.cuda_graphs),
+      SwitchOption("overlap-selection", "On a GPU, select and pack on a second stream under the next layers.",
+                   worker.overlap_selection),
+      AutoCountOption("cpu-threads", "The threads of each CPU worker.", 1, 1024, worker.cpu_threads),
+  };
+}
+
+Option PoliciesOption(NamedPolicies& policies) {
+  Option option = CustomOption("policies", "JSON", "Named policies.", "",
+                               [&policies](const std::string& json) { return AddPolicies(json, policies); });
+  option.kind = OptionKind::kSettings;
+  option.place = OptionPlace::kFileOnly;
+  return option;
+}
+
+Option ApiKeyOption(std::string help, std::vector<std::string>& keys) {
+  Option option = ListOption("api-key", "KEY", std::move(help), keys);
+  option.variables = {"SFI_API_KEY", "VLLM_API_KEY"};
+  option.set = [&keys](const Option::Values& values) {
+    keys = values;
+    for (std::string& key : keys) {
+      absl::StripAsciiWhitespace(&key);  // a secret made from a file usually ends in a newline
+      if (key.empty() || !std::ranges::all_of(key, absl::ascii_isprint)) {
+        return absl::InvalidArgumentError("a key must be printable ASCII, and not empty");
+      }
+    }
+    return absl::OkStatus();
+  };
+  return option;
+}
+
+Option LogLevelOption() {
+  static constexpr std::array kLevels = {spdlog::level::info, spdlog::level::debug, spdlog::level::warn,
+                                         spdlog::level::err};
+  return ChoiceOption("log-level", "The least that is logged, on stderr.", {"info", "debug", "warning", "error"},
+                      [](size_t choice) { spdlog::set_level(kLevels.at(choice)); });
+}
+
+absl::Status PrepareModel(const CheckpointRequest& model, WorkerOptions& worker) {
+  if (model.model.empty()) {
+    return absl::InvalidArgumentError("name a model first: a folder, or a Hugging Face id such as Qwen/Qwen3-4B");
+  }
+  SFI_ASSIGN_OR_RETURN(Checkpoint checkpoint, ResolveCheckpoint(model));
+  worker.model_dir = checkpoint.directory;
+  worker.model_config = std::move(checkpoint.config);
+  worker.dummy_weights = !model.weights;
+  return absl::OkStatus();
+}
+
+}  // namespace sfi

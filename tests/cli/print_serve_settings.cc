@@ -1,0 +1,50 @@
+// Does what `sfi serve ARGUMENTS` does before it starts workers, downloads included, and prints the outcome as JSON.
+// With the one argument `--table`, prints the table of options instead.
+#include <spdlog/sinks/stdout_sinks.h>
+#include <spdlog/spdlog.h>
+
+#include <iostream>
+#include <nlohmann/json.hpp>
+#include <string>
+#include <vector>
+
+#include "server/cli/serve_options.h"
+
+namespace sfi {
+
+NLOHMANN_JSON_SERIALIZE_ENUM(Device, {{Device::kAuto, "auto"}, {Device::kCuda, "cuda"}, {Device::kCpu, "cpu"}})
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Policy, sparse, anchored, sink, selected, recent, echo_pages, min_gap, max_gap,
+                                   reach, prior_clip, nms, exclusivity)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WorkerOptions, model_dir, model_config, dummy_weights, device, cpu_threads,
+                                   max_model_len, max_num_seqs, max_num_batched_tokens, gpu_memory_utilization,
+                                   num_pages_override, prefix_caching, cuda_graphs, overlap_selection)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ServerOptions, host, http_port, grpc_port, worker, num_workers, served_model_names,
+                                   policies, default_policy, chat_template, default_chat_template_kwargs, api_keys,
+                                   max_queued_requests, worker_stall_timeout_s, shutdown_timeout_s)
+
+}  // namespace sfi
+
+int main(int argc, char** argv) {
+  spdlog::set_default_logger(spdlog::stderr_logger_st("sfi"));
+  sfi::ServeSettings settings;
+  const sfi::Command command = sfi::DescribeServe(settings);
+  std::vector<std::string> arguments(argv, argv + argc);
+  arguments.front() = command.name;
+
+  if (arguments.back() == "--table") {
+    nlohmann::json defaults;
+    for (const sfi::Option& option : command.options) defaults[option.name] = option.default_text;
+    std::cout << defaults << "\n";
+    return 0;
+  }
+
+  const absl::StatusOr<const sfi::Command*> parsed = sfi::ParseCommandLine({&command, 1}, arguments);
+  if (parsed.ok() && *parsed == nullptr) return 0;
+  const absl::Status status = parsed.ok() ? sfi::PrepareToServe(settings) : parsed.status();
+  if (!status.ok()) {
+    std::cerr << "sfi: " << status.message() << "\n";
+    return 1;
+  }
+  std::cout << nlohmann::json(settings.server).dump(1) << "\n";
+  return 0;
+}

@@ -1,0 +1,65 @@
+"""The tarball runs from any folder, on its own libraries."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.server import serve
+
+FROM_THE_MACHINE = re.compile(r"ld-linux|lib(c|m|dl|pthread|rt|resolv|stdc\+\+|gcc_s|cuda|cudart|cublas|cublasLt)\.so")
+
+
+def libraries(program, env):
+    listing = subprocess.run(["ldd", program], env=env, capture_output=True, text=True, check=True).stdout
+    assert "not found" not in listing
+    return {name: Path(path) for name, path in re.findall(r"^\s*(\S+) => (.+) \(0x", listing, re.MULTILINE)}
+
+
+@pytest.fixture(scope="module")
+def package(build_dir, tmp_path_factory):
+    config = build_dir / "CPackConfig.cmake"
+    if not config.exists():
+        pytest.skip("making the tarball needs the build tree")
+    made = tmp_path_factory.mktemp("made")
+    subprocess.run(["cpack", "--config", config, "-B", made], check=True)
+    (tarball,) = made.glob("sfi-*.tar.gz")
+    folder = tmp_path_factory.mktemp("unpacked") / "some where else"
+    folder.mkdir()
+    subprocess.run(["tar", "-xf", tarball, "-C", folder, "--strip-components=1"], check=True)
+    subprocess.run(["rm", "-r", *made.iterdir()], check=True)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def loader_env(bin_dir):
+    """Points the loader to the CUDA libraries that the build used, if any, and to nothing else."""
+    used = libraries(bin_dir / "sfi-worker", os.environ)
+    return {"LD_LIBRARY_PATH": ":".join({str(path.parent) for name, path in used.items() if "libcublas" in name})}
+
+
+@pytest.mark.parametrize("program", ["sfi", "sfi-worker"])
+def test_each_library_is_the_packaged_one_unless_it_must_be_the_machines(package, loader_env, program):
+    found = libraries(package / "bin" / program, os.environ | loader_env)
+    packaged = {name for name, path in found.items() if path.resolve().parent == (package / "lib").resolve()}
+    assert packaged == {name for name in found if not FROM_THE_MACHINE.match(name)}
+    assert packaged
+
+
+def test_it_holds_its_documents(package):
+    for name in ["config/default.yaml", "docs/configuration.md", "proto/sfi/v1/inference.proto"]:
+        assert (package / name).is_file()
+    if Path("/etc/debian_version").exists():
+        assert list(package.glob("licenses/libcurl*.txt"))
+
+
+def test_it_serves_with_its_own_worker(package, loader_env, smollm2_dir, tmp_path):
+    (tmp_path / "sfi").symlink_to(package / "bin/sfi")  # as from a folder on the PATH
+    flags = ["--config", package / "config/laptop.yaml", "--max-model-len", "1K"]
+    with serve(tmp_path, smollm2_dir, *flags, env=loader_env) as server:
+        (worker,) = server.worker_pids()
+        assert Path(f"/proc/{worker}/exe").resolve() == (package / "bin/sfi-worker").resolve()
+        reply = server.generate(text="The capital of France is", sampling={"temperature": 0}, stop={"max_tokens": 4})
+    assert "Paris" in reply.text

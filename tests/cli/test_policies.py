@@ -1,0 +1,77 @@
+"""The `policies` key."""
+
+import pytest
+
+NEVER = 2**31 - 1
+
+
+def test_each_field_is_set(settings):
+    fields = {
+        "sink": 1,
+        "selected": 2,
+        "recent": 16,
+        "echo_pages": 64,
+        "anchored": False,
+        "min_gap": 5,
+        "max_gap": 6,
+        "prior_clip": 0.25,
+        "nms": 0.75,
+        "reach": 256,
+        "exclusivity": 1.5,
+    }
+    assert settings("tiny", *settings.file(f"policies: {{mine: {fields}}}"))["policies"]["mine"] == fields | {
+        "sparse": True
+    }
+
+
+def test_a_policy_starts_from_its_base(settings):
+    file = settings.file("""
+policy: a
+policies:
+  a: {base: z, min-gap: never, max_gap: never}
+  z: {base: paper, selected: 1K}
+  plain: {}
+  full: {base: dense}
+""")
+    result = settings("tiny", *file)
+    policies = result["policies"]
+    assert result["default_policy"] == "a"
+    assert policies["a"] == policies["paper"] | {"selected": 1024, "min_gap": NEVER, "max_gap": NEVER}
+    assert policies["plain"] == policies["fast"] != policies["paper"]
+    assert policies["full"] == policies["dense"]
+
+
+def test_the_largest_values_cannot_overflow(settings):
+    file = settings.file("policies: {huge: {sink: 16M, selected: 16M, recent: 16M, echo_pages: 64, max_gap: 16M}}")
+    huge = settings("tiny", *file)["policies"]["huge"]
+    assert huge["sink"] + huge["selected"] + huge["recent"] + 16 * huge["echo_pages"] + huge["max_gap"] < 2**30
+
+
+@pytest.mark.parametrize(
+    ("policies", "cause"),
+    [
+        ("a: {selcted: 1}", "sfi.yaml:1: policies: a: unknown key 'selcted'; the nearest is 'selected'"),
+        ("a: {recent: 15}", "a: recent: expected a whole number from 16 to"),
+        ("a: {selected: -1}", "a: selected: expected"),
+        ("a: {selected: 2147483647}", "a: selected: expected"),
+        ("a: {selected: never}", "a: selected: expected"),
+        ("a: {selected: }", "a: selected: expected"),
+        ("a: {echo_pages: 65}", "from 0 to 64"),
+        ("a: {reach: 257}", "from 0 to 256"),
+        ("a: {max_gap: 0}", "'never' is allowed too"),
+        ("a: {prior_clip: 1.5}", "from 0 to 1,"),
+        ("a: {nms: .nan}", "a: nms: expected"),
+        ("a: {anchored: sometimes}", "true or false"),
+        ("a: {min_gap: 1, min-gap: 2}", "'min_gap' is given twice"),
+        ("a: {}, a: {}", "'a' is given twice"),
+        ("a: {base: exact}", "a: base: there is no policy 'exact'"),
+        ("a: {base: dense, selected: 1}", "selected has no meaning for a dense base"),
+        ("a: {base: b}, b: {base: a}", "its own base"),
+        ("a: fast", "a: expected a mapping"),
+        ("fast: {selected: 1}", "fast: the name is reserved"),
+        ("exact: {}", "exact: the name is reserved"),
+        ("'a b': {}", "a name is 1 to 64"),
+    ],
+)
+def test_bad_policies(settings, policies, cause):
+    assert cause in settings.error("tiny", *settings.file(f"policies: {{{policies}}}"))

@@ -1,0 +1,91 @@
+"""`sfi` itself, and what `sfi serve` prints."""
+
+import re
+import shlex
+import signal
+import socket
+import subprocess
+import threading
+
+import pytest
+
+from tests.cli.mock_hub import MODEL, TINY_CONFIG, MockHub
+from tests.support.server import serve, wait_until
+
+
+@pytest.fixture
+def sfi(bin_dir, settings):
+    def run(*arguments):
+        command = [bin_dir / "sfi", *map(str, arguments)]
+        return subprocess.run(
+            command, cwd=settings.folder, env=settings.env, capture_output=True, text=True, timeout=120, check=False
+        )
+
+    return run
+
+
+def test_version_and_help(sfi):
+    assert re.fullmatch(r"sfi \d+\.\d+\.\d+\n", sfi("--version").stdout)
+    assert re.search(r"serve.*\n.*chat", sfi("--help").stdout)
+    usage = sfi("serve", "--help")
+    assert usage.returncode == 0
+    assert re.search(r"--grpc-port N .* Default: 50051\.", usage.stdout)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "line"),
+    [
+        (["server"], 2, "sfi: unknown command 'server'; the nearest is 'serve'\n"),
+        (["serve", "--prot", "1"], 2, "sfi: unknown flag '--prot'; the nearest is '--port'\n"),
+        (["serve", "./gone"], 1, "sfi: './gone' is neither a folder nor a Hugging Face id such as Qwen/Qwen3-4B\n"),
+    ],
+)
+def test_a_failure_is_one_line_and_a_status(sfi, arguments, status, line):
+    result = sfi(*arguments)
+    assert (result.returncode, result.stdout, result.stderr) == (status, "", line)
+
+
+def test_a_port_in_use_names_its_flag(sfi):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        result = sfi("serve", "tiny", "--load-format", "dummy", "--port", port, "--grpc-port", 0)
+    assert result.returncode == 1
+    assert "--port" in result.stderr.splitlines()[-1]
+
+
+def test_flags_without_effect_get_one_line_at_its_log_level(sfi):
+    arguments = ["serve", "./gone", "--tool-call-parser", "hermes", "--enable-auto-tool-choice"]
+    assert sfi(*arguments).stderr.count("No effect: --tool-call-parser, --enable-auto-tool-choice") == 1
+    assert "No effect" not in sfi(*arguments, "--log-level", "error").stderr
+
+
+def test_the_command_that_a_ready_server_prints_works(bin_dir, smollm2_dir):
+    with serve(bin_dir, smollm2_dir, "--device", "cpu", "--max-model-len", "1K") as server:
+        command = wait_until(lambda: re.search(r"Try: +(.*)\n", server.log), "it prints a command")[1]
+        assert f"gRPC: {server.grpc_address}\n  HTTP: http://{server.http_address}\n" in server.log
+        assert "up to 1024 tokens a request" in server.log
+        assert subprocess.run([*shlex.split(command), "--max-tokens", "4"], capture_output=True, check=True).stdout
+
+
+def test_a_model_is_served_by_id(bin_dir, smollm2_dir, tmp_path):
+    with MockHub() as hub:
+        hub.publish({path.name: path.read_bytes() for path in smollm2_dir.glob("*.json")})
+        env = {"HF_ENDPOINT": hub.endpoint, "HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "0", "HF_TOKEN": "none"}
+        flags = ["--device", "cpu", "--load-format", "dummy", "--hf-overrides", '{"num_hidden_layers": 1}']
+        with serve(bin_dir, MODEL, *flags, env=env | {"no_proxy": "*"}) as server:
+            reply = server.generate(model=MODEL, text="Hello", stop={"max_tokens": 3, "ignore_eos": True})
+    assert len(reply.ids) == 3
+
+
+def test_sigterm_ends_a_download(bin_dir, settings):
+    with MockHub() as hub:
+        asked, never = threading.Event(), threading.Event()
+        hub.callback(never.set)
+        hub.publish({"config.json": TINY_CONFIG})
+        hub.faults["config.json"] = [lambda *_: asked.set() or never.wait(120)]
+        env = settings.env | {"HF_ENDPOINT": hub.endpoint, "HF_HUB_OFFLINE": "0"}
+        with subprocess.Popen([bin_dir / "sfi", "serve", MODEL], env=env) as process:
+            assert asked.wait(120)
+            process.terminate()
+    # An exit of its own: a container's first process would ignore a signal that it does not handle.
+    assert process.returncode == 128 + signal.SIGTERM
