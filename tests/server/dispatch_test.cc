@@ -1,0 +1,108 @@
+#include <gtest/gtest.h>
+
+#include <string>
+#include <vector>
+
+#include "server/core/api_keys.h"
+#include "server/dispatch/admission.h"
+#include "server/dispatch/worker_choice.h"
+#include "server/pool/request_table.h"
+
+namespace sfi {
+namespace {
+
+TEST(Admission, AdmitsOnlyWhileOpenAndNotFull) {
+  Admission admission;
+  EXPECT_TRUE(absl::IsUnavailable(admission.Admit().status()));
+  admission.Open(/*running=*/1, /*queue_depth=*/1);
+  auto first = admission.Admit();
+  const auto second = admission.Admit();
+  ASSERT_TRUE(first.ok() && second.ok());
+  EXPECT_TRUE(absl::IsResourceExhausted(admission.Admit().status()));
+  EXPECT_EQ(admission.admitted(), 2);
+
+  first->reset();
+  EXPECT_TRUE(admission.Admit().ok());
+  admission.Close();
+  EXPECT_TRUE(absl::IsUnavailable(admission.Admit().status()));
+  EXPECT_EQ(admission.admitted(), 1);
+}
+
+WorkerStanding Standing(WorkerState state, int64_t requests, int64_t tokens) {
+  return {.state = state, .requests = requests, .tokens = tokens, .max_requests = 10, .max_tokens = 1000};
+}
+
+TEST(ChooseWorker, WeighsRowsAndTokens) {
+  EXPECT_EQ(ChooseWorker(std::vector{Standing(WorkerState::kUp, 3, 30), Standing(WorkerState::kUp, 2, 30)}), 1);
+  EXPECT_EQ(ChooseWorker(std::vector{Standing(WorkerState::kUp, 1, 900), Standing(WorkerState::kUp, 3, 30)}), 1);
+}
+
+TEST(ChooseWorker, WaitsForARestartOnlyIfNoneIsUpAndNeverForAFailingOne) {
+  const WorkerStanding failing = Standing(WorkerState::kFailing, 0, 0);
+  const WorkerStanding starting = Standing(WorkerState::kStarting, 1, 1);
+  EXPECT_EQ(ChooseWorker(std::vector{failing, starting, Standing(WorkerState::kUp, 99, 9999)}), 2);
+  EXPECT_EQ(ChooseWorker(std::vector{failing, starting}), 1);
+  EXPECT_EQ(ChooseWorker(std::vector{failing}), std::nullopt);
+}
+
+TEST(RestartBackoff, DoublesToALimitAndForgetsAfterASteadyRun) {
+  RestartBackoff backoff;
+  for (const int expected : {0, 500, 1000, 2000, 4000, 8000, 16000, 30000, 30000}) {
+    EXPECT_EQ(backoff.Next(std::chrono::seconds(1)).count(), expected);
+  }
+  EXPECT_EQ(backoff.Next(std::chrono::hours(1)).count(), 0);
+  EXPECT_EQ(backoff.Next({}).count(), 500);
+}
+
+PooledRequest Pooled(RequestId id) {
+  return {.id = id, .request = std::make_shared<TokenRequest>(TokenRequest{.id = id}), .tokens = 10};
+}
+
+TEST(RequestTable, ARequestCancelledBeforeItIsSentNeverReachesTheWorker) {
+  RequestTable table;
+  table.Add(Pooled(1));
+  EXPECT_TRUE(table.Cancel(1));
+  EXPECT_FALSE(table.HasOutgoing());
+  EXPECT_EQ(table.tokens(), 0);
+}
+
+TEST(RequestTable, ASentRequestIsCancelledOnceAndStaysUntilTheWorkerEndsIt) {
+  RequestTable table;
+  table.Add(Pooled(1));
+  table.Add(Pooled(2));
+  EXPECT_EQ(table.TakeOutgoing().add.size(), 2);
+  EXPECT_FALSE(table.Cancel(1));
+  EXPECT_FALSE(table.Cancel(1));
+  EXPECT_EQ(table.TakeOutgoing().cancel, std::vector<RequestId>{1});
+  EXPECT_EQ(table.size(), 2);
+  EXPECT_TRUE(table.Apply({.id = 1, .finish = FinishReason::kCancelled}));
+  EXPECT_FALSE(table.Apply({.id = 1, .finish = FinishReason::kCancelled}));
+  EXPECT_EQ(table.tokens(), 10);
+}
+
+TEST(RequestTable, OnlyARequestWithoutTokensCanMove) {
+  RequestTable table;
+  table.Add(Pooled(1));
+  table.Add(Pooled(2));
+  table.TakeOutgoing();
+  table.Apply({.id = 1, .tokens = {OutputToken{}}});
+  table.Apply({.id = 2, .cached_tokens = 0});
+  EXPECT_EQ(table.tokens(), 21);
+  const std::vector<PooledRequest> left = table.TakeAll();
+  ASSERT_EQ(left.size(), 2);
+  EXPECT_FALSE(left[0].request);
+  EXPECT_TRUE(left[1].request);
+  EXPECT_EQ(table.tokens(), 0);
+}
+
+TEST(ApiKeys, OnlyAWholeKeyIsAuthorized) {
+  const std::vector<std::string> keys = {"abc", "second", ""};
+  for (const char* good : {"Bearer abc", "bearer second"}) EXPECT_TRUE(IsAuthorized(keys, good)) << good;
+  for (const char* bad : {"", "abc", "Bearer ", "Bearer ab", "Bearer abcabc", "Bearer ABC", "Digest abc"}) {
+    EXPECT_FALSE(IsAuthorized(keys, bad)) << bad;
+  }
+  EXPECT_TRUE(IsAuthorized({}, ""));
+}
+
+}  // namespace
+}  // namespace sfi

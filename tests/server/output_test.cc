@@ -1,0 +1,88 @@
+#include "server/core/output.h"
+
+#include <gtest/gtest.h>
+
+#include <string>
+#include <vector>
+
+#include "tests/server/toy_model.h"
+
+namespace sfi {
+namespace {
+
+RequestUpdate Update(std::string_view bytes, std::optional<FinishReason> finish = std::nullopt) {
+  RequestUpdate update{.finish = finish};
+  for (const int32_t id : ByteTokens(bytes)) update.tokens.push_back({.token = id, .kind = StepKind::kFast});
+  return update;
+}
+
+class OutputTest : public testing::Test {
+ protected:
+  OutputBuilder Builder(OutputRules rules) const {
+    rules.tokenizer = &model_.tokenizer.value();
+    return OutputBuilder(std::move(rules));
+  }
+
+ private:
+  ServedModel model_ = ToyModel();
+};
+
+TEST_F(OutputTest, HoldsHalfACharacterAndReplacesOneLeftUnfinished) {
+  OutputBuilder output = Builder({});
+  output.Add(Update("a\xc3"));
+  EXPECT_EQ(output.Take().text, "a");
+  output.Add(Update("\xa9\xe4", FinishReason::kLength));
+  EXPECT_EQ(output.Take().text, "\u00e9\ufffd");
+  EXPECT_EQ(output.completed(), FinishReason::kLength);
+}
+
+TEST_F(OutputTest, TextTokensAndUsageEndAtAStopString) {
+  OutputBuilder output = Builder({.stop_strings = {"END"}});
+  output.Add(Update("aEN"));
+  EXPECT_EQ(output.Take().text, "a");
+  EXPECT_EQ(output.Add(Update("Dxyz", FinishReason::kLength)).size(), 1);
+  const OutputDelta last = output.Take();
+  EXPECT_EQ(last.text, "");
+  EXPECT_EQ(last.tokens.size(), 1);
+  const Completion completion = last.completion.value();
+  EXPECT_EQ(completion.reason, FinishReason::kStop);
+  EXPECT_EQ(std::get<std::string>(completion.stopped_by), "END");
+  EXPECT_EQ(completion.usage.completion_tokens, 4);
+  EXPECT_EQ(completion.usage.fast_steps, 4);
+}
+
+TEST_F(OutputTest, AStopTokenAddsNoTextAndReleasesWhatWasHeld) {
+  OutputBuilder output = Builder({.stop_strings = {"END"}});
+  output.Add(Update("EN!", FinishReason::kStop));
+  const OutputDelta delta = output.Take();
+  EXPECT_EQ(delta.text, "EN");
+  EXPECT_EQ(std::get<int32_t>(delta.completion.value().stopped_by), '!');
+  EXPECT_EQ(delta.completion.value().usage.completion_tokens, 3);
+}
+
+TEST_F(OutputTest, StopStringsWaitForMinTokens) {
+  OutputBuilder output = Builder({.stop_strings = {"."}, .min_tokens = 2});
+  output.Add(Update("a.b.c"));
+  EXPECT_EQ(output.Take().text, "a.b");
+}
+
+TEST_F(OutputTest, ReportsStepsCachedTokensAndWhatWasSampledForForcedTokens) {
+  OutputBuilder output = Builder({.forced_tokens = 1, .prompt_tokens = 40});
+  output.Add({.cached_tokens = 16});
+  output.Add({.tokens = {{.token = 1, .sampled_token = 2, .kind = StepKind::kPrefill},
+                         {.kind = StepKind::kDense},
+                         {.kind = StepKind::kRefreshMaxGap},
+                         {.kind = StepKind::kFast}},
+              .finish = FinishReason::kLength});
+  EXPECT_GT(output.untaken_bytes(), 0);
+  const OutputDelta delta = output.Take();
+  EXPECT_EQ(output.untaken_bytes(), 0);
+  EXPECT_EQ(delta.tokens[0].sampled_id, 2);
+  EXPECT_FALSE(delta.tokens[1].sampled_id || delta.tokens[1].logprob);
+  const Usage usage = delta.completion.value().usage;
+  EXPECT_EQ((std::vector{usage.prompt_tokens, usage.cached_tokens, usage.slow_steps, usage.fast_steps}),
+            (std::vector{40, 16, 2, 1}));
+}
+
+}  // namespace
+}  // namespace sfi
