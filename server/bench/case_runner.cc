@@ -34,7 +34,7 @@ absl::StatusOr<CaseResult> CaseRunner::Run(const Case& size, const std::string& 
   };
   const absl::StatusOr<std::vector<StepSample>> samples = measure();
   if (absl::IsResourceExhausted(samples.status())) {
-    result.skipped = std::string(samples.status().message());
+    result.skipped = absl::StrCat(samples.status().message());
     progress_(absl::StrCat(name, ": skipped: ", result.skipped), /*routine=*/false);
     return result;
   }

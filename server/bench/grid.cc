@@ -46,8 +46,8 @@ int32_t Grid::ContextNeeded() const {
 
 absl::Status RunGrid(const Grid& grid, const GridCallbacks& callbacks) {
   SFI_ASSIGN_OR_RETURN(const ModelConfig config, ParseModelConfig(grid.worker.model_config));
-  if (config.vocab_size <= kAlphabet) {
-    return absl::InvalidArgumentError(absl::StrFormat("a vocabulary of more than %d tokens is needed", kAlphabet));
+  if (config.vocab_size < kAlphabet) {
+    return absl::InvalidArgumentError(absl::StrFormat("a vocabulary of at least %d tokens is needed", kAlphabet));
   }
   using Clock = std::chrono::steady_clock;
   Clock::time_point shown = Clock::now();

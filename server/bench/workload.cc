@@ -1,5 +1,6 @@
 #include "server/bench/workload.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_format.h"
@@ -7,13 +8,16 @@
 namespace sfi::bench {
 namespace {
 
-// Tokens [first, first + count) of the text that `key` names, with a boundary at `boundary` and every `period` from it.
-std::vector<int32_t> Text(uint64_t key, int32_t first, int32_t count, int32_t boundary, int32_t period) {
-  std::vector<int32_t> tokens(count);
-  for (int32_t i = 0; i < count; ++i) {
-    const auto letter = static_cast<int32_t>(RandomBits(key, first + i) % kAlphabet);
-    tokens[i] = (i - boundary) % period == 0 ? kBoundaryToken : 1 + letter;
+// Shuffles of the alphabet, one after another. A token's occurrences then lie apart, so its best matches are on as many
+// different pages as there are echo pages. Independent draws cluster, and leave some unused.
+std::vector<int32_t> Text(uint64_t key, int32_t length) {
+  std::vector<int32_t> tokens(RoundUp(length, kAlphabet));
+  for (int32_t i = 0; i < std::ssize(tokens); ++i) {
+    const int32_t letter = i % kAlphabet;
+    tokens[i] = letter;
+    std::swap(tokens[i], tokens[i - RandomBits(key, i) % (letter + 1)]);
   }
+  tokens.resize(length);
   return tokens;
 }
 
@@ -23,10 +27,7 @@ uint64_t RowKey(uint64_t text, int32_t row) { return RandomBits(MixBits(text), r
 
 TokenRequest PrefillRequest(const Workload& workload, const Policy& policy, int32_t context, uint64_t text,
                             int32_t row) {
-  // Boundaries are as common as any letter, so that one that is forwarded in a fast step has its matches too.
-  TokenRequest request{.prompt = Text(RowKey(text, row), 0, context, kAlphabet - 1, kAlphabet),
-                       .sampling = workload.sampling,
-                       .policy = policy};
+  TokenRequest request{.prompt = Text(RowKey(text, row), context), .sampling = workload.sampling, .policy = policy};
   request.sampling.seed = RowKey(text, row);
   return request;
 }
@@ -40,8 +41,11 @@ std::vector<TokenRequest> DecodeRequests(const Workload& workload, const Policy&
     request.max_tokens = leads[row] + workload.warmup_steps + workload.steps;
     // The first step of all rows together forwards token leads[row] - 1.
     const auto turn = static_cast<int32_t>(workload.stagger ? int64_t{row} * workload.slow_every / rows : 0);
-    request.forced_tokens =
-        Text(RowKey(text, row), context, request.max_tokens, leads[row] - 1 + turn, workload.slow_every);
+    request.forced_tokens = Text(MixBits(RowKey(text, row)), request.max_tokens);
+    for (int32_t i = 0; i < request.max_tokens; ++i) {
+      const bool boundary = (i - (leads[row] - 1) - turn) % workload.slow_every == 0;
+      request.forced_tokens[i] = boundary ? kBoundaryToken : std::max(request.forced_tokens[i], kBoundaryToken + 1);
+    }
     requests.push_back(std::move(request));
   }
   return requests;

@@ -12,7 +12,7 @@
 namespace sfi::bench {
 
 inline constexpr int32_t kBoundaryToken = 0;
-// The other tokens are 1 to this: few enough that any token has more earlier matches than there are echo pages.
+// Only ids below this are used: few enough that any token has more earlier matches than there are echo pages.
 inline constexpr int32_t kAlphabet = 32;
 
 struct Case {

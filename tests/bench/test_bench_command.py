@@ -15,7 +15,7 @@ TINY = {
     "head_dim": 64,
     "vocab_size": 128,
 }
-SMALL_POLICY = "policies:\n  small: {base: fast, selected: 60, recent: 32, echo_pages: 2, anchored: false}\n"
+SMALL_POLICY = "policies:\n  small: {base: fast, selected: 60, recent: 32, echo_pages: 2}\n"
 
 
 @pytest.fixture
@@ -70,11 +70,13 @@ def test_rows_are_slow_in_turn_or_together(bench, step_tokens, flag, steps_with_
 
 
 def test_fast_steps_use_every_echo_page(bench):
-    (result,) = results_of(bench("--case 1x1K --policy small --steps 80"))
-    lengths = range(1024 + 81, 1024 + 161)
-    # The packed tokens, two echo pages and the window; or, at a boundary, everything.
-    read = [n if (n - 1025) % 40 == 0 else 64 + 2 * 16 + n - (n - 32) // 16 * 16 for n in lengths]
-    assert result["mean_tokens_read"] == pytest.approx(sum(read) / 80)
+    (result,) = results_of(bench("--case 1x3K --policy fast"))
+    read = []
+    for step in range(80, 80 + 512):
+        length, age = 3072 + 1 + step, step % 40
+        window = length - (length - age - 512) // 16 * 16
+        read.append(4 + 1536 + 16 * 16 + window if age else length)
+    assert result["mean_tokens_read"] == pytest.approx(sum(read) / 512)
 
 
 def test_a_case_that_does_not_fit_is_reported_and_skipped(bench):
@@ -83,6 +85,12 @@ def test_a_case_that_does_not_fit_is_reported_and_skipped(bench):
     assert many["skipped"].startswith("needs 264 pages, and the worker has 100")
     assert long["skipped"] in run.stdout
     assert fitting["steps"] == 8
+
+
+def test_cases_that_fill_the_pool_run_although_they_evict_each_other(bench):
+    # Each row has 42 pages of context and 4 packed.
+    results = results_of(bench("--case 4x512,2x1K,4x512 --policy dense,small,dense --steps 80", pages=4 * 46))
+    assert [result.get("slow_share") for result in results] == [1, 1 / 40, 1] * 3
 
 
 def test_fails_if_no_case_fits(bench):

@@ -5,11 +5,14 @@
 #include <random>
 #include <stdexcept>
 #include <string>
+#include <utility>
 
 #include "tests/sched/harness.h"
 
 namespace sfi::testing {
 namespace {
+
+constexpr int32_t kAmplePages = 320;  // more than all the requests of a run can hold
 
 // How often the runs reached each hard case.
 using Coverage = std::map<std::string, int64_t>;
@@ -30,7 +33,7 @@ class Simulation {
       if (OneIn(3) || harness_.Submit() == nullptr) {
         harness_.Collect();
       } else {
-        CheckOldestAdvances();
+        CheckNothingStarves();
       }
       CheckLoad();
     }
@@ -44,7 +47,7 @@ class Simulation {
   bool OneIn(int32_t odds) { return Between(1, odds) == 1; }
 
   SchedulerOptions RandomOptions() {
-    const int32_t pages = OneIn(4) ? Between(30, 80) : Between(6, 20);
+    const int32_t pages = OneIn(5) ? kAmplePages : Between(6, OneIn(4) ? 80 : 20);
     const int32_t slots = Between(1, 20);
     SchedulerOptions options = OptionsFor(pages, slots, OneIn(3) ? Between(16, 20) : Between(16, 150));
     options.limits.max_model_len = std::min(options.limits.max_model_len, Between(200, 300));
@@ -78,14 +81,18 @@ class Simulation {
     return request;
   }
 
-  // Rows may take turns, and a preemption takes a step or two to free its pages. Nothing else may hold the oldest up.
-  void CheckOldestAdvances() {
-    if (priorities_) return;
-    const auto oldest = std::ranges::find_if(harness_.transcripts(), [](const auto& t) { return !t.second.finish; });
-    const bool has_row = std::ranges::count(harness_.executor().last_rows(), oldest->first) > 0;
-    steps_without_oldest_ = has_row || oldest->first != oldest_ ? 0 : steps_without_oldest_ + 1;
-    oldest_ = oldest->first;
-    Require(steps_without_oldest_ <= 2 * added_ + 2, "the oldest request advances");
+  // Rows may take turns, and a preemption takes a step or two to free its pages. Nothing else may hold up the oldest
+  // request, or with pages to spare any request that has begun to decode.
+  void CheckNothingStarves() {
+    bool oldest = !priorities_;
+    for (const auto& [id, transcript] : harness_.transcripts()) {
+      if (transcript.finish) continue;
+      const bool decoding_freely = options_.limits.num_pages == kAmplePages && !transcript.tokens.empty();
+      const bool must_advance = std::exchange(oldest, false) || decoding_freely;
+      const bool has_row = std::ranges::count(harness_.executor().last_rows(), id) > 0;
+      steps_without_row_[id] = has_row || !must_advance ? 0 : steps_without_row_[id] + 1;
+      Require(steps_without_row_[id] <= 2 * added_ + 2, "no request starves");
+    }
   }
 
   void CheckLoad() const {
@@ -128,7 +135,7 @@ class Simulation {
     coverage_["forced resumptions"] += !request.forced_tokens.empty() && transcript.Count(StepKind::kPrefill) > 1;
   }
 
-  // A leaked or doubly freed page would show in a request that needs as many as the limits allow.
+  // A leaked or doubly freed page would show in the longest request that the limits allow.
   void CheckWholePoolIsUsable() {
     const TokenRequest request = MakeRequest(++added_, options_.limits.max_model_len - 2, 2, /*text=*/0);
     harness_.Add(request);
@@ -143,8 +150,7 @@ class Simulation {
   bool priorities_ = OneIn(3);
   bool cancels_ = OneIn(2);
   int32_t added_ = 0;
-  RequestId oldest_ = 0;
-  int32_t steps_without_oldest_ = 0;
+  std::map<RequestId, int32_t> steps_without_row_;
 };
 
 TEST(SchedulerSimulation, KeepsItsInvariantsOverThousandsOfSeeds) {
