@@ -6,7 +6,7 @@ sfi_library(sfi_kernels_cpu
   PUBLIC sfi_common absl::function_ref Threads::Threads
   PRIVATE hwy::hwy)
 # The kernels keep vectors in arrays, which needs their width at compile time. SSSE3 is left to the scalar fallback.
-target_compile_definitions(sfi_kernels_cpu PRIVATE
+target_compile_definitions(sfi_kernels_cpu PUBLIC
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
 # For the plain loops beside the kernels, which -O2 leaves scalar.
 target_compile_options(sfi_kernels_cpu PRIVATE "$<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=dynamic>")

@@ -1,0 +1,202 @@
+#include "tests/executor/driver.h"
+
+#include <algorithm>
+#include <deque>
+#include <list>
+#include <numeric>
+#include <random>
+
+#include "common/check.h"
+#include "worker/cpu/cpu_executor.h"
+#include "worker/cuda/cuda_executor.h"
+
+namespace sfi {
+namespace {
+
+struct Running {
+  const Job* job;
+  Outcome* outcome;
+  int32_t slot;
+  int32_t prefill_length;
+  int32_t length;  // once the submitted steps have run
+  bool started = false;
+  std::vector<int32_t> packed_pages;
+
+  bool prefilling() const { return length < prefill_length; }
+  bool fully_submitted() const { return length == prefill_length + job->num_tokens - 1; }
+};
+
+struct SubmittedRow {
+  Running* running;
+  bool samples;
+  bool last;
+};
+
+int32_t Take(std::vector<int32_t>& free) {
+  SFI_CHECK(!free.empty());
+  const int32_t taken = free.back();
+  free.pop_back();
+  return taken;
+}
+
+class Driver {
+ public:
+  Driver(Executor& executor, std::span<const Job> jobs, const Schedule& schedule)
+      : executor_(executor), jobs_(jobs), schedule_(schedule), outcomes_(jobs.size()) {
+    std::mt19937 random(schedule.seed);
+    const auto shuffled = [&](int32_t begin, int32_t end) {
+      std::vector<int32_t> values(end - begin);
+      std::iota(values.begin(), values.end(), begin);
+      std::shuffle(values.begin(), values.end(), random);
+      return values;
+    };
+    free_slots_ = shuffled(0, executor.limits().max_num_seqs);
+    free_pages_ = shuffled(schedule.first_page, executor.limits().num_pages);
+    for (const Job& job : jobs) {
+      for (const int32_t page : job.cached_pages) std::erase(free_pages_, page);
+    }
+  }
+
+  std::vector<Outcome> Run() {
+    for (Admit(); !running_.empty(); Admit()) {
+      if (std::ssize(in_flight_) == schedule_.steps_in_flight || !SubmitStep()) CollectStep();
+    }
+    return std::move(outcomes_);
+  }
+
+ private:
+  void Admit() {
+    for (; next_job_ < jobs_.size() && !free_slots_.empty() && std::ssize(running_) < schedule_.max_rows; ++next_job_) {
+      const Job& job = jobs_[next_job_];
+      running_.push_back({&job, &outcomes_[next_job_], Take(free_slots_),
+                          static_cast<int32_t>(job.prompt.size() + job.earlier_output.size()),
+                          static_cast<int32_t>(job.cached_pages.size()) * kPageTokens});
+    }
+  }
+
+  bool SubmitStep() {
+    StepPlan plan;
+    std::vector<SubmittedRow> rows;
+    std::vector<Running*> order;
+    for (Running& running : running_) {
+      if (!running.fully_submitted()) order.push_back(&running);
+    }
+    std::ranges::stable_partition(order, [](const Running* running) { return !running->prefilling(); });
+    int32_t tokens_left = executor_.limits().max_num_batched_tokens;
+    int64_t selector_left = executor_.limits().selector_tokens;
+    for (Running* running : order) {
+      const int32_t end = EndOfNextRow(*running, tokens_left);
+      const bool samples = end >= running->prefill_length;
+      const bool could_select = samples && running->job->policy.SelectsAt(end);
+      const int32_t selector_tokens = could_select ? RoundUp(end, kPageTokens) : 0;
+      if (end <= running->length || selector_tokens > selector_left) continue;
+      tokens_left -= end - running->length;
+      selector_left -= selector_tokens;
+      AddRow(*running, end, could_select, plan);
+      rows.push_back({running, samples, running->fully_submitted()});
+    }
+    if (rows.empty()) return false;
+    executor_.Submit(plan);
+    in_flight_.push_back(std::move(rows));
+    return true;
+  }
+
+  int32_t EndOfNextRow(const Running& running, int32_t tokens_left) const {
+    if (!running.prefilling()) return running.length + Min(1, tokens_left);
+    const int32_t left = running.prefill_length - running.length;
+    const int32_t last_chunk = running.job->policy.SelectsAt(running.prefill_length) ? kPromptQueries : 1;
+    if (left <= Min(Max(schedule_.chunk_tokens, last_chunk), tokens_left)) return running.prefill_length;
+    return running.length + Min(Min(schedule_.chunk_tokens, tokens_left), left - last_chunk);
+  }
+
+  void AddRow(Running& running, int32_t end, bool could_select, StepPlan& plan) {
+    const Job& job = *running.job;
+    if (!running.started) {
+      SlotStart start{running.slot,           job.prompt,      static_cast<int32_t>(job.prompt.size()),
+                      running.prefill_length, job.policy,      job.sampling,
+                      job.logit_biases,       job.stop_tokens, job.return_logits};
+      start.tokens.insert(start.tokens.end(), job.earlier_output.begin(), job.earlier_output.end());
+      start.tokens.insert(start.tokens.end(), job.forced.begin(), job.forced.end());
+      plan.starts.push_back(std::move(start));
+      running.started = true;
+    }
+    std::vector<int32_t>& pages = running.outcome->context_pages;
+    for (auto index = static_cast<int32_t>(pages.size()); index < PagesFor(end); ++index) {
+      pages.push_back(index < std::ssize(job.cached_pages) ? job.cached_pages[index] : Take(free_pages_));
+      plan.context_pages.push_back({running.slot, index, pages.back()});
+    }
+    for (auto index = static_cast<int32_t>(running.packed_pages.size());
+         could_select && index < job.policy.PackedPages(); ++index) {
+      running.packed_pages.push_back(Take(free_pages_));
+      plan.packed_pages.push_back({running.slot, index, running.packed_pages.back()});
+    }
+    if (running.prefilling()) {
+      plan.prefills.push_back({running.slot, running.length, end});
+    } else {
+      plan.decode_slots.push_back(running.slot);
+    }
+    running.length = end;
+  }
+
+  void CollectStep() {
+    SFI_CHECK(!in_flight_.empty());
+    StepResult result = executor_.Collect();
+    const std::vector<SubmittedRow> rows = std::move(in_flight_.front());
+    in_flight_.pop_front();
+    SFI_CHECK(result.rows.size() == rows.size());
+    for (size_t i = 0; i < rows.size(); ++i) {
+      RowResult& row = result.rows[i];
+      Running& running = *rows[i].running;
+      SFI_CHECK(row.slot == running.slot);
+      SFI_CHECK(row.tokens.size() == (rows[i].samples && !row.non_finite ? 1U : 0U));
+      running.outcome->non_finite_steps += row.non_finite ? 1 : 0;
+      for (OutputToken& token : row.tokens) running.outcome->tokens.push_back(std::move(token));
+      if (rows[i].last) Release(running);
+    }
+  }
+
+  void Release(const Running& running) {
+    const std::vector<int32_t>& pages = running.outcome->context_pages;
+    free_pages_.insert(free_pages_.end(), pages.begin() + std::ssize(running.job->cached_pages), pages.end());
+    free_pages_.insert(free_pages_.end(), running.packed_pages.begin(), running.packed_pages.end());
+    free_slots_.push_back(running.slot);
+    running_.remove_if([slot = running.slot](const Running& other) { return other.slot == slot; });
+  }
+
+  Executor& executor_;
+  std::span<const Job> jobs_;
+  Schedule schedule_;
+  std::vector<Outcome> outcomes_;
+  size_t next_job_ = 0;
+  std::vector<int32_t> free_slots_;
+  std::vector<int32_t> free_pages_;
+  std::list<Running> running_;
+  std::deque<std::vector<SubmittedRow>> in_flight_;
+};
+
+}  // namespace
+
+absl::Status CudaAvailable() {
+#ifdef SFI_WITH_CUDA
+  return CountCudaDevices().status();
+#else
+  return absl::UnimplementedError("this build has no CUDA executor");
+#endif
+}
+
+absl::StatusOr<std::unique_ptr<Executor>> CreateTestExecutor(const WorkerOptions& options, const ModelConfig& config,
+                                                             const ModelWeights& weights,
+                                                             const LoadProgressCallback& on_progress) {
+  if (options.device == Device::kCpu) return CreateCpuExecutor(options, config, weights, on_progress);
+#ifdef SFI_WITH_CUDA
+  return CreateCudaExecutor(options, config, weights, on_progress);
+#else
+  return CudaAvailable();
+#endif
+}
+
+std::vector<Outcome> RunJobs(Executor& executor, std::span<const Job> jobs, const Schedule& schedule) {
+  return Driver(executor, jobs, schedule).Run();
+}
+
+}  // namespace sfi

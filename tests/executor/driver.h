@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "worker/model/model_weights.h"
+#include "worker/step/executor.h"
+
+// Drives an Executor without the scheduler, so that a test decides how the work is cut into steps.
+namespace sfi {
+
+// OK, or why this build or this machine cannot run the CUDA executor.
+absl::Status CudaAvailable();
+
+// The executor of `options.device`, which is not kAuto.
+absl::StatusOr<std::unique_ptr<Executor>> CreateTestExecutor(const WorkerOptions& options, const ModelConfig& config,
+                                                             const ModelWeights& weights,
+                                                             const LoadProgressCallback& on_progress);
+
+struct Job {
+  std::vector<int32_t> prompt;
+  std::vector<int32_t> earlier_output;  // as if from before a preemption
+  std::vector<int32_t> forced;
+  int32_t num_tokens = 1;  // to produce, the forced ones included
+  Policy policy = kDensePolicy;
+  SamplingParams sampling{.temperature = 0};
+  std::vector<LogitBias> logit_biases;
+  std::vector<int32_t> stop_tokens;
+  bool return_logits = true;
+  std::vector<int32_t> cached_pages;  // already hold the start of the prompt
+};
+
+struct Outcome {
+  std::vector<OutputToken> tokens;
+  int32_t non_finite_steps = 0;        // a job is stepped to its end regardless
+  std::vector<int32_t> context_pages;  // intact until another job takes them
+};
+
+struct Schedule {
+  int32_t chunk_tokens = INT32_MAX;  // of one row
+  int32_t max_rows = INT32_MAX;
+  int32_t steps_in_flight = 1;
+  int32_t first_page = 0;  // lower ones stay unused
+  uint32_t seed = 0;       // shuffles the pages and the slots
+};
+
+// Runs the jobs to their ends, as many at once as there are slots. Pages are assigned as late as the contract allows,
+// and those freed last are used first.
+std::vector<Outcome> RunJobs(Executor& executor, std::span<const Job> jobs, const Schedule& schedule = {});
+
+inline Outcome RunJob(Executor& executor, const Job& job, const Schedule& schedule = {}) {
+  return RunJobs(executor, {&job, 1}, schedule).front();
+}
+
+}  // namespace sfi

@@ -1,0 +1,166 @@
+#include "tests/executor/executor_test.h"
+
+#include <algorithm>
+#include <cmath>
+#include <random>
+
+#include "kernels/cpu/bf16.h"
+#include "worker/model/rotary.h"
+
+namespace sfi {
+namespace {
+
+constexpr double kBf16Step = 0x1p-8;
+// A float executor rounds only its KV. One with bf16 activations rounds about 25 times on the way to the logits, which
+// adds up to 5 steps, and each of two runs does so in its own way.
+constexpr double kFloatTolerance = kBf16Step;
+constexpr double kBf16Tolerance = 14 * kBf16Step;
+// Rounding swaps a pick or two next to the last selected score. A fully wrong selection errs by more than 0.5.
+constexpr double kSwappedPicksTolerance = 3 * kBf16Tolerance;
+
+constexpr float kRandomDeviation = 0.02F;
+constexpr float kQueryDeviation = 1.25F;  // of a query's or a key's elements; their logits spread by its square
+
+}  // namespace
+
+std::string TargetName(const testing::TestParamInfo<Target>& info) {
+  return testing::PrintToString(std::get<Device>(info.param)) + "_" + std::get<ModelShape>(info.param).name;
+}
+
+std::vector<ModelShape> AttentionShapes() {
+  return {
+      {.name = "group1_dim128", .heads = 2, .kv_heads = 2, .head_dim = 128},
+      {.name = "group3_dim64", .heads = 9, .kv_heads = 3, .head_dim = 64, .hidden_size = 136},
+      {.name = "group4_dim128", .heads = 8, .kv_heads = 2, .head_dim = 128, .qk_norm = true},
+      {.name = "group7_dim64", .heads = 7, .kv_heads = 1, .head_dim = 64, .qkv_bias = true},
+      {.name = "group20_dim64", .heads = 20, .kv_heads = 1, .head_dim = 64, .qk_norm = true},
+  };
+}
+
+Job ForcedJob(int32_t prompt_length, int32_t num_tokens, const Policy& policy, uint32_t seed) {
+  std::mt19937 random(seed);
+  std::vector<int32_t> tokens;
+  while (std::ssize(tokens) < prompt_length + num_tokens) {
+    for (int i = 0; i < 6; ++i) tokens.push_back(kPoisonToken + 1 + static_cast<int32_t>(random() % 1000));
+    const size_t start = random() % tokens.size();
+    for (size_t i = 0, count = random() % 12; i < count; ++i) tokens.push_back(tokens[start + i]);
+  }
+  const auto split = tokens.begin() + prompt_length;
+  return {.prompt = {tokens.begin(), split},
+          .forced = {split, split + num_tokens},
+          .num_tokens = num_tokens,
+          .policy = policy};
+}
+
+std::vector<double> SortedErrors(const Outcome& actual, const Outcome& expected) {
+  std::vector<double> errors;
+  for (size_t step = 0; step < expected.tokens.size(); ++step) {
+    const std::vector<float>& logits = expected.tokens[step].logits;
+    double difference = 0;
+    double size = 0;
+    for (size_t i = 0; i < logits.size(); ++i) {
+      const double gap = actual.tokens.at(step).logits.at(i) - logits[i];
+      difference += gap * gap;
+      size += double{logits[i]} * logits[i];
+    }
+    const double error = std::sqrt(difference / size);
+    errors.push_back(std::isnan(error) ? INFINITY : error);
+  }
+  std::ranges::sort(errors);
+  return errors;
+}
+
+double MedianError(const Outcome& actual, const Outcome& expected) {
+  return SortedErrors(actual, expected).at(expected.tokens.size() / 2);
+}
+
+void ExecutorTest::SetUp() {
+  const auto& [device, shape] = GetParam();
+  if (device == Device::kCuda) {
+    if (const absl::Status cuda = CudaAvailable(); !cuda.ok()) GTEST_SKIP() << cuda.message();
+  }
+  options_ = {.device = device,
+              .cpu_threads = 2,
+              .max_num_seqs = 4,
+              .max_num_batched_tokens = 1024,
+              .num_pages_override = 800,
+              .max_packed_pages = 80};
+  for (int32_t token = 0; token < shape.vocab_size; ++token) {
+    if (IsBoundaryToken(token)) options_.boundary_tokens.push_back(token);
+  }
+  config_ = {.architecture = shape.name,
+             .num_layers = 2,
+             .hidden_size = shape.hidden_size,
+             .intermediate_size = 200,
+             .num_heads = shape.heads,
+             .num_kv_heads = shape.kv_heads,
+             .head_dim = shape.head_dim,
+             .vocab_size = shape.vocab_size,
+             .max_context = kTestContext,
+             .norm_epsilon = 1e-6F,
+             .qkv_bias = shape.qkv_bias,
+             .qk_norm = shape.qk_norm,
+             .rotary = PlainRotary(shape.head_dim, 1e5)};
+
+  weights_ = RandomWeights(config_);
+  const int64_t hidden = shape.hidden_size;
+  const float unit_scale = 1 / (kRandomDeviation * std::sqrt(static_cast<float>(hidden)));
+  for (LayerWeights& layer : weights_.layers) {
+    Materialise(layer.query, kQueryDeviation * unit_scale);
+    Materialise(layer.key, kQueryDeviation * unit_scale);
+    Materialise(layer.output, 20 / std::sqrt(static_cast<float>(config_.query_width())));
+    layer.query_norm.random_center = layer.key_norm.random_center = kQueryDeviation;
+  }
+  weights_.final_norm.random_center = 2 * unit_scale;  // logits spread by 2
+  std::ranges::fill(Materialise(weights_.embedding, 1).subspan(kPoisonToken * hidden, hidden), FloatToBf16(NAN));
+  if (shape.twin_logits) {
+    const std::span<uint16_t> head = Materialise(weights_.lm_head, 1);
+    for (int64_t row = 1; row < shape.vocab_size; row += 2) {
+      std::copy_n(&head[(row - 1) * hidden], hidden, &head[row * hidden]);
+    }
+  }
+}
+
+std::span<uint16_t> ExecutorTest::Materialise(WeightTensor& tensor, float scale) {
+  std::vector<uint16_t>& values = storage_.emplace_back(tensor.size());
+  ReadAsBf16(tensor, 0, values);
+  for (uint16_t& value : values) value = FloatToBf16(Bf16ToFloat(value) * scale);
+  tensor.type = StoredType::kBf16;
+  tensor.data = reinterpret_cast<const std::byte*>(values.data());
+  return values;
+}
+
+std::unique_ptr<Executor> ExecutorTest::Create() {
+  return CreateTestExecutor(options_, config_, weights_, [](int64_t, int64_t) {}).value();
+}
+
+void ExecutorTest::ExpectSame(const Job& job, const Outcome& actual, const Outcome& expected) const {
+  SCOPED_TRACE("a prompt of " + std::to_string(job.prompt.size()) + " tokens, with selected " +
+               (job.policy.sparse ? std::to_string(job.policy.selected) : "all"));
+  ASSERT_EQ(std::ssize(expected.tokens), job.num_tokens);
+  ASSERT_EQ(std::ssize(actual.tokens), job.num_tokens);
+  bool has_picks = false;
+  for (int32_t step = 0; step < job.num_tokens; ++step) {
+    const auto facts = [step](const Outcome& outcome) {
+      const OutputToken& token = outcome.tokens[step];
+      return std::tuple(step, token.token, static_cast<int32_t>(token.kind), token.context_tokens, token.tokens_read);
+    };
+    ASSERT_EQ(facts(actual), facts(expected));
+    has_picks = has_picks || (expected.tokens[step].kind == StepKind::kFast && job.policy.selected > 0);
+  }
+  const bool floats = options_.device == Device::kCpu;
+  const double tolerance = floats ? kFloatTolerance : kBf16Tolerance;
+  const std::vector<double> errors = SortedErrors(actual, expected);
+  EXPECT_LE(has_picks ? errors.front() : errors.back(), tolerance);
+  if (has_picks) {
+    EXPECT_LE(MedianError(actual, expected), floats ? kFloatTolerance : kSwappedPicksTolerance);
+  }
+}
+
+void ExecutorTest::ExpectSameAsAlone(Executor& executor, std::span<const Job> jobs,
+                                     std::span<const Outcome> outcomes) const {
+  for (uint32_t i = 0; i < jobs.size(); ++i)
+    ExpectSame(jobs[i], outcomes[i], RunJob(executor, jobs[i], {.seed = i + 100}));
+}
+
+}  // namespace sfi

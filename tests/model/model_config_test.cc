@@ -1,0 +1,117 @@
+#include "worker/model/model_config.h"
+
+#include <gtest/gtest.h>
+
+#include <map>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+
+namespace sfi {
+namespace {
+
+using Members = std::map<std::string, std::string>;
+
+// A small Qwen3 config, with some members replaced by other JSON.
+absl::StatusOr<ModelConfig> Parse(Members members) {
+  members.insert({{"architectures", R"(["Qwen3ForCausalLM"])"},
+                  {"num_hidden_layers", "4"},
+                  {"hidden_size", "256"},
+                  {"intermediate_size", "512"},
+                  {"num_attention_heads", "4"},
+                  {"num_key_value_heads", "2"},
+                  {"head_dim", "128"},
+                  {"vocab_size", "1000"},
+                  {"max_position_embeddings", "40960"},
+                  {"rms_norm_eps", "1e-5"},
+                  {"rope_theta", "1000000"}});
+  const auto format = [](std::string* out, const auto& member) {
+    absl::StrAppend(out, "\"", member.first, "\":", member.second);
+  };
+  return ParseModelConfig(absl::StrCat("{", absl::StrJoin(members, ",", format), "}"));
+}
+
+const Members::value_type kLlama = {"architectures", R"(["LlamaForCausalLM"])"};
+const Members::value_type kQwen2 = {"architectures", R"(["Qwen2ForCausalLM"])"};
+
+TEST(ModelConfigTest, ReadsEachArchitecture) {
+  const ModelConfig qwen3 = Parse({{"tie_word_embeddings", "true"}}).value();
+  EXPECT_EQ(qwen3.head_dim, 128) << "the config's value, not hidden size over heads";
+  EXPECT_EQ(qwen3.qkv_width(), 8 * 128);
+  EXPECT_EQ(qwen3.max_context, 40960);
+  EXPECT_EQ(qwen3.norm_epsilon, 1e-5F);
+  EXPECT_TRUE(qwen3.qk_norm && qwen3.tied_embeddings && !qwen3.qkv_bias);
+
+  const ModelConfig qwen2 =
+      Parse({kQwen2, {"head_dim", "null"}, {"sliding_window", "4096"}, {"use_sliding_window", "false"}}).value();
+  EXPECT_EQ(qwen2.head_dim, 64);
+  EXPECT_TRUE(qwen2.qkv_bias && !qwen2.qk_norm && !qwen2.tied_embeddings);
+
+  const ModelConfig llama =
+      Parse({{"architectures", "null"}, {"model_type", R"("llama")"}, {"num_key_value_heads", "null"}}).value();
+  EXPECT_EQ(llama.architecture, "LlamaForCausalLM");
+  EXPECT_EQ(llama.group_size(), 1);
+  EXPECT_TRUE(!llama.qkv_bias && !llama.qk_norm);
+}
+
+TEST(ModelConfigTest, YarnExtendsTheContextInEverySpelling) {
+  const std::string yarn = R"("factor": 4.0, "original_max_position_embeddings": 32768})";
+  const ModelConfig older = Parse({{"rope_scaling", R"({"type": "yarn", )" + yarn}}).value();
+  EXPECT_EQ(older.max_context, 131072);
+  EXPECT_GT(older.rotary.amplitude, 1.1F);
+  for (const Members& members : std::vector<Members>{
+           {{"rope_theta", "null"}, {"rope_parameters", R"({"rope_type": "yarn", "rope_theta": 1e6, )" + yarn}},
+           // An override in one spelling, on a checkpoint in the other.
+           {{"rope_parameters", R"({"rope_type": "yarn", )" + yarn}},
+           {{"rope_theta", "null"},
+            {"rope_parameters", R"({"rope_type": "default", "rope_theta": 1e6})"},
+            {"rope_scaling", R"({"rope_type": "yarn", )" + yarn}}}) {
+    const ModelConfig config = Parse(members).value();
+    EXPECT_EQ(config.max_context, older.max_context);
+    EXPECT_EQ(config.rotary.inverse_frequencies, older.rotary.inverse_frequencies);
+  }
+}
+
+TEST(ModelConfigTest, RefusesByName) {
+  const std::vector<std::pair<Members, std::string>> cases = {
+      {{{"architectures", R"(["Qwen3_5ForConditionalGeneration"])"}}, "Qwen3_5ForConditionalGeneration"},
+      {{{"architectures", R"(["Qwen3MoeForCausalLM"])"}, {"num_experts", "128"}}, "mixture of experts"},
+      {{{"architectures", "[]"}}, "architectures"},
+      {{{"quantization_config", R"({"quant_method": "awq"})"}}, "awq"},
+      {{{"layer_types", R"(["full_attention", "linear_attention"])"}}, "linear_attention"},
+      {{{"layer_types", R"(["sliding_attention"])"}}, "sliding_attention"},
+      {{kQwen2, {"use_sliding_window", "true"}, {"max_window_layers", "2"}}, "sliding_window"},
+      {{kLlama, {"sliding_window", "4096"}}, "sliding_window"},
+      {{{"dual_chunk_attention_config", R"({"chunk_size": 8})"}}, "dual_chunk_attention_config"},
+      {{{"attention_bias", "true"}}, "attention_bias"},
+      {{kLlama, {"mlp_bias", "true"}}, "mlp_bias"},
+      {{{"hidden_act", R"("gelu")"}}, "gelu"},
+      {{{"head_dim", "96"}}, "head_dim of 96"},
+      {{{"num_key_value_heads", "3"}}, "num_key_value_heads"},
+      {{{"hidden_size", "100"}}, "multiples of 8"},
+      {{{"rope_theta", "null"}}, "rope_theta is missing"},
+      {{{"rope_theta", "0"}}, "rope_theta"},
+      {{{"rope_theta", "1e300"}}, "rope_theta"},
+      {{{"rope_scaling", R"({"type": "dynamic", "factor": 2})"}}, "dynamic"},
+      {{{"rope_parameters", R"({"rope_type": "longrope"})"}}, "longrope"},
+      {{{"rope_scaling", R"({"rope_type": "llama3", "factor": 8})"}}, "rope_scaling.low_freq_factor"},
+      {{{"rope_scaling", R"("yarn")"}}, "rope_scaling must be an object"},
+      {{{"partial_rotary_factor", "0.5"}}, "partial_rotary_factor"},
+      {{{"vocab_size", "null"}}, "vocab_size is missing"},
+      {{{"vocab_size", "-1"}}, "vocab_size"},
+      {{{"num_hidden_layers", R"("4")"}}, "num_hidden_layers"},
+      {{{"num_attention_heads", "0"}}, "num_attention_heads"},
+      {{{"max_position_embeddings", "1e18"}}, "max_position_embeddings"},
+      {{{"tie_word_embeddings", "1"}}, "tie_word_embeddings"},
+      {{{"hidden_act", std::string(100000, '[') + std::string(100000, ']')}}, "hidden_act"},
+      {{{"vocab_size", "{"}}, "not a JSON object"},
+  };
+  for (const auto& [members, cause] : cases) {
+    const absl::Status status = Parse(members).status();
+    EXPECT_TRUE(absl::IsInvalidArgument(status) && status.message().find(cause) != std::string::npos)
+        << "expected " << cause << ", got " << status;
+  }
+}
+
+}  // namespace
+}  // namespace sfi

@@ -1,0 +1,87 @@
+"""Whole Slow-Fast runs with forced tokens, against transformers under the oracle's masks."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+from tests.support import slow_fast_reference
+from tests.support.parity_probe import DENSE, FAST, PAPER, Job
+from tests.support.random_models import VOCAB_SIZE, relative_errors, repetitive_tokens
+
+BOUNDARY_TOKENS = set(range(0, VOCAB_SIZE, 13))
+NEVER = 2**31 - 1
+SMALL_FAST = replace(FAST, selected=90, recent=32, echo_pages=4, min_gap=6, max_gap=14, reach=8)
+SMALL_PAPER = replace(PAPER, selected=107, recent=24, max_gap=20)
+
+# A policy, the prompt's length, and the kinds of step that the run must show after its prefill.
+CASES = {
+    "fast": (SMALL_FAST, 613, {"fast", "boundary", "max_gap"}),
+    "paper": (SMALL_PAPER, 500, {"fast", "boundary", "max_gap"}),
+    "crossing_in_decode": (replace(SMALL_FAST, selected=40), 130, {"dense", "first", "fast", "boundary", "max_gap"}),
+    "one_selection": (replace(SMALL_FAST, min_gap=NEVER, max_gap=NEVER, echo_pages=0), 411, {"fast"}),
+    "streaming": (replace(SMALL_PAPER, selected=0, min_gap=NEVER, max_gap=NEVER), 333, {"fast"}),
+    "echo_over_sink": (replace(SMALL_FAST, sink=41, selected=0), 290, {"fast", "boundary", "max_gap"}),
+    "no_sink": (replace(SMALL_FAST, sink=0, selected=0, anchored=False), 301, {"fast", "boundary", "max_gap"}),
+    "sink_inside_window": (replace(SMALL_PAPER, selected=0, min_gap=NEVER, max_gap=NEVER), 29, {"fast"}),
+}
+
+
+def make_job(policy, prompt_length, decoded, seed=3):
+    tokens = repetitive_tokens(prompt_length + decoded, seed)
+    return Job(tokens[:prompt_length], tokens[prompt_length:], policy)
+
+
+def assert_matches_reference(probe, run, model_dir, job, boundary_tokens, sparsity_shows):
+    expected = slow_fast_reference.run(model_dir, job, boundary_tokens, torch.float32)
+    assert run.steps == expected.steps
+
+    fast = np.array([step.kind == "fast" for step in run.steps])
+    ours = relative_errors(run.logits, expected.logits)
+    rounded = slow_fast_reference.run(model_dir, job, boundary_tokens, torch.bfloat16)
+    theirs = relative_errors(rounded.logits, expected.logits)
+    dense = slow_fast_reference.run(model_dir, replace(job, policy=DENSE), boundary_tokens, torch.float32)
+    gap = np.median(relative_errors(dense.logits, expected.logits)[fast])
+    # The CPU executor's activations are floats, as the reference's are.
+    tolerance = (0.25 if probe.device == "cpu" else 2) * np.median(theirs[fast])
+    print(
+        f"median error {np.median(ours[fast]):.4f} of {tolerance:.4f} allowed, dense {gap:.4f}; "
+        f"worst {ours.max():.4f} against {theirs.max():.4f}"
+    )
+    assert gap > sparsity_shows * tolerance, "dense attention would nearly pass this test"
+    assert np.median(ours[fast]) <= tolerance
+    assert ours[~fast].mean() <= 1.5 * theirs.mean()
+    # Rounding can swap the picks next to the last selected score, which moves the few steps that attend to them.
+    assert ours.max() <= (max(gap / 2, 2 * theirs.max()) if job.policy.selected else 1.5 * theirs.max())
+
+
+@pytest.mark.parametrize("name", ["qwen3", "llama", pytest.param("qwen3_yarn_sharded", marks=pytest.mark.full)])
+@pytest.mark.parametrize("case", CASES)
+def test_random_checkpoint(probe, checkpoint, name, case):
+    policy, prompt_length, kinds = CASES[case]
+    job = make_job(policy, prompt_length, decoded=120)
+    (run,) = probe.generate(checkpoint(name), [job], sorted(BOUNDARY_TOKENS))
+    assert {step.kind for step in run.steps[1:]} == kinds
+    assert_matches_reference(probe, run, checkpoint(name), job, BOUNDARY_TOKENS, sparsity_shows=5)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("policy", [FAST, PAPER], ids=["fast", "paper"])
+def test_named_policies_at_their_own_sizes(probe, checkpoint, policy):
+    job = make_job(policy, 6001, decoded=150)
+    (run,) = probe.generate(checkpoint("qwen3"), [job], sorted(BOUNDARY_TOKENS), batched_tokens=2048)
+    assert_matches_reference(probe, run, checkpoint("qwen3"), job, BOUNDARY_TOKENS, sparsity_shows=2)
+
+
+@pytest.mark.full
+def test_smollm2(probe, smollm2_dir):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(smollm2_dir)
+    random = np.random.default_rng(4)
+    lines = [f"Crate {random.integers(1000, 9999)} weighs {random.integers(10, 999)} kg.\n" for _ in range(50)]
+    policy = replace(SMALL_FAST, selected=48, echo_pages=2)
+    job = Job(tokenizer.encode("".join(lines)), tokenizer.encode("".join(lines[20:26])), policy)
+    boundary_tokens = set(tokenizer.encode(".") + tokenizer.encode("\n"))
+    (run,) = probe.generate(smollm2_dir, [job], sorted(boundary_tokens))
+    assert_matches_reference(probe, run, smollm2_dir, job, boundary_tokens, sparsity_shows=2)

@@ -1,0 +1,93 @@
+"""Small random checkpoints saved by transformers, token sequences for them, and a measure of error in logits."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+
+VOCAB_SIZE = 1009
+
+LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "rope_theta": 5e5,
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 128,
+}
+YARN_ROPE = {"rope_type": "yarn", "rope_theta": 1e6, "factor": 4.0, "original_max_position_embeddings": 256}
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    model_type: str
+    heads: int
+    kv_heads: int
+    head_dim: int
+    hidden_size: int
+    tied: bool = False
+    dtype: torch.dtype = torch.bfloat16
+    sharded: bool = False
+    rope: dict[str, Any] | None = None
+    context: int = 1024
+
+
+RECIPES = {
+    "qwen3": Recipe("qwen3", 8, 2, 128, 192, tied=True, context=8192),
+    "qwen3_yarn_sharded": Recipe("qwen3", 20, 1, 64, 136, sharded=True, rope=YARN_ROPE),
+    "qwen2": Recipe("qwen2", 7, 1, 64, 448),
+    "qwen2_fp16": Recipe("qwen2", 2, 2, 128, 256, tied=True, dtype=torch.float16),
+    "llama": Recipe("llama", 9, 3, 64, 144),
+    "llama3_fp32": Recipe("llama", 4, 2, 128, 128, dtype=torch.float32, rope=LLAMA3_ROPE),
+}
+
+
+def save(recipe: Recipe, folder: Path) -> Path:
+    """Every norm and bias is far from its neutral value, and attention is peaked, so that each shows in the logits."""
+    config = transformers.AutoConfig.for_model(
+        recipe.model_type,
+        vocab_size=VOCAB_SIZE,
+        num_hidden_layers=2,
+        hidden_size=recipe.hidden_size,
+        intermediate_size=264,
+        num_attention_heads=recipe.heads,
+        num_key_value_heads=recipe.kv_heads,
+        head_dim=recipe.head_dim,
+        tie_word_embeddings=recipe.tied,
+        max_position_embeddings=recipe.context,
+        rope_parameters=dict(recipe.rope or {"rope_type": "default", "rope_theta": 1e5}),
+    )
+    model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32)
+    generator = torch.Generator().manual_seed(0)
+    with torch.no_grad():
+        for name, weight in model.named_parameters():
+            noise = torch.randn(weight.shape, generator=generator)
+            gain = 1.3 if any(part in name for part in ("q_proj", "k_proj", "q_norm", "k_norm")) else 1.0
+            if "norm" in name:
+                weight.copy_(gain * (1 + 0.25 * noise))
+            elif "bias" in name:
+                weight.copy_(0.3 * noise)
+            else:
+                weight.copy_(gain * noise * (0.3 if "embed" in name else weight.shape[1] ** -0.5))
+    model.to(recipe.dtype).save_pretrained(folder, max_shard_size="400KB" if recipe.sharded else "1GB")
+    return folder
+
+
+def repetitive_tokens(count: int, seed: int, vocab_size: int = VOCAB_SIZE) -> list[int]:
+    """Random tokens mixed with copies of earlier runs, so that echo pages have matches of many lengths to rank."""
+    random = np.random.default_rng(seed)
+    tokens: list[int] = []
+    while len(tokens) < count:
+        tokens += random.integers(vocab_size, size=random.integers(1, 12)).tolist()
+        start = random.integers(len(tokens))
+        tokens += tokens[start : start + random.choice([2, 5, 9, 40])]
+    return tokens[:count]
+
+
+def relative_errors(logits: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """For each step, the size of the error over the spread of the expected logits."""
+    errors: np.ndarray = np.sqrt(((logits - expected) ** 2).mean(-1)) / expected.std(-1)
+    return errors

@@ -1,0 +1,107 @@
+"""A whole Slow-Fast run in one pass of a transformers model, with the oracle deciding what each query may see.
+
+With the tokens forced, a layer's selections depend only on that layer's queries and keys. So each layer can replay all
+the steps, and attend once under the mask that they add up to.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+
+from tests.support import sfi_oracle as oracle
+from tests.support.parity_probe import Job, Policy, Run, Step
+
+PROMPT_QUERIES = 16
+
+
+def plan_steps(job: Job, boundary_tokens: set[int]) -> list[tuple[str, bool]]:
+    """For the prefill's end and each decode step, its kind and whether it selects."""
+    policy, tokens = job.policy, job.prompt + job.forced[:-1]
+    threshold = policy.sink + policy.selected + policy.recent + oracle.PAGE * policy.echo_pages
+    first = max(threshold + 1, len(job.prompt)) if policy.sparse else len(tokens) + 1
+    steps = [("dense", False)] * (min(first, len(tokens) + 1) - len(job.prompt))
+    if first <= len(tokens):
+        steps.append(("first", True))
+    boundaries = [token in boundary_tokens for token in tokens[first:]]
+    age = 0
+    for boundary, slow in zip(boundaries, oracle.slow_steps(boundaries, policy.min_gap, policy.max_gap), strict=True):
+        age += 1
+        cause = "boundary" if boundary and age >= policy.min_gap else "max_gap"
+        steps.append((cause if slow else "fast", slow))
+        age = 0 if slow else age
+    return [("prefill", steps[0][1]), *steps[1:]]
+
+
+def select(policy: Policy, queries: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Packed positions for each KV head, from queries [KV heads, rows, head_dim] and keys [KV heads, length, head_dim]."""
+    sink = np.tile(np.arange(policy.sink), (len(keys), 1))
+    candidates = keys[:, policy.sink : oracle.window_start(keys.shape[1], policy.recent)]
+    if candidates.shape[1] == 0:
+        return sink
+    logits = queries @ candidates.transpose(0, 2, 1) / np.sqrt(keys.shape[-1])
+    norms = np.linalg.norm(candidates, axis=-1)
+    scores = oracle.scores(logits, norms, policy.prior_clip, policy.reach, policy.nms, policy.exclusivity)
+    return np.concatenate([sink, policy.sink + oracle.top_k(scores, policy.selected)], axis=1)
+
+
+class Replay:
+    """The attention of one job, which also records the steps."""
+
+    def __init__(self, job: Job, boundary_tokens: set[int]) -> None:
+        self.job = job
+        self.plan = plan_steps(job, boundary_tokens)
+        self.steps: list[Step] = []
+
+    def visible(self, queries: np.ndarray, keys: np.ndarray) -> np.ndarray:
+        """The mask [KV heads, length, length], from queries [KV heads, group, length, head_dim] and keys."""
+        policy, tokens = self.job.policy, self.job.prompt + self.job.forced
+        kv_heads, total, head_dim = keys.shape
+        mask = np.tile(np.tri(total, dtype=bool), (kv_heads, 1, 1))
+        packed, selected_at = np.zeros((kv_heads, 0), int), 0
+        self.steps = []
+        for length, (kind, selects) in enumerate(self.plan, start=len(self.job.prompt)):
+            read = length
+            if selects:
+                rows = queries[:, :, length - (PROMPT_QUERIES if kind == "prefill" else 1) : length]
+                packed, selected_at = select(policy, rows.reshape(kv_heads, -1, head_dim), keys[:, :length]), length
+            if kind == "fast":
+                start = oracle.window_start(selected_at if policy.anchored else length, policy.recent)
+                pages = oracle.echo_pages(tokens[:length], start, policy.echo_pages)
+                row = mask[:, length - 1]
+                row[:, :start] = False
+                np.put_along_axis(row, packed, True, axis=1)
+                for page in pages:
+                    row[:, page * oracle.PAGE : (page + 1) * oracle.PAGE] = True
+                read = int((packed[0] < start).sum()) + oracle.PAGE * len(pages) + length - start
+            self.steps.append(Step(kind, length, read))
+        return mask
+
+    def attend(self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
+        # The cache holds bf16, whatever the activations are.
+        key, value = key.bfloat16().to(query.dtype), value.bfloat16().to(query.dtype)
+        grouped = query[0].unflatten(0, (key.shape[1], -1))
+        mask = torch.from_numpy(self.visible(grouped.double().numpy(), key[0].double().numpy()))
+        heads = [
+            torch.nn.functional.scaled_dot_product_attention(q[None], k.expand_as(q)[None], v.expand_as(q)[None], m)
+            for q, k, v, m in zip(grouped, key[0], value[0], mask, strict=True)
+        ]
+        return torch.cat(heads, dim=1).transpose(1, 2)
+
+
+def _attention(
+    module: torch.nn.Module, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, *_: Any, **options: Any
+) -> tuple[torch.Tensor, None]:
+    return options["replay"].attend(query, key, value), None
+
+
+def run(model_dir: Path, job: Job, boundary_tokens: set[int], dtype: torch.dtype) -> Run:
+    transformers.AttentionInterface.register("slow_fast", _attention)
+    model = transformers.AutoModelForCausalLM.from_pretrained(model_dir, dtype=dtype, attn_implementation="slow_fast")
+    replay = Replay(job, boundary_tokens)
+    with torch.inference_mode():
+        tokens = torch.tensor([job.prompt + job.forced[:-1]])
+        logits = model(tokens, use_cache=False, logits_to_keep=len(job.forced), replay=replay).logits
+    return Run(replay.steps, logits[0].float().numpy())
