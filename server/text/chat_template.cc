@@ -62,10 +62,12 @@ absl::StatusOr<Value> WithEndMark(const Value& messages) {
   });
 }
 
-absl::StatusOr<std::string> CutAtEndMark(std::string_view text) {
+absl::StatusOr<std::string> CutAtEndMark(std::string_view text, const Value& marked_messages) {
+  std::string_view content = marked_messages.AsList().back().AsDict().Find("content")->AsString();
+  content = jinja::StripLeft(jinja::StripRight(content.substr(0, content.size() - kEndMark.size())));
   const size_t mark = text.rfind(jinja::StripRight(kEndMark));
-  if (mark == std::string_view::npos) {
-    return absl::InvalidArgumentError("continue_final_message is set, but the chat template leaves that message out");
+  if (mark == std::string_view::npos || jinja::FindText(text, content) == std::string_view::npos) {
+    return absl::InvalidArgumentError("continue_final_message is set, but the template drops or changes that message");
   }
   const std::string_view before = text.substr(0, mark);
   return std::string(text.substr(mark).starts_with(kEndMark) ? before : jinja::StripRight(before));
@@ -132,7 +134,7 @@ absl::StatusOr<std::string> ChatTemplate::Render(const nlohmann::ordered_json& m
 
   absl::StatusOr<std::string> text = jinja::Render(program.block, variables);
   if (!text.ok()) return WithContext(text.status(), "chat template");
-  if (options.continue_final_message) return CutAtEndMark(*text);
+  if (options.continue_final_message) return CutAtEndMark(*text, conversation);
   return text;
 }
 

@@ -61,10 +61,9 @@ std::string SortCombiningMarks(std::string_view text) {
 }  // namespace
 
 std::string ToNfc(std::string_view text) {
+  // Text below U+0300 is normal already. ICU's own test would order the marks, at the same quadratic cost.
+  if (std::ranges::all_of(text, [](char byte) { return static_cast<uint8_t>(byte) < 0xCC; })) return std::string(text);
   UErrorCode error = U_ZERO_ERROR;
-  if (Normalizer().isNormalizedUTF8({text.data(), static_cast<int32_t>(text.size())}, error) != 0) {
-    return std::string(text);
-  }
   std::string normalized;
   icu::StringByteSink<std::string> sink(&normalized);
   Normalizer().normalizeUTF8(0, SortCombiningMarks(text), sink, nullptr, error);

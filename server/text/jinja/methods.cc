@@ -142,10 +142,21 @@ Value Count(const Call& call) {
   return Value::Int(count);
 }
 
+// A character whose capital is several letters keeps only the first of them a capital: ß gives Ss.
+std::string TitleCase(int32_t code_point) {
+  std::string character;
+  AppendCodePoint(u_totitle(code_point), character);
+  const std::string upper = Upper(character);
+  const size_t first = OffsetOfCharacter(upper, 1);
+  return first == upper.size() ? character : upper.substr(0, first) + Lower(upper.substr(first));
+}
+
 Value Capitalize(const Call& call) {
   const std::string_view text = call.self.AsString();
-  const size_t first = OffsetOfCharacter(text, 1);
-  return Value::String(Upper(text.substr(0, first)) + Lower(text.substr(first)));
+  if (text.empty()) return call.self;
+  size_t offset = 0;
+  const std::string first = TitleCase(NextCodePoint(text, offset));
+  return Value::String(first + Lower(text.substr(offset)));
 }
 
 Value Title(const Call& call) {
@@ -154,7 +165,11 @@ Value Title(const Call& call) {
   bool in_word = false;
   for (size_t offset = 0; offset < text.size();) {
     const int32_t code_point = NextCodePoint(text, offset);
-    AppendCodePoint(in_word ? u_tolower(code_point) : u_totitle(code_point), out);
+    if (in_word) {
+      AppendCodePoint(u_tolower(code_point), out);
+    } else {
+      out += TitleCase(code_point);
+    }
     in_word = u_hasBinaryProperty(code_point, UCHAR_CASED) != 0;
   }
   return Value::String(std::move(out));
