@@ -1,4 +1,10 @@
 # Runs at install time. Copies the shared libraries of `programs` into lib/, and their notices into licenses/.
+foreach(program IN LISTS programs)
+  cmake_path(GET program FILENAME name)
+  # Drops the folder that held CUDA's libraries at build time.
+  file(RPATH_SET FILE "$ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}/bin/${name}" NEW_RPATH "$ORIGIN/../lib")
+endforeach()
+
 # glibc, the C++ runtime and CUDA must match the machine and its driver, so they are the machine's own.
 file(GET_RUNTIME_DEPENDENCIES
   EXECUTABLES ${programs}

@@ -8,12 +8,13 @@ if(CMAKE_INSTALL_PREFIX_INITIALIZED_TO_DEFAULT)
 endif()
 
 foreach(program IN ITEMS sfi sfi-worker)
-  set_target_properties(${program} PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
+  set_target_properties(${program} PROPERTIES BUILD_RPATH "$ORIGIN/../lib")
   # An RPATH, unlike the linker's default RUNPATH, also finds the libraries that the libraries need.
   target_link_options(${program} PRIVATE "LINKER:--disable-new-dtags")
 endforeach()
 
-install(TARGETS sfi sfi-worker RUNTIME DESTINATION bin)
+# Not install(TARGETS), which pads the RPATH of the built programs with empty entries: those mean the current folder.
+install(PROGRAMS "$<TARGET_FILE:sfi>" "$<TARGET_FILE:sfi-worker>" DESTINATION bin)
 install(CODE [[set(programs "$<TARGET_FILE:sfi>" "$<TARGET_FILE:sfi-worker>")]])
 install(SCRIPT "${CMAKE_CURRENT_LIST_DIR}/BundleLibraries.cmake")
 install(DIRECTORY config docs DESTINATION .)

@@ -48,6 +48,16 @@ def test_each_library_is_the_packaged_one_unless_it_must_be_the_machines(package
     assert packaged
 
 
+@pytest.mark.parametrize("program", ["sfi", "sfi-worker"])
+def test_no_program_looks_for_libraries_in_the_current_folder(package, bin_dir, program):
+    def search_path(file):
+        dynamic = subprocess.run(["readelf", "-d", file], capture_output=True, text=True, check=True).stdout
+        return re.search(r"\(RPATH\).*\[(.*)\]", dynamic)[1].split(":")
+
+    assert search_path(package / "bin" / program) == ["$ORIGIN/../lib"]
+    assert all(search_path(bin_dir / program))
+
+
 def test_it_holds_its_documents(package):
     for name in ["config/default.yaml", "docs/configuration.md", "proto/sfi/v1/inference.proto"]:
         assert (package / name).is_file()
