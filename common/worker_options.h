@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "kernels/common/kv_layout.h"
+
 namespace sfi {
 
 enum class Device : int32_t { kAuto, kCuda, kCpu };
@@ -24,6 +26,7 @@ struct WorkerOptions {
   int32_t max_num_seqs = 0;
   int32_t max_num_batched_tokens = 0;  // prefill and decode tokens of one step; at least kPromptQueries
   float gpu_memory_utilization = 0.9F;
+  KvType kv_type = KvType::kBf16;
   int32_t num_pages_override = 0;
   int32_t max_packed_pages = 0;  // the largest Policy::PackedPages that a request may bring; zero means zero
   bool prefix_caching = true;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "kernels/common/fp8.h"
 #include "kernels/common/host_device.h"
 
 namespace sfi {
@@ -9,6 +10,10 @@ namespace sfi {
 inline constexpr int32_t kPageTokens = 16;
 
 SFI_HOST_DEVICE constexpr int32_t PagesFor(int32_t tokens) { return CeilDiv(tokens, kPageTokens); }
+
+enum class KvType : int32_t { kBf16, kFp8 };
+
+SFI_HOST_DEVICE constexpr int64_t ElementBytes(KvType type) { return type == KvType::kFp8 ? 1 : 2; }
 
 // Four bytes that the pool keeps beside each token of each KV head.
 union TokenTag {
@@ -21,8 +26,7 @@ union TokenTag {
 //   elements: [layer][page][KV head][K, V][kPageTokens][head_dim]
 //   tags:     [layer][page][KV head][kPageTokens]
 //
-// Offsets count elements, not bytes, and data kept for each token is an array of its own indexed like the tags. So a
-// narrower element type and its scales fit without moving anything. A pool can exceed 2^31 elements.
+// Offsets count elements, not bytes. An FP8 pool has an array of TokenScales too. A pool can exceed 2^31 elements.
 struct KvLayout {
   int32_t num_layers = 0;  // attention layers
   int32_t num_pages = 0;
@@ -43,10 +47,10 @@ struct KvLayout {
   }
   SFI_HOST_DEVICE static constexpr int64_t TagOffset(int64_t cell, int32_t token) { return cell * kPageTokens + token; }
 
-  // What one page costs over all layers, tags included.
-  constexpr int64_t PageBytes(int64_t element_bytes) const {
-    return int64_t{num_layers} * num_kv_heads *
-           (CellElements() * element_bytes + kPageTokens * int64_t{sizeof(TokenTag)});
+  // What one page costs over all layers, tags and scales included.
+  constexpr int64_t PageBytes(KvType type) const {
+    const int64_t beside_token = int64_t{sizeof(TokenTag)} + (type == KvType::kFp8 ? int64_t{sizeof(TokenScales)} : 0);
+    return int64_t{num_layers} * num_kv_heads * (CellElements() * ElementBytes(type) + kPageTokens * beside_token);
   }
 };
 

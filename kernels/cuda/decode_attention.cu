@@ -8,15 +8,15 @@ namespace {
 constexpr int kThreads = kAttentionWarps * kWarpSize;
 
 // After the rings: the segment's vectors, then each warp's partial results.
-template <int kHeadDim>
+template <int kHeadDim, typename Element>
 struct SharedLayout {
-  static constexpr int kVectorStride = WarpSoftmax<kHeadDim>::kQueryStride;
-  static constexpr int kNewKey = kTileHeads;  // vectors before it are the queries, and the one after is the value
+  using Stream = PageStream<kHeadDim, Element>;
+  static constexpr int kVectorStride = WarpSoftmax<kHeadDim, Element>::kQueryStride;
+  // The queries come first. The new key and value follow as the cache holds them, each with its exponent after it.
+  static constexpr int kNewKey = kTileHeads;
   static constexpr int kVectorBytes = (kTileHeads + 2) * kVectorStride * sizeof(Bf16);
 
-  static constexpr int RingBytes(int32_t architecture) {
-    return PageStream<kHeadDim>::Stages(architecture) * PageStream<kHeadDim>::kCellBytes;
-  }
+  static constexpr int RingBytes(int32_t architecture) { return Stream::Stages(architecture) * Stream::kStageBytes; }
   static constexpr size_t Bytes(int32_t architecture, int32_t group) {
     return kAttentionWarps *
                (RingBytes(architecture) + Min(group, kTileHeads) * kPartialFloats<kHeadDim> * sizeof(float)) +
@@ -47,11 +47,11 @@ struct Piece {
 };
 
 // Norms and rotates the queries into shared memory. The piece with the newest page also gets the new key and value.
-template <int kHeadDim>
+template <int kHeadDim, typename Element>
 __device__ void PrepareVectors(const DecodeLayer& layer, const Piece& piece, const HeadVector<kHeadDim>& query_gain,
                                const HeadVector<kHeadDim>& key_gain, Bf16* vectors) {
   using Vector = HeadVector<kHeadDim>;
-  using Layout = SharedLayout<kHeadDim>;
+  using Layout = SharedLayout<kHeadDim, Element>;
   constexpr int kQueriesPerWarp = kTileHeads / kAttentionWarps;
   const Segment& segment = piece.segment;
   const int32_t kv_heads = layer.pool.layout.num_kv_heads;
@@ -84,25 +84,33 @@ __device__ void PrepareVectors(const DecodeLayer& layer, const Piece& piece, con
   }
   if (key_or_value < 0) return;
   if (key_or_value == 0) transform(fresh, key_gain);
-  fresh.Store(vectors + (Layout::kNewKey + key_or_value) * Layout::kVectorStride);
+  Bf16* staged = vectors + (Layout::kNewKey + key_or_value) * Layout::kVectorStride;
+  const int8_t exponent = fresh.StoreAs(reinterpret_cast<Element*>(staged));
+  if (Lane() == 0) *reinterpret_cast<int8_t*>(staged + kHeadDim) = exponent;
   if (segment.first_head != segment.kv_head * (layer.num_heads / kv_heads)) return;  // the group's first tile writes
   const int64_t cell = layer.pool.layout.Cell(layer.layer, piece.newest_page, segment.kv_head);
   if (key_or_value == 0) {
-    CacheKey(fresh, layer.pool, cell, piece.NewestToken());
+    CacheKey<Element>(fresh, layer.pool, cell, piece.NewestToken());
   } else {
-    CacheValue(fresh, layer.pool, cell, piece.NewestToken());
+    CacheValue<Element>(fresh, layer.pool, cell, piece.NewestToken());
   }
 }
 
-template <int kHeadDim>
+template <int kHeadDim, typename Element>
 __device__ void PutNewestInPage(const Bf16* vectors, int32_t token, char* page) {
-  using Layout = SharedLayout<kHeadDim>;
-  using Stream = PageStream<kHeadDim>;
+  using Layout = SharedLayout<kHeadDim, Element>;
+  using Stream = Layout::Stream;
   const int key_or_value = Lane() / Stream::kRowVectors;
   const int vector = Lane() % Stream::kRowVectors;
   if (key_or_value < 2) {
+    const Bf16* staged = vectors + (Layout::kNewKey + key_or_value) * Layout::kVectorStride;
     *reinterpret_cast<uint4*>(page + Stream::Offset(key_or_value * kPageTokens + token, vector)) =
-        reinterpret_cast<const uint4*>(vectors + (Layout::kNewKey + key_or_value) * Layout::kVectorStride)[vector];
+        reinterpret_cast<const uint4*>(staged)[vector];
+    if (kIsFp8<Element> && vector == 0) {
+      TokenScales& scales = reinterpret_cast<TokenScales*>(page + Stream::kCellBytes)[token];
+      (key_or_value == 0 ? scales.key_exponent : scales.value_exponent) =
+          *reinterpret_cast<const int8_t*>(staged + kHeadDim);
+    }
   }
   __syncwarp();
 }
@@ -161,9 +169,9 @@ __device__ void FinishPiece(const DecodeLayer& layer, const Segment& segment, in
   }
 }
 
-template <int kHeadDim>
+template <int kHeadDim, typename Element>
 __global__ void __launch_bounds__(kThreads, 2) DecodeKernel(const __grid_constant__ DecodeLayer layer) {
-  using Layout = SharedLayout<kHeadDim>;
+  using Layout = SharedLayout<kHeadDim, Element>;
   constexpr int kRingBytes = Layout::RingBytes(kCompiledArchitecture);
   extern __shared__ __align__(128) char shared[];
   auto* vectors = reinterpret_cast<Bf16*>(shared + kAttentionWarps * kRingBytes);
@@ -177,7 +185,7 @@ __global__ void __launch_bounds__(kThreads, 2) DecodeKernel(const __grid_constan
 
   // Earlier steps wrote these pages, so they load while this layer's projection still runs.
   int32_t item = block_first + Warp();
-  PageStream<kHeadDim> pages(layer, header.num_decode_rows, item, block_end, shared + Warp() * kRingBytes);
+  PageStream<kHeadDim, Element> pages(layer, header.num_decode_rows, item, block_end, shared + Warp() * kRingBytes);
   const auto query_gain = HeadVector<kHeadDim>::LoadIfAny(layer.transform.query_gain);
   const auto key_gain = HeadVector<kHeadDim>::LoadIfAny(layer.transform.key_gain);
   Piece piece = Piece::From(layer, header.num_decode_rows, block_first, block_end);
@@ -185,9 +193,9 @@ __global__ void __launch_bounds__(kThreads, 2) DecodeKernel(const __grid_constan
 
   while (true) {
     const Segment& segment = piece.segment;
-    PrepareVectors(layer, piece, query_gain, key_gain, vectors);
+    PrepareVectors<kHeadDim, Element>(layer, piece, query_gain, key_gain, vectors);
     __syncthreads();
-    WarpSoftmax<kHeadDim> softmax(vectors, segment.num_heads);
+    WarpSoftmax<kHeadDim, Element> softmax(vectors, segment.num_heads);
     const int32_t own_head = Lane() % 4 * 2;
     const int32_t heads_to_record = IsRefresh(piece.row.kind) ? segment.num_heads - own_head : 0;
     const int32_t head_stride = RoundUp(piece.row.length, kPageTokens);
@@ -199,18 +207,18 @@ __global__ void __launch_bounds__(kThreads, 2) DecodeKernel(const __grid_constan
       char* page = pages.Front();
       uint32_t mask = pages.FrontMask();
       if (item == piece.newest_item) {
-        PutNewestInPage<kHeadDim>(vectors, piece.NewestToken(), page);
+        PutNewestInPage<kHeadDim, Element>(vectors, piece.NewestToken(), page);
         mask |= 1U << piece.NewestToken();
       }
       if (mask != 0) {
         float logits[4];
-        softmax.Logits(SharedAddress(page), logits);
+        softmax.Logits(page, logits);
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
           if (i % 2 >= heads_to_record) continue;
           recorded[i % 2 * head_stride + (item - segment.first_item) * kPageTokens + i / 2 * 8] = logits[i];
         }
-        softmax.Accumulate(SharedAddress(page), mask, logits);
+        softmax.Accumulate(page, mask, logits);
       }
       pages.Pop();
     }
@@ -222,17 +230,15 @@ __global__ void __launch_bounds__(kThreads, 2) DecodeKernel(const __grid_constan
   }
 }
 
-template <int kHeadDim>
-void LaunchDecode(const DecodeLayer& layer, cudaStream_t stream) {
-  const size_t shared_bytes =
-      SharedLayout<kHeadDim>::Bytes(Gpu().code_architecture, layer.num_heads / layer.pool.layout.num_kv_heads);
-  Launch(DecodeKernel<kHeadDim>, {dim3(Gpu().multiprocessors), kThreads, shared_bytes, Start::kEarly}, stream, layer);
-}
-
 }  // namespace
 
 void DecodeAttention(const DecodeLayer& layer, cudaStream_t stream) {
-  (layer.pool.layout.head_dim == 64 ? LaunchDecode<64> : LaunchDecode<128>)(layer, stream);
+  WithPoolFormat(layer.pool, [&]<int kHeadDim, typename Element>() {
+    const size_t shared_bytes = SharedLayout<kHeadDim, Element>::Bytes(
+        Gpu().code_architecture, layer.num_heads / layer.pool.layout.num_kv_heads);
+    Launch(DecodeKernel<kHeadDim, Element>, {dim3(Gpu().multiprocessors), kThreads, shared_bytes, Start::kEarly},
+           stream, layer);
+  });
 }
 
 }  // namespace sfi::cuda

@@ -63,23 +63,28 @@ __device__ inline ListedPage LookUpItem(const DecodeLayer& layer, int32_t num_ro
 
 // A warp takes every kAttentionWarps-th item of its block's stretch. The ring is its own, so it needs no block barrier,
 // and it runs ahead across the ends of segments. Masked tokens arrive as zeros: a stale NaN must not reach a product.
-template <int kHeadDim>
+template <int kHeadDim, typename Element>
 class PageStream {
  public:
-  static constexpr int kRowVectors = kHeadDim / 8;
-  static constexpr int kCellBytes = 2 * kPageTokens * kHeadDim * sizeof(Bf16);
+  static constexpr int kRowVectors = kHeadDim * sizeof(Element) / 16;
+  static constexpr int kCellBytes = 2 * kPageTokens * kHeadDim * sizeof(Element);
+  static constexpr int kScaleBytes = kIsFp8<Element> ? kPageTokens * sizeof(TokenScales) : 0;
+  static constexpr int kStageBytes = kCellBytes + kScaleBytes;
   static constexpr int Stages(int32_t architecture) {
     return (HasDeepPipelines(architecture) ? 24 : 16) * 1024 / kCellBytes;
   }
   static constexpr int kStages = Stages(kCompiledArchitecture);
 
   // Where 16-byte vector `vector` of K's row (0 to 15) or V's (16 to 31) lies in a stage, clear of bank conflicts.
-  __device__ static int Offset(int row, int vector) { return (row * kRowVectors + (vector ^ (row % 8))) * 16; }
+  __device__ static int Offset(int row, int vector) {
+    return (row * kRowVectors + (vector ^ (kRowVectors >= 8 ? row % 8 : row / 2 % 4))) * 16;
+  }
 
   __device__ PageStream(const DecodeLayer& layer, int32_t num_rows, int32_t first_item, int32_t end_item, char* ring)
       : layer_(layer), num_rows_(num_rows), next_item_(first_item), end_item_(end_item), ring_(ring) {
-    const KvLayout& layout = layer.pool.layout;
-    cells_ = reinterpret_cast<const char*>(layer.pool.elements + layout.KeyOffset(layout.Cell(layer.layer, 0, 0), 0));
+    const int64_t first_cell = layer.pool.layout.Cell(layer.layer, 0, 0);
+    cells_ = reinterpret_cast<const char*>(layer.pool.Key<Element>(first_cell, 0));
+    scales_ = reinterpret_cast<const char*>(layer.pool.scales + KvLayout::TagOffset(first_cell, 0));
 #pragma unroll 1
     for (int stage = 0; stage < kStages; ++stage) Pop();
   }
@@ -87,7 +92,7 @@ class PageStream {
   // Waits for the oldest page.
   __device__ char* Front() const {
     WaitForWarpCopies<kStages - 1>();
-    return ring_ + stage_ * kCellBytes;
+    return ring_ + stage_ * kStageBytes;
   }
   __device__ uint32_t FrontMask() const { return __shfl_sync(kAllLanes, stage_mask_, stage_); }
 
@@ -101,8 +106,12 @@ class PageStream {
         if (item < end_item_) ahead_ = LookUpItem(layer_, num_rows_, item);
       }
       const uint32_t mask = __shfl_sync(kAllLanes, ahead_.mask, holder_);
-      const char* source = cells_ + int64_t{__shfl_sync(kAllLanes, ahead_.cell, holder_)} * kCellBytes + Lane() * 16;
-      const uint32_t target = SharedAddress(ring_ + stage_ * kCellBytes);
+      const int64_t cell = __shfl_sync(kAllLanes, ahead_.cell, holder_);
+      const char* source = cells_ + cell * kCellBytes + Lane() * 16;
+      const uint32_t target = SharedAddress(ring_ + stage_ * kStageBytes);
+      if (Lane() * 16 < kScaleBytes) {
+        CopyAsync(target + kCellBytes + Lane() * 16, scales_ + cell * kScaleBytes + Lane() * 16, true, policy_);
+      }
       constexpr int kRowsAtOnce = kWarpSize / kRowVectors;
       const uint32_t own_mask = mask >> (Lane() / kRowVectors);
 #pragma unroll
@@ -125,6 +134,7 @@ class PageStream {
   int32_t end_item_;
   char* ring_;
   const char* cells_;
+  const char* scales_;
   uint64_t policy_ = ReadOncePolicy();
   ListedPage ahead_{};
   int holder_ = 0;  // the lane whose ahead_ is for next_item_

@@ -37,50 +37,73 @@ struct MergedSlice {
 
 // A page's 16 tokens are the rows of the tensor-core tile and the query heads its 8 columns, which wastes half as much
 // as the other way round. So lane (g, t) has logits of tokens g and g + 8, and sums, for heads 2t and 2t + 1.
-template <int kHeadDim>
+//
+// FP8 is widened to fp16, which the hardware does in one instruction, and the order of a head's dimensions within each
+// 16 follows from how the bytes arrive.
+template <int kHeadDim, typename Element>
 class WarpSoftmax {
  public:
-  using Stream = PageStream<kHeadDim>;
+  using Stream = PageStream<kHeadDim, Element>;
   static constexpr int kQueryStride = kHeadDim + 8;  // padded against bank conflicts
 
   __device__ WarpSoftmax(const Bf16* queries, int32_t num_heads) {
-    const auto* own = reinterpret_cast<const uint32_t*>(queries + Lane() / 4 * kQueryStride) + Lane() % 4;
+    const auto* pairs = reinterpret_cast<const uint32_t*>(queries + Lane() / 4 * kQueryStride);
 #pragma unroll
-    for (int i = 0; i < kHeadDim / 8; ++i) queries_[i] = Lane() / 4 < num_heads ? own[i * 4] : 0;
+    for (int i = 0; i < kHeadDim / 8; ++i) {
+      const int index = kFp8 ? i / 2 * 8 + Lane() % 4 * 2 + i % 2 : i * 4 + Lane() % 4;
+      const uint32_t pair = Lane() / 4 < num_heads ? pairs[index] : 0;
+      queries_[i] = kFp8 ? PackHalves(LowFloat(pair), HighFloat(pair)) : pair;
+    }
   }
 
   // In base-2 units, as MultiplyAdd lays them out.
-  __device__ void Logits(uint32_t page, float (&logits)[4]) const {
+  __device__ void Logits(const char* page, float (&logits)[4]) const {
     constexpr float kScale = 1.44269504F * (kHeadDim == 64 ? 0.125F : 0.08838835F);
     float sums[2][4] = {};  // two chains hide the instruction's latency
 #pragma unroll
-    for (int k = 0; k < kSteps; ++k) {
-      MultiplyAdd(sums[k % 2], LoadMatrices(page + Stream::Offset(Lane() % 16, 2 * k + Lane() / 16)), queries_[2 * k],
-                  queries_[2 * k + 1]);
+    for (int k = 0; k < Stream::kRowVectors / 2; ++k) {
+      const uint4 keys = LoadMatrices(SharedAddress(page) + Stream::Offset(Lane() % 16, 2 * k + Lane() / 16));
+      if constexpr (kFp8) {
+        MultiplyKeys(sums[0], keys.x, keys.y, 2 * k);
+        MultiplyKeys(sums[1], keys.z, keys.w, 2 * k + 1);
+      } else {
+        MultiplyAdd(sums[k % 2], keys, queries_[2 * k], queries_[2 * k + 1]);
+      }
     }
 #pragma unroll
-    for (int i = 0; i < 4; ++i) logits[i] = (sums[0][i] + sums[1][i]) * kScale;
+    for (int i = 0; i < 4; ++i) {
+      logits[i] = (sums[0][i] + sums[1][i]) * (kScale * PowerOfTwo(ScalesOf(page, i / 2).key_exponent));
+    }
   }
 
-  __device__ void Accumulate(uint32_t page, uint32_t mask, float (&logits)[4]) {
+  __device__ void Accumulate(const char* page, uint32_t mask, float (&logits)[4]) {
+    // A value's scale goes into its weight. The largest such product sets the reference, to keep weights within fp16.
+    float weights[4];
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       if ((mask >> (Lane() / 4 + i / 2 * 8) & 1U) == 0) logits[i] = -INFINITY;
+      weights[i] = kFp8 ? logits[i] + ScalesOf(page, i / 2).value_exponent : logits[i];
     }
-    const float peaks[] = {fmaxf(logits[0], logits[2]), fmaxf(logits[1], logits[3])};
+    constexpr float kHeadroom = kFp8 ? 14 : 0;
+    const float peaks[] = {fmaxf(weights[0], weights[2]) - kHeadroom, fmaxf(weights[1], weights[3]) - kHeadroom};
     if (__any_sync(kAllLanes, peaks[0] > largest_[0] || peaks[1] > largest_[1])) Rescale(peaks);
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      logits[i] = Exp2(logits[i] - largest_[i % 2]);
-      total_[i % 2] += logits[i];
+      weights[i] = Exp2(weights[i] - largest_[i % 2]);
+      total_[i % 2] += kFp8 ? Exp2(logits[i] - largest_[i % 2]) : weights[i];
     }
-    const uint32_t first = TransposeMatrix(PackBf16(logits[0], logits[1]));
-    const uint32_t second = TransposeMatrix(PackBf16(logits[2], logits[3]));
+    const auto pack = [](float low, float high) { return kFp8 ? PackHalves(low, high) : PackBf16(low, high); };
+    const uint2 by_head{TransposeMatrix(pack(weights[0], weights[1])), TransposeMatrix(pack(weights[2], weights[3]))};
     const int row = kPageTokens + Lane() % 8 + Lane() / 16 * 8;
 #pragma unroll
-    for (int k = 0; k < kSteps; ++k) {
-      MultiplyAdd(values_[k], LoadMatricesTransposed(page + Stream::Offset(row, 2 * k + Lane() / 8 % 2)), first,
-                  second);
+    for (int k = 0; k < Stream::kRowVectors / 2; ++k) {
+      const uint4 values = LoadMatricesTransposed(SharedAddress(page) + Stream::Offset(row, 2 * k + Lane() / 8 % 2));
+      if constexpr (kFp8) {
+        MultiplyValues(values_[2 * k], values.x, values.z, by_head);
+        MultiplyValues(values_[2 * k + 1], values.y, values.w, by_head);
+      } else {
+        MultiplyAdd(values_[k], values, by_head.x, by_head.y);
+      }
     }
   }
 
@@ -94,8 +117,8 @@ class WarpSoftmax {
       float* target = partials + head * kPartialFloats<kHeadDim>;
 #pragma unroll
       for (int k = 0; k < kSteps; ++k) {
-        target[k * 16 + Lane() / 4] = values_[k][column];
-        target[k * 16 + 8 + Lane() / 4] = values_[k][2 + column];
+        target[k * 16 + (kFp8 ? Lane() / 4 * 2 : Lane() / 4)] = values_[k][column];
+        target[k * 16 + (kFp8 ? Lane() / 4 * 2 + 1 : Lane() / 4 + 8)] = values_[k][2 + column];
       }
       if (Lane() < 4) *reinterpret_cast<float2*>(target + kHeadDim) = {largest_[column], total};
     }
@@ -103,6 +126,28 @@ class WarpSoftmax {
 
  private:
   static constexpr int kSteps = kHeadDim / 16;
+  static constexpr bool kFp8 = kIsFp8<Element>;
+
+  // Of token g + 8 * half.
+  __device__ static TokenScales ScalesOf(const char* page, int half) {
+    if constexpr (kFp8) return reinterpret_cast<const TokenScales*>(page + Stream::kCellBytes)[Lane() / 4 + 8 * half];
+    return {};
+  }
+
+  // Each word has dimensions 4t to 4t + 3 of step `k`: `upper` those of token g, and `lower` of g + 8.
+  __device__ void MultiplyKeys(float (&sums)[4], uint32_t upper, uint32_t lower, int k) const {
+    const uint2 first = Fp8ToHalves(upper);
+    const uint2 second = Fp8ToHalves(lower);
+    MultiplyAddHalves(sums, {first.x, second.x, first.y, second.y}, queries_[2 * k], queries_[2 * k + 1]);
+  }
+
+  // Each word has dimensions 2g and 2g + 1 of two tokens: `earlier` of 2t and 2t + 1, and `later` of those 8 further
+  // on.
+  __device__ static void MultiplyValues(float (&sums)[4], uint32_t earlier, uint32_t later, uint2 weights) {
+    const uint2 first = Fp8ToHalves(__byte_perm(earlier, 0, 0x3120));
+    const uint2 second = Fp8ToHalves(__byte_perm(later, 0, 0x3120));
+    MultiplyAddHalves(sums, {first.x, first.y, second.x, second.y}, weights.x, weights.y);
+  }
 
   __device__ void Rescale(const float (&peaks)[2]) {
 #pragma unroll

@@ -13,9 +13,36 @@ namespace sfi::cuda {
 
 struct KvPool {
   KvLayout layout;
-  Bf16* elements;
+  KvType type;
+  std::byte* data;
   TokenTag* tags;
+  TokenScales* scales;  // null but for FP8
+
+  // Element is Bf16 or Fp8, as `type` says.
+  template <typename Element>
+  SFI_HOST_DEVICE Element* Key(int64_t cell, int32_t token) const {
+    return reinterpret_cast<Element*>(data) + layout.KeyOffset(cell, token);
+  }
+  template <typename Element>
+  SFI_HOST_DEVICE Element* Value(int64_t cell, int32_t token) const {
+    return reinterpret_cast<Element*>(data) + layout.ValueOffset(cell, token);
+  }
+  int64_t DataBytes() const { return layout.NumCells() * layout.CellElements() * ElementBytes(type); }
 };
+
+template <typename Element>
+inline constexpr bool kIsFp8 = sizeof(Element) == sizeof(Fp8);
+
+// Calls use.template operator()<head_dim, Element>() for the pool's head size and type.
+template <typename Use>
+void WithPoolFormat(const KvPool& pool, Use use) {
+  const bool narrow = pool.layout.head_dim == 64;
+  if (pool.type == KvType::kFp8) {
+    narrow ? use.template operator()<64, Fp8>() : use.template operator()<128, Fp8>();
+  } else {
+    narrow ? use.template operator()<64, Bf16>() : use.template operator()<128, Bf16>();
+  }
+}
 
 struct SlotState {
   Policy policy;

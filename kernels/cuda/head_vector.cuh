@@ -39,6 +39,26 @@ struct HeadVector {
     StoreHalf(high, target + kHeadDim / 2);
   }
 
+  // Stores it as the cache holds it, and returns the exponent of its scale.
+  template <typename Element>
+  __device__ int8_t StoreAs(Element* target) const {
+    if constexpr (kIsFp8<Element>) {
+      float largest = 0;
+#pragma unroll
+      for (int i = 0; i < kPairs; ++i) largest = fmaxf(largest, fmaxf(fabsf(low[i]), fabsf(high[i])));
+      const int32_t exponent = Fp8Exponent(WarpReduce(largest, Larger{}));
+#pragma unroll
+      for (int i = 0; i < kPairs; ++i) {
+        target[Lane() * kPairs + i] = EncodeFp8(low[i] * PowerOfTwo(-exponent));
+        target[kHeadDim / 2 + Lane() * kPairs + i] = EncodeFp8(high[i] * PowerOfTwo(-exponent));
+      }
+      return static_cast<int8_t>(exponent);
+    } else {
+      Store(target);
+      return 0;
+    }
+  }
+
   __device__ float SquareSum() const {
     float sum = 0;
 #pragma unroll
@@ -83,16 +103,19 @@ struct HeadVector {
   }
 };
 
-template <int kHeadDim>
+template <typename Element, int kHeadDim>
 __device__ void CacheKey(const HeadVector<kHeadDim>& key, const KvPool& pool, int64_t cell, int32_t token) {
-  key.Store(pool.elements + pool.layout.KeyOffset(cell, token));
+  const int8_t exponent = key.StoreAs(pool.Key<Element>(cell, token));
   const float norm = sqrtf(key.SquareSum());
-  if (Lane() == 0) pool.tags[KvLayout::TagOffset(cell, token)].key_norm = norm;
+  if (Lane() != 0) return;
+  pool.tags[KvLayout::TagOffset(cell, token)].key_norm = norm;
+  if (kIsFp8<Element>) pool.scales[KvLayout::TagOffset(cell, token)].key_exponent = exponent;
 }
 
-template <int kHeadDim>
+template <typename Element, int kHeadDim>
 __device__ void CacheValue(const HeadVector<kHeadDim>& value, const KvPool& pool, int64_t cell, int32_t token) {
-  value.Store(pool.elements + pool.layout.ValueOffset(cell, token));
+  const int8_t exponent = value.StoreAs(pool.Value<Element>(cell, token));
+  if (kIsFp8<Element> && Lane() == 0) pool.scales[KvLayout::TagOffset(cell, token)].value_exponent = exponent;
 }
 
 }  // namespace sfi::cuda

@@ -31,6 +31,45 @@ __device__ __forceinline__ uint32_t PackBf16(float low, float high) {
 }
 __device__ __forceinline__ Bf16 ToBf16(float value) { return static_cast<Bf16>(PackBf16(value, 0.0F)); }
 
+__device__ __forceinline__ uint32_t PackHalves(float low, float high) {
+  uint32_t pair;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+// Four e4m3 numbers as two pairs of fp16.
+__device__ __forceinline__ uint2 Fp8ToHalves(uint32_t codes) {
+  uint2 pairs;
+  if constexpr (kCompiledArchitecture >= 89) {
+    asm("{.reg .b16 low, high; mov.b32 {low, high}, %2; cvt.rn.f16x2.e4m3x2 %0, low; cvt.rn.f16x2.e4m3x2 %1, high;}"
+        : "=r"(pairs.x), "=r"(pairs.y)
+        : "r"(codes));
+  } else {
+    // One bit lower, the exponent and significand read as an fp16 number 256 times too small.
+    const auto widen = [](uint32_t spread) {
+      uint32_t pair = (spread & 0x80008000U) | (spread >> 1 & 0x3F803F80U);
+      asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(pair) : "r"(0x5C005C00U));
+      return pair;
+    };
+    pairs = {widen(__byte_perm(codes, 0, 0x1404)), widen(__byte_perm(codes, 0, 0x3424))};
+  }
+  return pairs;
+}
+
+// Eight e4m3 numbers times `scale`, in bf16.
+__device__ __forceinline__ uint4 Fp8ToBf16(uint2 codes, float scale) {
+  const auto rescale = [scale](uint32_t halves) {
+    float low, high;
+    asm("{.reg .b16 low, high; mov.b32 {low, high}, %2; cvt.f32.f16 %0, low; cvt.f32.f16 %1, high;}"
+        : "=f"(low), "=f"(high)
+        : "r"(halves));
+    return PackBf16(low * scale, high * scale);
+  };
+  const uint2 first = Fp8ToHalves(codes.x);
+  const uint2 second = Fp8ToHalves(codes.y);
+  return {rescale(first.x), rescale(first.y), rescale(second.x), rescale(second.y)};
+}
+
 __device__ __forceinline__ float Exp2(float x) {
   float y;
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
@@ -101,8 +140,17 @@ __device__ __forceinline__ void MultiplyAdd(float (&c)[4], uint4 a, uint32_t b0,
       : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));
 }
 
-// The same over 32 columns, of which each lane holds any 8, the same in rows g and g + 8 of a and in b. A dot product
-// does not mind the order of its terms, so operands can come straight from 16-byte loads.
+// The same in fp16.
+__device__ __forceinline__ void MultiplyAddHalves(float (&c)[4], uint4 a, uint32_t b0, uint32_t b1) {
+  asm volatile(
+      "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+      "{%0, %1, %2, %3};"
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));
+}
+
+// MultiplyAdd over 32 columns, of which each lane holds any 8, the same in rows g and g + 8 of a and in b. A dot
+// product does not mind the order of its terms, so operands can come straight from 16-byte loads.
 __device__ __forceinline__ void MultiplyAddVectors(float (&c)[4], uint4 upper, uint4 lower, uint4 b) {
   MultiplyAdd(c, {upper.x, lower.x, upper.y, lower.y}, b.x, b.y);
   MultiplyAdd(c, {upper.z, lower.z, upper.w, lower.w}, b.z, b.w);

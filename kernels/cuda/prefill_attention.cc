@@ -21,8 +21,7 @@ using HopperTile = std::array<int32_t, kHopperColumns>;
 
 // Deals tiles, longest first, to the block with the least work so far. Heads go one after another, so that the blocks
 // read the same K and V at about the same time and find them in L2.
-std::vector<std::vector<HopperTile>> DealHopperTiles(const PrefillShape& shape, std::span<const PrefillSpan> spans,
-                                                     int32_t max_context_pages) {
+std::vector<std::vector<HopperTile>> DealHopperTiles(const PrefillShape& shape, std::span<const PrefillSpan> spans) {
   constexpr int32_t kTileOverhead = 256;  // in KV tokens
   const int32_t tile_tokens = HopperTileTokens(shape.layout.head_dim);
   const int32_t group = shape.num_heads / shape.layout.num_kv_heads;
@@ -32,8 +31,8 @@ std::vector<std::vector<HopperTile>> DealHopperTiles(const PrefillShape& shape, 
     for (int32_t tile = 0; tile * tile_tokens < span.num_tokens; ++tile) {
       const int32_t visible = std::min(span.length - span.num_tokens + (tile + 1) * tile_tokens, span.length);
       by_cost.emplace_back(visible + kTileOverhead,
-                           HopperTile{tile, 0, span.first_token, span.slot * max_context_pages, span.num_tokens,
-                                      span.length, static_cast<int32_t>(index)});
+                           HopperTile{tile, 0, span.first_token, span.first_page, span.num_tokens, span.length,
+                                      static_cast<int32_t>(index)});
     }
   }
   std::ranges::sort(by_cost, std::greater{});
@@ -55,9 +54,8 @@ std::vector<std::vector<HopperTile>> DealHopperTiles(const PrefillShape& shape, 
   return blocks;
 }
 
-void ScheduleHopper(const PrefillShape& shape, std::span<const PrefillSpan> spans, int32_t max_context_pages,
-                    PrefillSchedule& schedule) {
-  const std::vector<std::vector<HopperTile>> blocks = DealHopperTiles(shape, spans, max_context_pages);
+void ScheduleHopper(const PrefillShape& shape, std::span<const PrefillSpan> spans, PrefillSchedule& schedule) {
+  const std::vector<std::vector<HopperTile>> blocks = DealHopperTiles(shape, spans);
   for (int column = 0; column < kHopperColumns; ++column) {
     for (const auto& tiles : blocks) {
       for (const HopperTile& tile : tiles) schedule.words.push_back(tile[column]);
@@ -70,14 +68,13 @@ void ScheduleHopper(const PrefillShape& shape, std::span<const PrefillSpan> span
   schedule.words.push_back(schedule.num_tiles);
 }
 
-void SchedulePortable(const PrefillShape& shape, std::span<const PrefillSpan> spans, int32_t max_context_pages,
-                      PrefillSchedule& schedule) {
+void SchedulePortable(const PrefillShape& shape, std::span<const PrefillSpan> spans, PrefillSchedule& schedule) {
   std::vector<int32_t>& words = schedule.words;
   for (const PrefillSpan& span : spans) words.push_back(span.first_token);
-  words.push_back(schedule.num_tokens);
+  words.push_back(schedule.end_token);
   int32_t table_end = 0;  // the kernel looks up no page past the last word of this column
   for (const PrefillSpan& span : spans) {
-    words.push_back(span.slot * max_context_pages);
+    words.push_back(span.first_page);
     table_end = std::max(table_end, words.back() + PagesFor(span.length));
   }
   words.push_back(table_end);
@@ -103,19 +100,17 @@ PrefillKernel BestPrefillKernel() {
   return kHasHopperKernel && Gpu().compute_capability == 90 ? PrefillKernel::kHopper : PrefillKernel::kPortable;
 }
 
-PrefillSchedule SchedulePrefill(const PrefillShape& shape, std::span<const PrefillSpan> spans,
-                                int32_t max_context_pages) {
+PrefillSchedule SchedulePrefill(const PrefillShape& shape, std::span<const PrefillSpan> spans) {
   PrefillSchedule schedule;
   schedule.num_spans = static_cast<int32_t>(spans.size());
-  schedule.num_tokens = spans.back().first_token + spans.back().num_tokens;
-  (shape.kernel == PrefillKernel::kHopper ? ScheduleHopper : SchedulePortable)(shape, spans, max_context_pages,
-                                                                               schedule);
+  schedule.end_token = spans.back().first_token + spans.back().num_tokens;
+  (shape.kernel == PrefillKernel::kHopper ? ScheduleHopper : SchedulePortable)(shape, spans, schedule);
   return schedule;
 }
 
 int64_t MaxPrefillScheduleWords(const PrefillShape& shape, int32_t max_spans, int32_t max_tokens) {
   const int64_t tiles = (int64_t{max_tokens} / kPortableTileRows + max_spans + 1) * shape.num_heads;
-  return kHopperColumns * tiles + Gpu().multiprocessors + 1;
+  return kHopperColumns * tiles + int64_t{max_spans} * (Gpu().multiprocessors + 1);
 }
 
 void PrefillAttention(const PrefillShape& shape, const PrefillSchedule& schedule, const PrefillOperands& operands,

@@ -4,7 +4,8 @@
 #include <span>
 #include <vector>
 
-#include "kernels/cuda/device_views.h"
+#include "kernels/common/kv_layout.h"
+#include "kernels/cuda/runtime.h"
 
 // Causal attention of prefill chunks over their slots' pages, by FlashInfer's kernels.
 namespace sfi::cuda {
@@ -15,7 +16,7 @@ enum class PrefillKernel : uint8_t { kHopper, kPortable };
 PrefillKernel BestPrefillKernel();
 
 struct PrefillSpan {
-  int32_t slot;
+  int32_t first_page;   // where its pages begin in PrefillOperands::page_table
   int32_t first_token;  // in the batch; each span begins where the one before it ends
   int32_t num_tokens;
   int32_t length;  // of the context, the chunk included
@@ -32,19 +33,18 @@ struct PrefillSchedule {
   std::vector<int32_t> words;
   int32_t num_spans = 0;
   int32_t num_tiles = 0;
-  int32_t num_tokens = 0;  // of the batch
+  int32_t end_token = 0;  // in the batch
 };
 
-PrefillSchedule SchedulePrefill(const PrefillShape& shape, std::span<const PrefillSpan> spans,
-                                int32_t max_context_pages);
+PrefillSchedule SchedulePrefill(const PrefillShape& shape, std::span<const PrefillSpan> spans);
 
-// An upper bound on PrefillSchedule::words.
+// An upper bound on the words of all schedules, however the spans are divided among them.
 int64_t MaxPrefillScheduleWords(const PrefillShape& shape, int32_t max_spans, int32_t max_tokens);
 
 struct PrefillOperands {
   const int32_t* schedule;  // PrefillSchedule::words on the device
-  const int32_t* context_pages;
-  const Bf16* layer_elements;  // the pool from this layer's first cell on
+  const int32_t* page_table;
+  const Bf16* layer_elements;  // one layer of a bf16 pool
   const Bf16* queries;         // [batch token][query_stride], normed and rotated
   int32_t query_stride;
   Bf16* output;  // [batch token][num_heads * head_dim]

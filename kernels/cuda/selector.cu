@@ -4,9 +4,9 @@ namespace sfi::cuda {
 namespace {
 
 // A warp fills one cell of a packed page, from the positions in its tags. It adds the sink tokens' positions itself.
-template <int kHeadDim>
+template <int kHeadDim, typename Element>
 __global__ void __launch_bounds__(kSelectorThreads) PackKernel(const __grid_constant__ SelectorLayer layer) {
-  constexpr int kRowVectors = kHeadDim / 8;
+  constexpr int kRowVectors = kHeadDim * sizeof(Element) / 16;
   constexpr int kRowsAtOnce = kWarpSize / kRowVectors;
   constexpr int kCopies = kPageTokens / kRowsAtOnce;
   const KvLayout& layout = layer.pool.layout;
@@ -26,10 +26,15 @@ __global__ void __launch_bounds__(kSelectorThreads) PackKernel(const __grid_cons
       int32_t& tag = layer.pool.tags[KvLayout::TagOffset(cell, Lane())].position;
       const int32_t place = index * kPageTokens + Lane();
       const int32_t position = place < job.policy.sink ? tag = place : tag;
-      source = layout.KeyOffset(ContextCell(layer, job.slot, position, head), position % kPageTokens);
+      const int64_t source_cell = ContextCell(layer, job.slot, position, head);
+      source = layout.KeyOffset(source_cell, position % kPageTokens);
+      if (kIsFp8<Element>) {
+        layer.pool.scales[KvLayout::TagOffset(cell, Lane())] =
+            layer.pool.scales[KvLayout::TagOffset(source_cell, position % kPageTokens)];
+      }
     }
-    const Bf16* from = layer.pool.elements + Lane() % kRowVectors * 8;
-    auto* to = reinterpret_cast<uint4*>(layer.pool.elements + layout.KeyOffset(cell, 0)) + Lane();
+    const Element* from = layer.pool.Key<Element>(0, 0) + Lane() % kRowVectors * (16 / sizeof(Element));
+    auto* to = reinterpret_cast<uint4*>(layer.pool.Key<Element>(cell, 0)) + Lane();
 #pragma unroll 1
     for (int half = 0; half < 2; ++half) {  // keys, then values
       uint4 vectors[kCopies];
@@ -51,7 +56,9 @@ void SelectAndPack(const SelectorLayer& layer, cudaStream_t stream) {
   GatherEvidence(layer, stream);
   ScoreCandidates(layer, stream);
   ChoosePositions(layer, stream);
-  Launch(layer.pool.layout.head_dim == 64 ? PackKernel<64> : PackKernel<128>, SelectorShape(), stream, layer);
+  WithPoolFormat(layer.pool, [&]<int kHeadDim, typename Element>() {
+    Launch(PackKernel<kHeadDim, Element>, SelectorShape(), stream, layer);
+  });
 }
 
 }  // namespace sfi::cuda

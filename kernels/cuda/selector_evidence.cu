@@ -91,7 +91,7 @@ __global__ void __launch_bounds__(kSelectorThreads) DecodeStatsKernel(const __gr
 
 // Calls use(candidate, logits) for each run of 8 of a chunk's candidates that this warp has, with the logits of the 16
 // prompt queries of one head as MultiplyAdd lays them out; `candidate` is the first of the lane's two.
-template <int kHeadDim, typename Use>
+template <int kHeadDim, typename Element, typename Use>
 __device__ void ForEachPromptTile(const SelectorLayer& layer, const Chunk& chunk, int32_t member, Use use) {
   constexpr int kVectors = kHeadDim / 32;
   const float scale = 1.44269504F * rsqrtf(kHeadDim);
@@ -106,12 +106,18 @@ __device__ void ForEachPromptTile(const SelectorLayer& layer, const Chunk& chunk
   }
   for (int32_t first = Warp() * 8; first < chunk.size; first += kSelectorWarps * 8) {
     const int32_t position = chunk.job.policy.sink + chunk.first + Min(first + Lane() / 4, chunk.size - 1);
-    const auto* key = reinterpret_cast<const uint4*>(
-        layer.pool.elements +
-        layer.pool.layout.KeyOffset(ContextCell(layer, chunk.job.slot, position, chunk.head), position % kPageTokens));
+    const int64_t cell = ContextCell(layer, chunk.job.slot, position, chunk.head);
+    const Element* key = layer.pool.Key<Element>(cell, position % kPageTokens);
     uint4 keys[kVectors];
 #pragma unroll
-    for (int i = 0; i < kVectors; ++i) keys[i] = key[i * 4 + Lane() % 4];
+    for (int i = 0; i < kVectors; ++i) {
+      if constexpr (kIsFp8<Element>) {
+        const TokenScales scales = layer.pool.scales[KvLayout::TagOffset(cell, position % kPageTokens)];
+        keys[i] = Fp8ToBf16(reinterpret_cast<const uint2*>(key)[i * 4 + Lane() % 4], PowerOfTwo(scales.key_exponent));
+      } else {
+        keys[i] = reinterpret_cast<const uint4*>(key)[i * 4 + Lane() % 4];
+      }
+    }
     float logits[4] = {};
 #pragma unroll
     for (int i = 0; i < kVectors; ++i) MultiplyAddVectors(logits, upper[i], lower[i], keys[i]);
@@ -122,14 +128,14 @@ __device__ void ForEachPromptTile(const SelectorLayer& layer, const Chunk& chunk
   }
 }
 
-template <int kHeadDim>
+template <int kHeadDim, typename Element>
 __global__ void __launch_bounds__(kSelectorThreads) PromptStatsKernel(const __grid_constant__ SelectorLayer layer) {
   __shared__ float2 of_warp[kSelectorWarps][kPromptQueries];
   ForEachChunk(layer, [&](const Chunk& chunk) {
     if (!chunk.IsFromPrompt()) return;
     for (int32_t member = 0; member < GroupSize(layer); ++member) {
       SoftmaxStats stats[2];
-      ForEachPromptTile<kHeadDim>(layer, chunk, member, [&](int32_t, const float(&logits)[4]) {
+      ForEachPromptTile<kHeadDim, Element>(layer, chunk, member, [&](int32_t, const float(&logits)[4]) {
 #pragma unroll
         for (int i = 0; i < 4; ++i) stats[i / 2].Merge(logits[i], 1.0F);
       });
@@ -150,7 +156,7 @@ __global__ void __launch_bounds__(kSelectorThreads) PromptStatsKernel(const __gr
 }
 
 // Leaves the sums of square roots in `evidence`. A candidate stays with one lane for all members of the group.
-template <int kHeadDim>
+template <int kHeadDim, typename Element>
 __global__ void __launch_bounds__(kSelectorThreads) PromptRootsKernel(const __grid_constant__ SelectorLayer layer) {
   ForEachChunk(layer, [&](const Chunk& chunk) {
     if (!chunk.IsFromPrompt()) return;
@@ -158,7 +164,7 @@ __global__ void __launch_bounds__(kSelectorThreads) PromptRootsKernel(const __gr
     for (int32_t member = 0; member < GroupSize(layer); ++member) {
       const float upper = LogNormaliser<4>(layer, chunk, member, Lane() / 4);
       const float lower = LogNormaliser<4>(layer, chunk, member, Lane() / 4 + 8);
-      ForEachPromptTile<kHeadDim>(layer, chunk, member, [&](int32_t candidate, const float(&logits)[4]) {
+      ForEachPromptTile<kHeadDim, Element>(layer, chunk, member, [&](int32_t candidate, const float(&logits)[4]) {
 #pragma unroll
         for (int i = 0; i < 2; ++i) {
           const float sum =
@@ -232,9 +238,10 @@ __global__ void __launch_bounds__(kSelectorThreads) EvidenceKernel(const __grid_
 
 void GatherEvidence(const SelectorLayer& layer, cudaStream_t stream) {
   if (layer.queries != nullptr) {
-    const bool narrow = layer.pool.layout.head_dim == 64;
-    Launch(narrow ? PromptStatsKernel<64> : PromptStatsKernel<128>, SelectorShape(), stream, layer);
-    Launch(narrow ? PromptRootsKernel<64> : PromptRootsKernel<128>, SelectorShape(), stream, layer);
+    WithPoolFormat(layer.pool, [&]<int kHeadDim, typename Element>() {
+      Launch(PromptStatsKernel<kHeadDim, Element>, SelectorShape(), stream, layer);
+      Launch(PromptRootsKernel<kHeadDim, Element>, SelectorShape(), stream, layer);
+    });
   }
   Launch(DecodeStatsKernel, SelectorShape(), stream, layer);
   Launch(EvidenceKernel, SelectorShape(), stream, layer);

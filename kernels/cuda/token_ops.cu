@@ -96,7 +96,7 @@ LaunchShape EightWide(int32_t width, int32_t tokens) {
 }
 
 // A block for each token, and a warp for each of its heads in turn.
-template <int kHeadDim>
+template <int kHeadDim, typename Element>
 __global__ void __launch_bounds__(kThreads)
     PrefillHeadsKernel(PrefillHeads heads, KvPool pool, Slots slots, Step step) {
   using Vector = HeadVector<kHeadDim>;
@@ -124,7 +124,8 @@ __global__ void __launch_bounds__(kThreads)
       if (head >= num_vectors) break;
       Vector& vector = vectors[i];
       if (head >= first_value) {
-        CacheValue(vector, pool, pool.layout.Cell(heads.layer, page, head - first_value), token.position % kPageTokens);
+        CacheValue<Element>(vector, pool, pool.layout.Cell(heads.layer, page, head - first_value),
+                            token.position % kPageTokens);
         continue;
       }
       const bool is_query = head < heads.num_heads;
@@ -135,8 +136,8 @@ __global__ void __launch_bounds__(kThreads)
       if (is_query) {
         vector.Store(projections + head * kHeadDim);
       } else {
-        CacheKey(vector, pool, pool.layout.Cell(heads.layer, page, head - heads.num_heads),
-                 token.position % kPageTokens);
+        CacheKey<Element>(vector, pool, pool.layout.Cell(heads.layer, page, head - heads.num_heads),
+                          token.position % kPageTokens);
       }
     }
   }
@@ -163,8 +164,9 @@ void Gate(const Bf16* gate_up, Bf16* output, int32_t width, int32_t tokens, cuda
 
 void PreparePrefillHeads(const PrefillHeads& heads, const KvPool& pool, const Slots& slots, const Step& step,
                          int32_t tokens, cudaStream_t stream) {
-  Launch(pool.layout.head_dim == 64 ? PrefillHeadsKernel<64> : PrefillHeadsKernel<128>, {dim3(tokens), kThreads},
-         stream, heads, pool, slots, step);
+  WithPoolFormat(pool, [&]<int kHeadDim, typename Element>() {
+    Launch(PrefillHeadsKernel<kHeadDim, Element>, {dim3(tokens), kThreads}, stream, heads, pool, slots, step);
+  });
 }
 
 }  // namespace sfi::cuda

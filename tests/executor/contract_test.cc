@@ -22,7 +22,7 @@ TEST_P(ContractTest, LimitsFollowTheOptions) {
   EXPECT_EQ(limits.max_num_seqs, options_.max_num_seqs);
   EXPECT_EQ(limits.max_num_batched_tokens, options_.max_num_batched_tokens);
   EXPECT_GE(limits.selector_tokens, 1008);
-  EXPECT_EQ(limits.page_bytes, (KvLayout{2, 1, config_.num_kv_heads, config_.head_dim}.PageBytes(2)));
+  EXPECT_EQ(limits.page_bytes, (KvLayout{2, 1, config_.num_kv_heads, config_.head_dim}.PageBytes(KvType::kBf16)));
   EXPECT_GE(executor->preferred_steps_in_flight(), 1);
   EXPECT_LE(executor->preferred_steps_in_flight(), kMaxStepsInFlight);
 }

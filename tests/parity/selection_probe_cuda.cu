@@ -43,7 +43,7 @@ class Bench {
                               .max_num_batched_tokens = kPromptQueries,
                               .selector_tokens = RoundUp(length, kPageTokens)};
     state = cuda::AllocateFixedState(config_, {.max_packed_pages = policy.PackedPages()}, limits, memory_);
-    cuda::AllocatePool(config_, limits, memory_, state);
+    cuda::AllocatePool(config_, KvType::kBf16, limits, memory_, state);
     SFI_CHECK(!memory_.exhausted());
     std::iota(pages_.begin(), pages_.end(), 0);
     std::shuffle(pages_.begin(), pages_.end(), std::mt19937(length));
@@ -128,7 +128,7 @@ Selection SelectFromPromptCuda(const Policy& policy, int32_t length, int32_t kv_
     for (const uint32_t bits : key) squares += std::bit_cast<float>(bits << 16) * std::bit_cast<float>(bits << 16);
     return std::sqrt(squares);
   });
-  Upload(bench.state.pool.elements, elements);
+  Upload(bench.state.pool.Key<Bf16>(0, 0), elements);
   Upload(bench.state.activations.qkv[0], {queries.begin(), queries.end()});
   return bench.Select(bench.state.activations.qkv[0]);
 }

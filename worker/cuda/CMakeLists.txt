@@ -3,8 +3,8 @@ if(NOT SFI_CUDA)
 endif()
 
 sfi_library(sfi_cuda
-  SOURCES blas.cc cuda_executor.cc decode_graphs.cc device_state.cc device_weights.cc forward_pass.cc resources.cc
-          step_runner.cc
+  SOURCES blas.cc cuda_executor.cc decode_graphs.cc device_state.cc device_weights.cc forward_pass.cc prefill_batch.cc
+          resources.cc step_runner.cc
   PUBLIC sfi_step sfi_model sfi_kernels_cuda
   PRIVATE CUDA::cublas)
 target_compile_definitions(sfi_cuda PUBLIC SFI_WITH_CUDA)

@@ -24,15 +24,14 @@ double Gigabytes(int64_t bytes) { return static_cast<double>(bytes) / 1e9; }
 
 // Zero if the pool is too small to tell memory from cache.
 double MeasureBandwidth(const DeviceState& state, cudaStream_t stream) {
-  const KvLayout& layout = state.pool.layout;
-  const size_t bytes = std::min<size_t>(layout.NumCells() * layout.CellElements() * sizeof(Bf16), size_t{8} << 30U);
+  const size_t bytes = std::min<size_t>(state.pool.DataBytes(), size_t{8} << 30U);
   if (bytes < size_t{1} << 30U) return 0;
   const Event start = CreateEvent(cudaEventDefault);
   const Event end = CreateEvent(cudaEventDefault);
   double best = 0;
   for (int run = 0; run < 4; ++run) {
     SFI_CUDA_CHECK(cudaEventRecord(start.get(), stream));
-    ReadEverything(state.pool.elements, bytes, state.echo.matches, stream);
+    ReadEverything(state.pool.data, bytes, state.echo.matches, stream);
     SFI_CUDA_CHECK(cudaEventRecord(end.get(), stream));
     SFI_CUDA_CHECK(cudaEventSynchronize(end.get()));
     float milliseconds = 0;
@@ -75,7 +74,7 @@ class CudaExecutor final : public Executor {
     SFI_ASSIGN_OR_RETURN(limits_.max_model_len, FitContextToPool(options, limits_.max_model_len, limits_.num_pages));
     limits_.selector_tokens = kPageTokens * std::min(kSelectorTokensPerPoolToken * limits_.num_pages,
                                                      int64_t{limits_.max_num_seqs} * PagesFor(limits_.max_model_len));
-    AllocatePool(config_, limits_, memory_, state_);
+    AllocatePool(config_, options.kv_type, limits_, memory_, state_);
     if (memory_.exhausted()) {
       return does_not_fit(
           absl::StrFormat("a KV cache of %d pages does not fit", limits_.num_pages),
@@ -109,7 +108,7 @@ class CudaExecutor final : public Executor {
     limits_.max_num_batched_tokens =
         options.max_num_batched_tokens > 0 ? options.max_num_batched_tokens : kDefaultBatchedTokens;
     limits_.max_num_seqs = options.max_num_seqs > 0 ? options.max_num_seqs : kDefaultMaxSeqs;
-    limits_.page_bytes = LayoutOf(config_, 0).PageBytes(sizeof(Bf16));
+    limits_.page_bytes = LayoutOf(config_, 0).PageBytes(options.kv_type);
     // A step reads one row of an embedding table that is not also the output projection.
     limits_.weight_bytes = (weights.NumElements() - weights.lm_head.size()) * int64_t{sizeof(Bf16)};
     SFI_ASSIGN_OR_RETURN(limits_.max_model_len, RequestedContext(options, config_.max_context));

@@ -1,6 +1,7 @@
 #include "worker/cuda/device_state.h"
 
 #include <algorithm>
+#include <numeric>
 #include <vector>
 
 namespace sfi::cuda {
@@ -50,6 +51,14 @@ Activations AllocateActivations(const ModelConfig& config, int64_t rows, int64_t
   };
 }
 
+WidenedPages AllocateWidenedPages(const ModelConfig& config, const WorkerLimits& limits, DeviceArena& memory) {
+  const KvLayout layout{1, PagesFor(limits.max_model_len), config.num_kv_heads, config.head_dim};
+  std::vector<int32_t> in_order(layout.num_pages);
+  std::iota(in_order.begin(), in_order.end(), 0);
+  return {memory.Allocate<Bf16>(layout.NumCells() * layout.CellElements()), memory.Copy<int32_t>(in_order),
+          layout.num_pages};
+}
+
 const uint8_t* CopyBoundaryTable(const ModelConfig& config, const WorkerOptions& options, DeviceArena& memory) {
   std::vector<uint8_t> table(config.vocab_size, 0);
   for (const int32_t token : options.boundary_tokens) {
@@ -77,7 +86,9 @@ DeviceState AllocateFixedState(const ModelConfig& config, const WorkerOptions& o
   state.step = AllocateStep(config, rows, tokens, memory);
   state.is_boundary = CopyBoundaryTable(config, options, memory);
   state.activations = AllocateActivations(config, rows, tokens, memory);
-  state.prefill_schedule = memory.Allocate<int32_t>(
+  if (options.kv_type == KvType::kFp8) state.widened = AllocateWidenedPages(config, limits, memory);
+  state.contexts_to_widen = memory.Allocate<ContextToWiden>(rows);
+  state.prefill_schedules = memory.Allocate<int32_t>(
       MaxPrefillScheduleWords(PrefillShapeOf(config, 0), limits.max_num_seqs, limits.max_num_batched_tokens));
   state.attention = {memory.Allocate<float>(AttentionScratch::PartialFloats(config.head_dim)),
                      memory.Allocate<int32_t>(Gpu().multiprocessors)};
@@ -95,10 +106,13 @@ int64_t SelectorBytesPerToken(const ModelConfig& config) {
          (int64_t{kSelectorInputs} * config.num_heads + kArraysByCandidate * config.num_kv_heads);
 }
 
-void AllocatePool(const ModelConfig& config, const WorkerLimits& limits, DeviceArena& memory, DeviceState& state) {
+void AllocatePool(const ModelConfig& config, KvType type, const WorkerLimits& limits, DeviceArena& memory,
+                  DeviceState& state) {
   const KvLayout layout = LayoutOf(config, limits.num_pages);
-  state.pool = {layout, memory.Allocate<Bf16>(layout.NumCells() * layout.CellElements()),
-                memory.Allocate<TokenTag>(layout.NumCells() * kPageTokens)};
+  state.pool = {layout, type};
+  state.pool.data = memory.Allocate<std::byte>(state.pool.DataBytes());
+  state.pool.tags = memory.Allocate<TokenTag>(layout.NumCells() * kPageTokens);
+  if (type == KvType::kFp8) state.pool.scales = memory.Allocate<TokenScales>(layout.NumCells() * kPageTokens);
   for (float*& logits : state.attention_logits)
     logits = memory.Allocate<float>(limits.selector_tokens * config.num_heads);
   const int64_t candidates = limits.selector_tokens * config.num_kv_heads;

@@ -10,6 +10,7 @@
 #include "kernels/cuda/sampler.h"
 #include "kernels/cuda/selector.h"
 #include "kernels/cuda/small_batch_matmul.h"
+#include "kernels/cuda/widen_pages.h"
 #include "worker/cuda/resources.h"
 #include "worker/model/model_config.h"
 
@@ -36,7 +37,9 @@ struct DeviceState {
   Step step;
   const uint8_t* is_boundary;
   Activations activations;
-  int32_t* prefill_schedule;
+  int32_t* prefill_schedules;
+  WidenedPages widened;  // only for an FP8 pool
+  ContextToWiden* contexts_to_widen;
   AttentionScratch attention;
   EchoScratch echo;
   SamplerScratch sampler;
@@ -56,6 +59,7 @@ DeviceState AllocateFixedState(const ModelConfig& config, const WorkerOptions& o
 // About what AllocatePool needs for each of WorkerLimits::selector_tokens.
 int64_t SelectorBytesPerToken(const ModelConfig& config);
 
-void AllocatePool(const ModelConfig& config, const WorkerLimits& limits, DeviceArena& memory, DeviceState& state);
+void AllocatePool(const ModelConfig& config, KvType type, const WorkerLimits& limits, DeviceArena& memory,
+                  DeviceState& state);
 
 }  // namespace sfi::cuda

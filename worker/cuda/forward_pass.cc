@@ -103,11 +103,7 @@ void ForwardPass::Attend(const BatchShape& batch, int32_t layer) const {
   if (batch.prefill != nullptr) {
     PreparePrefillHeads({qkv, transform, config_.num_heads, layer, batch.decode_rows}, pool, state_.slots, state_.step,
                         batch.num_tokens() - batch.decode_rows, stream_);
-    const Bf16* layer_elements = pool.elements + pool.layout.KeyOffset(pool.layout.Cell(layer, 0, 0), 0);
-    PrefillAttention(
-        PrefillShapeOf(config_, pool.layout.num_pages), *batch.prefill,
-        {state_.prefill_schedule, state_.slots.context_pages, layer_elements, qkv, config_.qkv_width(), x.attended},
-        stream_);
+    batch.prefill->Attend(layer, qkv, x.attended);
   }
   if (batch.may_select) StartSelection(batch, layer);
 }

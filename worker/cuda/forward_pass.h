@@ -6,6 +6,7 @@
 #include "worker/cuda/blas.h"
 #include "worker/cuda/device_state.h"
 #include "worker/cuda/device_weights.h"
+#include "worker/cuda/prefill_batch.h"
 
 namespace sfi::cuda {
 
@@ -13,11 +14,11 @@ namespace sfi::cuda {
 struct BatchShape {
   int32_t decode_rows = 0;    // without prefill, it may be padded past the step's own
   int32_t sampling_rows = 0;  // those, and the chunks that end a prefill
-  const PrefillSchedule* prefill = nullptr;
+  const PrefillBatch* prefill = nullptr;
   bool may_select = false;
   bool prompt_selects = false;
 
-  int32_t num_tokens() const { return prefill != nullptr ? prefill->num_tokens : decode_rows; }
+  int32_t num_tokens() const { return prefill != nullptr ? prefill->end_token() : decode_rows; }
 };
 
 // Queues the model's kernels on a stream, from the step that BeginStep planned to the logits. Graphs can capture it.

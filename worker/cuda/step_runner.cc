@@ -133,22 +133,14 @@ void StepRunner::RunDecodeOnly(const StepPlan& plan) const {
 
 void StepRunner::RunWithPrefill(const StepPlan& plan, int32_t sampling_rows, PinnedArena& memory) const {
   BatchShape batch{.decode_rows = static_cast<int32_t>(plan.decode_slots.size()), .sampling_rows = sampling_rows};
-  std::vector<BatchToken> tokens;
-  std::vector<PrefillSpan> spans;
   for (const PrefillChunk& chunk : plan.prefills) {
-    const int32_t size = chunk.end - chunk.begin;
-    spans.push_back({chunk.slot, batch.decode_rows + static_cast<int32_t>(tokens.size()), size, chunk.end});
-    for (int32_t position = chunk.begin; position < chunk.end; ++position) tokens.push_back({chunk.slot, position});
     if (EndsPrefill(chunk) && slots_[chunk.slot].policy.SelectsAt(chunk.end)) {
-      SFI_CHECK(size >= kPromptQueries);
+      SFI_CHECK(chunk.end - chunk.begin >= kPromptQueries);
       batch.prompt_selects = true;
     }
   }
-  const PrefillSchedule schedule =
-      SchedulePrefill(PrefillShapeOf(config_, state_.pool.layout.num_pages), spans, state_.slots.max_context_pages);
-  memory.Upload<BatchToken>(state_.step.tokens + batch.decode_rows, tokens, stream_);
-  memory.Upload<int32_t>(state_.prefill_schedule, schedule.words, stream_);
-  batch.prefill = &schedule;
+  const PrefillBatch prefill(config_, state_, plan.prefills, batch.decode_rows, memory, stream_);
+  batch.prefill = &prefill;
   batch.may_select = batch.prompt_selects || AnyDecodeRowIsSparse(plan);
   if (batch.decode_rows > 0) forward_.FindEchoes(batch.decode_rows);
   forward_.Run(batch);

@@ -26,7 +26,7 @@ void RunHopperPrefill(const PrefillShape& shape, const PrefillSchedule& schedule
   params.k_ptr = elements(operands.layer_elements);
   params.v_ptr = elements(operands.layer_elements + layout.ValueOffset(0, 0));
   params.o_ptr = elements(operands.output);
-  params.kv_indices = const_cast<int32_t*>(operands.context_pages);
+  params.kv_indices = const_cast<int32_t*>(operands.page_table);
   params.qo_tile_indices = column(kTileIndex);
   params.head_indices = column(kHead);
   params.qo_indptr = column(kFirstToken);
@@ -41,7 +41,7 @@ void RunHopperPrefill(const PrefillShape& shape, const PrefillSchedule& schedule
   params.q_stride_h = params.o_stride_h = params.k_stride_n = params.v_stride_n = kHeadDim;
   params.k_stride_h = params.v_stride_h = layout.CellElements();
   params.k_page_stride = params.v_page_stride = layout.CellElements() * layout.num_kv_heads;
-  params.nnz_qo = schedule.num_tokens;
+  params.nnz_qo = schedule.end_token;
   params.num_qo_heads = shape.num_heads;
   params.num_kv_heads = layout.num_kv_heads;
   params.group_size = shape.num_heads / layout.num_kv_heads;

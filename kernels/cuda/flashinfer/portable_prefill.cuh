@@ -46,7 +46,7 @@ void RunPortablePrefill(const PrefillShape& shape, const PrefillSchedule& schedu
                      elements(operands.layer_elements),
                      elements(operands.layer_elements + layout.ValueOffset(0, 0)),
                      strides,
-                     const_cast<int32_t*>(operands.context_pages),
+                     const_cast<int32_t*>(operands.page_table),
                      span_columns + span_words,
                      /*last_page_len=*/nullptr};
   params.q_indptr = params.o_indptr = span_columns;

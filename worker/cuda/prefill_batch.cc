@@ -1,0 +1,63 @@
+#include "worker/cuda/prefill_batch.h"
+
+#include <algorithm>
+
+namespace sfi::cuda {
+
+PrefillBatch::PrefillBatch(const ModelConfig& config, const DeviceState& state, std::span<const PrefillChunk> chunks,
+                           int32_t first_token, PinnedArena& memory, cudaStream_t stream)
+    : state_(state),
+      shape_(PrefillShapeOf(config, state.pool.layout.num_pages)),
+      qkv_width_(config.qkv_width()),
+      end_token_(first_token),
+      stream_(stream),
+      groups_(1) {
+  std::vector<BatchToken> tokens;
+  std::vector<ContextToWiden> contexts;
+  for (const PrefillChunk& chunk : chunks) {
+    int32_t first_page = chunk.slot * state.slots.max_context_pages;
+    if (state.pool.type == KvType::kFp8) {
+      const int32_t pages = PagesFor(chunk.end);
+      if (groups_.back().widened_pages + pages > state.widened.num_pages) groups_.emplace_back();
+      Group& group = groups_.back();
+      first_page = group.widened_pages;
+      contexts.push_back({chunk.slot, first_page, pages});
+      group.widened_pages += pages;
+      group.most_pages = std::max(group.most_pages, pages);
+    }
+    groups_.back().spans.push_back({first_page, end_token_, chunk.end - chunk.begin, chunk.end});
+    for (int32_t position = chunk.begin; position < chunk.end; ++position) tokens.push_back({chunk.slot, position});
+    end_token_ += chunk.end - chunk.begin;
+  }
+  memory.Upload<BatchToken>(state.step.tokens + first_token, tokens, stream);
+  memory.Upload<ContextToWiden>(state.contexts_to_widen, contexts, stream);
+  int32_t* words = state.prefill_schedules;
+  for (Group& group : groups_) {
+    group.schedule = SchedulePrefill(shape_, group.spans);
+    memory.Upload<int32_t>(words, group.schedule.words, stream);
+    words += group.schedule.words.size();
+  }
+}
+
+void PrefillBatch::Attend(int32_t layer, const Bf16* qkv, Bf16* output) const {
+  const KvPool& pool = state_.pool;
+  const bool widen = pool.type == KvType::kFp8;
+  PrefillOperands operands{
+      .schedule = state_.prefill_schedules,
+      .page_table = widen ? state_.widened.page_table : state_.slots.context_pages,
+      .layer_elements = widen ? state_.widened.elements : pool.Key<Bf16>(pool.layout.Cell(layer, 0, 0), 0),
+      .queries = qkv,
+      .query_stride = qkv_width_,
+      .output = output,
+  };
+  const ContextToWiden* contexts = state_.contexts_to_widen;
+  for (const Group& group : groups_) {
+    const int32_t count = group.schedule.num_spans;
+    if (widen) WidenPages(pool, layer, state_.slots, contexts, count, group.most_pages, state_.widened, stream_);
+    PrefillAttention(shape_, group.schedule, operands, stream_);
+    contexts += count;
+    operands.schedule += group.schedule.words.size();
+  }
+}
+
+}  // namespace sfi::cuda

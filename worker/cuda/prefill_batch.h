@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "worker/cuda/device_state.h"
+#include "worker/step/step_plan.h"
+
+namespace sfi::cuda {
+
+// The prefill chunks of one step, laid out for the kernels once and used by every layer.
+class PrefillBatch {
+ public:
+  // Queues the upload of the layout. The chunks' tokens follow each other in the batch from `first_token` on.
+  PrefillBatch(const ModelConfig& config, const DeviceState& state, std::span<const PrefillChunk> chunks,
+               int32_t first_token, PinnedArena& memory, cudaStream_t stream);
+
+  int32_t end_token() const { return end_token_; }
+
+  // qkv and output are the whole batch's, and the layer's keys and values are in the pool.
+  void Attend(int32_t layer, const Bf16* qkv, Bf16* output) const;
+
+ private:
+  // Chunks that one launch attends for: all of them, or with an FP8 pool those whose contexts WidenedPages holds.
+  struct Group {
+    std::vector<PrefillSpan> spans;
+    int32_t widened_pages = 0;
+    int32_t most_pages = 0;
+    PrefillSchedule schedule;
+  };
+
+  const DeviceState& state_;
+  PrefillShape shape_;
+  int32_t qkv_width_;
+  int32_t end_token_;
+  cudaStream_t stream_;
+  std::vector<Group> groups_;
+};
+
+}  // namespace sfi::cuda
