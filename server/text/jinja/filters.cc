@@ -41,8 +41,9 @@ Value Title(const Call& call) {
   std::string out;
   for (std::string_view rest = text; !rest.empty();) {
     const std::string_view after = DropLeading(DropLeading(rest, std::not_fn(separates)), separates);
-    const Value word = Value::String(rest.substr(0, rest.size() - after.size()));
-    out += CallMethod(word, "capitalize", {}, call).AsString();
+    const std::string_view word = rest.substr(0, rest.size() - after.size());
+    const size_t first = OffsetOfCharacter(word, 1);
+    out += Upper(word.substr(0, first)) + Lower(word.substr(first));
     rest = after;
   }
   return Value::String(std::move(out));
