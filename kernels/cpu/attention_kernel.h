@@ -5,8 +5,8 @@
 
 #include "kernels/cpu/kv_pool.h"
 
-// One thread's attention over a list of cells, for prefill, slow steps and fast steps alike. Keys and values are
-// widened a block at a time, and all the queries use the block while it is in the cache.
+// One thread's attention over a list of cells, for prefill, slow steps and fast steps alike. It goes a block of
+// tokens at a time, and all the queries use a block while it is in the cache.
 namespace sfi {
 
 inline constexpr int32_t kMaxHeadDim = 128;

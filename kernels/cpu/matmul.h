@@ -12,6 +12,7 @@ namespace sfi {
 struct MatMulShape {
   int32_t lanes;
   int32_t tile_rows;  // rows of activations whose sums fit in registers together
+  int32_t streams;    // panels that a single row reads side by side
 };
 
 MatMulShape NativeMatMulShape();

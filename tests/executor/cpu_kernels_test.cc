@@ -80,7 +80,8 @@ TEST_P(SimdTest, MatMul) {
 
 TEST_P(SimdTest, AttentionWithMasksAndCausalLimits) {
   for (const auto& [head_dim, num_cells, rows, limit] :
-       {std::tuple(64, 1, 1, CausalLimit{16, 1}), std::tuple(128, 7, 20, CausalLimit{112, 20}),
+       {std::tuple(64, 1, 1, CausalLimit{16, 1}), std::tuple(64, 13, 3, CausalLimit{208, 3}),
+        std::tuple(128, 6, 11, CausalLimit{60, 1}), std::tuple(128, 7, 20, CausalLimit{112, 20}),
         std::tuple(64, 9, 97, CausalLimit{110, 3}), std::tuple(128, 5, 70, CausalLimit{1, 1})}) {
     const int32_t cell_elements = 2 * kPageTokens * head_dim;
     std::vector<uint16_t> pool = NormalBf16(num_cells * cell_elements);

@@ -108,7 +108,7 @@ class Probe:
     def select_from_prompt(
         self, policy: Policy, queries: np.ndarray, keys: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The same from queries [16, KV heads, group, head_dim] and keys [length, KV heads, head_dim], exact in bf16."""
+        """The same from queries [16, KV heads, group, dim] and keys [length, KV heads, dim], exact in bf16."""
         _, kv_heads, group, head_dim = queries.shape
         arrays = {
             name: (values.astype(np.float32).view(np.uint32) >> 16).astype(np.uint16)

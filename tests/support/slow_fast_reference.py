@@ -36,7 +36,7 @@ def plan_steps(job: Job, boundary_tokens: set[int]) -> list[tuple[str, bool]]:
 
 
 def select(policy: Policy, queries: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """Packed positions for each KV head, from queries [KV heads, rows, head_dim] and keys [KV heads, length, head_dim]."""
+    """Packed positions for each KV head, from queries [KV heads, rows, dim] and keys [KV heads, length, dim]."""
     sink = np.tile(np.arange(policy.sink), (len(keys), 1))
     candidates = keys[:, policy.sink : oracle.window_start(keys.shape[1], policy.recent)]
     if candidates.shape[1] == 0:
