@@ -1,5 +1,6 @@
 """SmolLM2 on a file of 7,000 tokens, three times what a fast step reads."""
 
+import json
 import random
 import subprocess
 
@@ -9,22 +10,23 @@ from tests.support.server import PATIENCE_S, serve
 
 FILE_TOKENS = 7000
 COPIED_TOKENS = 50
-OPENING_WORDS = 6
+OPENING_WORDS = 23
+WINDOW_ONLY = {"base": "fast", "selected": 0, "echo_pages": 0, "recent": 2304}
 
 # All lie far from both ends of the file, so only a selection or an echo page can reach them.
 PASSAGES = [
-    "The lighthouse keeper Orla Venn repaired the brass foghorn on a windy Tuesday, using copper wire, three candles "
-    "and a borrowed violin string. Afterwards she counted nineteen puffins on the northern cliff, wrote a letter to "
-    "her cousin in Lisbon, and baked a plum cake that nobody ever came to eat.",
-    "Professor Idris Malk hid the silver telescope beneath a pile of yellow blankets before the inspectors arrived by "
-    "tram. His parrot recited forgotten recipes throughout their visit, which distracted them so thoroughly that they "
-    "signed every form, praised the wallpaper, and left behind an umbrella full of chestnuts and tickets.",
-    "Deep inside the abandoned salt mine stands a chapel carved entirely by one patient shoemaker named Tobias. Its "
-    "ceiling shows eleven whales chasing a comet, while the floor records each winter he survived underground, "
-    "together with the price of onions, the names of his goats, and a short apology to his mother.",
-    "Captain Yara Dunmore sailed eastward carrying forty barrels of pickled lemons, a marble piano and two homesick "
-    "astronomers. Halfway across the gulf her compass began pointing at the cook, so the crew navigated by smell "
-    "until they reached an island where every house was painted green and all clocks ran backwards.",
+    "To make Orla Venn's lighthouse soup, simmer two smoked herrings with fennel seeds in a copper pot for ninety "
+    "minutes. Add seven purple carrots, a spoonful of mustard, and the juice of one bitter orange. Stir the mixture "
+    "with a wooden ladle until it turns golden, then pour it over toasted rye bread and serve it to the first sailor "
+    "who knocks on the door. It keeps for a week in a stone jar.",
+    "Inventor Tobias Quill built a mechanical heron from bicycle chains, piano wire and the lid of a kettle. It could"
+    " walk across frozen ponds, whistle four different songs, and deliver letters to any address within nine miles. "
+    "One foggy morning it flew south with a flock of real birds, and it returned a year later carrying a postcard "
+    "from Morocco in its beak. Nobody could read the handwriting.",
+    "Professor Idris Malk hid the silver telescope beneath a pile of yellow blankets before the inspectors arrived by"
+    " tram. His parrot recited forgotten recipes throughout their visit, which distracted them so thoroughly that "
+    "they signed every form, praised the wallpaper, and left behind an umbrella full of chestnuts. The telescope was "
+    "never found, and the parrot became famous in three countries. It now lives in a museum.",
 ]
 PEOPLE = ["The miller", "A young clerk", "The mayor", "An old fisherman", "The teacher", "A tired nurse", "The smith"]
 DEEDS = ["inspected", "described", "measured", "cleaned", "sketched", "praised", "ignored", "visited", "guarded"]
@@ -49,16 +51,18 @@ def village_chronicle(server):
     paragraphs = []
     while len(server.tokenize("\n\n".join(paragraphs + PASSAGES))) < FILE_TOKENS:
         paragraphs.append(" ".join(sentence() for _ in range(rng.randint(3, 6))))
-    for tenths, passage in enumerate(PASSAGES, start=3):
+    for tenths, passage in zip((5, 6, 4), PASSAGES, strict=True):
         paragraphs.insert(len(paragraphs) * tenths // 10, passage)
     return "\n\n".join(paragraphs)
 
 
 @pytest.fixture(scope="module")
-def long_server(bin_dir, smollm2_dir, device, pytestconfig):
+def long_server(bin_dir, smollm2_dir, device, pytestconfig, tmp_path_factory):
     if device == "cpu" and not pytestconfig.getoption("--full"):
         pytest.skip("a long test on the CPU: run scripts/test --full")
-    with serve(bin_dir, smollm2_dir, "--device", device, "--gpu-memory-utilization", 0.3) as server:
+    config = tmp_path_factory.mktemp("config") / "sfi.yaml"
+    config.write_text(json.dumps({"gpu_memory_utilization": 0.3, "policies": {"window_only": WINDOW_ONLY}}))
+    with serve(bin_dir, smollm2_dir, "--device", device, "--config", config) as server:
         yield server
 
 
@@ -88,12 +92,13 @@ def test_fast_copies_a_passage_that_dense_copies(long_server):
     chronicle = village_chronicle(long_server)
 
     def copy(passage, policy):
-        # A model this small needs the answer begun for it.
+        # A model this small needs the answer begun for it, and left in mid-sentence.
         opening = " ".join(passage.split()[:OPENING_WORDS])
         expected = long_server.tokenize(passage[len(opening) :])[:COPIED_TOKENS]
         assert len(expected) == COPIED_TOKENS
+        request = f'Repeat word for word the paragraph that begins "{" ".join(passage.split()[:4])}".'
         messages = [
-            {"role": "user", "content": f'{chronicle}\n\nRepeat word for word the paragraph that begins "{opening}".'},
+            {"role": "user", "content": f"{chronicle}\n\n{request}"},
             {"role": "assistant", "content": opening},
         ]
         reply = long_server.generate(
@@ -111,3 +116,4 @@ def test_fast_copies_a_passage_that_dense_copies(long_server):
     reply = copy(passage, "fast")
     assert reply, "fast does not copy what dense does"
     assert reply.usage.fast_steps > 0.9 * (COPIED_TOKENS - 1)
+    assert not copy(passage, "window_only"), "the passage can be written without reading it"
