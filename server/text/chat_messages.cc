@@ -3,6 +3,7 @@
 #include <string>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "server/text/jinja/json.h"
 #include "server/text/jinja/python_strings.h"
 #include "server/text/jinja/status.h"
@@ -73,7 +74,7 @@ Value CallArguments(const Value* arguments, const std::string& path) {
   const absl::StatusOr<Value> parsed = jinja::ParseJson(arguments->AsString());
   if (!parsed.ok()) {
     using Cause = jinja::Error::Cause;
-    throw jinja::Error(path + ": " + std::string(parsed.status().message()),
+    throw jinja::Error(absl::StrCat(path, ": ", parsed.status().message()),
                        absl::IsResourceExhausted(parsed.status()) ? Cause::kLimit : Cause::kInvalid);
   }
   return parsed->is_none() ? Value::FromDict({}) : *parsed;

@@ -111,9 +111,10 @@ Value Default(const Call& call) {
 // What a path such as "function.name" leads to; with none, the item itself.
 Value Follow(Value item, const Value& path) {
   if (!path.is_string()) return path.is_missing() ? item : GetItem(item, path);
-  for (const absl::string_view part : absl::StrSplit(path.AsString(), '.')) {
+  const std::vector<std::string> parts = absl::StrSplit(path.AsString(), '.');
+  for (const std::string& part : parts) {
     int64_t index = 0;
-    item = GetItem(item, absl::SimpleAtoi(part, &index) ? Value::Int(index) : Value::String(std::string(part)));
+    item = GetItem(item, absl::SimpleAtoi(part, &index) ? Value::Int(index) : Value::String(part));
   }
   return item;
 }
