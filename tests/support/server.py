@@ -5,6 +5,7 @@ with serve(bin_dir, model_dir, "--device", "cpu") as server:
 """
 
 import contextlib
+import functools
 import http.client
 import os
 import re
@@ -88,7 +89,10 @@ class Server:
         self.http_address: str = listening[1]
         self.grpc_address: str = listening[2]
         self.channel = self.connect()
-        self.service = _reflect(self.channel)
+
+    @functools.cached_property
+    def service(self) -> Any:
+        return _reflect(self.channel)
 
     @property
     def log(self) -> str:
