@@ -78,7 +78,7 @@ void GenerationStream::Absorb(const RequestUpdate& update, const UpdateOrigin& o
     ending_ = absl::OkStatus();
   } else if (update.finish) {
     ending_ = update.error.ok() ? absl::InternalError("the worker dropped the request") : update.error;
-    spdlog::warn("request {} failed: {}", id_, std::string(ending_->message()));
+    spdlog::warn("request {} failed: {}", id_, std::string{ending_->message()});
   } else if (output_->untaken_bytes() > kMaxUnreadBytes) {
     ending_ = absl::ResourceExhaustedError(
         absl::StrCat("the client reads too slowly: more than ", kMaxUnreadBytes >> 20U, " MiB of output was waiting"));

@@ -141,7 +141,7 @@ void WorkerPool::Supervise(Worker& worker) {
     // A first start that fails is the user's to fix.
     if (stopping_ || !worker.limits) return;
     const auto delay = backoff.Next(std::chrono::duration_cast<RestartBackoff::Duration>(uptime));
-    spdlog::error("restarting worker {} in {} ms: {}", worker.index, delay.count(), std::string(ending.message()));
+    spdlog::error("restarting worker {} in {} ms: {}", worker.index, delay.count(), std::string{ending.message()});
     if (stop_signal_.wait_for(lock, delay, [this] { return stopping_; })) return;
     metrics_.CountRestart(worker.index);
   }
