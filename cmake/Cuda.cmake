@@ -25,6 +25,8 @@ set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
 set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 set(CMAKE_CUDA_STANDARD 20)
 set(CMAKE_CUDA_STANDARD_REQUIRED ON)
+# CMake 3.25.1 fails without this library, which CUDA 13 no longer has and we do not use.
+set(CUDA_nvToolsExt_LIBRARY unused CACHE STRING "")
 find_package(CUDAToolkit REQUIRED)
 
 set(SFI_PYTHON python3 CACHE STRING "A Python interpreter with pip, which downloads FlashInfer's headers")
