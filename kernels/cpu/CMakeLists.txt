@@ -9,4 +9,4 @@ sfi_library(sfi_kernels_cpu
 target_compile_definitions(sfi_kernels_cpu PUBLIC
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
 # For the plain loops beside the kernels, which -O2 leaves scalar.
-target_compile_options(sfi_kernels_cpu PRIVATE "$<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=dynamic>")
+target_compile_options(sfi_kernels_cpu PRIVATE "$<$<CONFIG:Release>:-O3>")
