@@ -11,10 +11,8 @@ foreach(folder IN ITEMS
     kernels/common common proto wire kernels/cpu kernels/cuda
     worker/step worker/kv worker/sched worker/model worker/cpu worker/cuda worker/engine worker/rpc
     server/text server/hub server/dispatch server/metrics server/pool server/core server/grpc server/http server/app
-    server/bench server/cli tests)
-  if(EXISTS "${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt")
-    add_subdirectory(${folder})
-  endif()
+    server/bench server/cli tests benchmarks/kernels)
+  add_subdirectory(${folder})
 endforeach()
 
-include(Packaging OPTIONAL)
+include(Packaging)

@@ -1,0 +1,6 @@
+if(NOT TARGET sfi_cuda_scene)
+  return()
+endif()
+
+find_package(benchmark REQUIRED)
+sfi_test_program(kernel_benchmarks SOURCES kernel_benchmarks.cc LIBRARIES sfi_cuda_scene benchmark::benchmark)

@@ -1,0 +1,227 @@
+#include <algorithm>
+#include <numeric>
+#include <set>
+
+#include "tests/cuda/gpu_test.h"
+#include "tests/cuda/scene.h"
+
+namespace sfi::cuda {
+namespace {
+
+struct Heads {
+  int32_t query, kv, dimension;
+};
+
+constexpr int32_t kLayer = 1;  // of two, so that a missing offset shows
+
+class AttentionTest : public GpuTest, public testing::WithParamInterface<Heads> {
+ protected:
+  // Everything in the pool past the rows' lengths is NaN.
+  void Build(const std::vector<SceneRow>& rows, int32_t batch_tokens) {
+    const auto [heads, kv_heads, dimension] = GetParam();
+    scene_ = std::make_unique<Scene>(AttentionConfig(2, heads, kv_heads, dimension), rows, batch_tokens);
+    batch_tokens_ = batch_tokens;
+    const KvLayout& layout = state().pool.layout;
+    const std::vector<Bf16> random = DownloadPool();
+    pool_.assign(random.size(), kBf16Nan);
+    for (int32_t row = 0; row < std::ssize(rows); ++row) {
+      for (int32_t i = 0; i < rows[row].length * kv_heads; ++i) {
+        const int64_t cell = scene_->ContextCell(kLayer, row, i / kv_heads, i % kv_heads);
+        const int32_t token = i / kv_heads % kPageTokens;
+        for (const int64_t offset : {layout.KeyOffset(cell, token), layout.ValueOffset(cell, token)}) {
+          std::copy_n(&random[offset], dimension, &pool_[offset]);
+        }
+      }
+    }
+    Upload(state().pool.Key<Bf16>(0, 0), pool_);
+  }
+
+  // Queries are large beside the keys, so that a few tokens carry each result and a wrong one shows.
+  void DrawProjections() {
+    const ModelConfig& config = scene_->config();
+    qkv_.clear();
+    for (int32_t token = 0; token < batch_tokens_; ++token) {
+      std::ranges::copy(RandomBf16(config.query_width(), 150), std::back_inserter(qkv_));
+      std::ranges::copy(RandomBf16(size_t{2} * config.kv_width(), 0.02F), std::back_inserter(qkv_));
+    }
+    Upload(state().activations.qkv[0], qkv_);
+    Upload(state().activations.attended, std::vector<Bf16>(size_t{1} * batch_tokens_ * config.query_width(), kBf16Nan));
+  }
+
+  std::vector<Bf16> DownloadPool() const {
+    return Download(state().pool.Key<Bf16>(0, 0), state().pool.DataBytes() / sizeof(Bf16));
+  }
+
+  // Compares one head of one token of the batch with attention over these positions of a row's context.
+  void ExpectAttends(int32_t token, int32_t head, int32_t row, const std::vector<int32_t>& positions) const {
+    const ModelConfig& config = scene_->config();
+    const KvLayout& layout = state().pool.layout;
+    const Bf16* query = &qkv_[size_t{1} * token * config.qkv_width() + size_t{1} * head * config.head_dim];
+    std::vector<double> expected(config.head_dim);
+    double total = 0;
+    for (const int32_t position : positions) {
+      const int64_t cell = scene_->ContextCell(kLayer, row, position, head / config.group_size());
+      const Bf16* key = &pool_[layout.KeyOffset(cell, position % kPageTokens)];
+      const Bf16* value = &pool_[layout.ValueOffset(cell, position % kPageTokens)];
+      double logit = 0;
+      for (int32_t i = 0; i < config.head_dim; ++i) logit += double{Widen(query[i])} * Widen(key[i]);
+      const double weight = std::exp(logit / std::sqrt(config.head_dim));
+      total += weight;
+      for (int32_t i = 0; i < config.head_dim; ++i) expected[i] += weight * Widen(value[i]);
+    }
+    for (double& value : expected) value /= total;
+    const std::span actual =
+        std::span(output_).subspan((size_t{1} * token * config.num_heads + head) * config.head_dim);
+    ASSERT_LT(RelativeError<Bf16>(actual, expected), kBf16Tolerance) << "token " << token << ", head " << head;
+  }
+
+  // The union of a row's packed positions, echo pages and window. In a slow row that is the whole context.
+  std::vector<int32_t> VisiblePositions(int32_t index, const StepRow& row, int32_t kv_head,
+                                        const std::vector<TokenTag>& tags) const {
+    std::set<int32_t> positions;
+    for (int32_t place = 0; place < row.packed_tokens; ++place) {
+      positions.insert(
+          tags[KvLayout::TagOffset(scene_->PackedCell(kLayer, index, place, kv_head), place % kPageTokens)].position);
+    }
+    EXPECT_EQ(positions.size(), row.packed_tokens);
+    for (const int32_t page : Download(state().step.EchoPages(index), row.echo_found)) {
+      for (int32_t token = 0; token < kPageTokens; ++token) positions.insert(page * kPageTokens + token);
+    }
+    for (int32_t position = row.window_start; position < row.length; ++position) positions.insert(position);
+    return {positions.begin(), positions.end()};
+  }
+
+  // One decode step with its selection. Returns the rows as the GPU planned them.
+  std::vector<StepRow> StepAndCheck() {
+    const ModelConfig& config = scene_->config();
+    const KvLayout& layout = state().pool.layout;
+    DrawProjections();
+    scene_->BeginDecodeStep();
+    DecodeAttention(scene_->DecodeLayerOf(kLayer), nullptr);
+    SelectAndPack(scene_->SelectorLayerOf(kLayer), nullptr);
+    output_ = Download(state().activations.attended, size_t{1} * batch_tokens_ * config.query_width());
+    const std::vector<TokenTag> tags = Download(state().pool.tags, layout.NumCells() * kPageTokens);
+    std::vector<StepRow> rows = Download(state().step.rows, batch_tokens_);
+    for (int32_t index = 0; index < batch_tokens_; ++index) {
+      const int32_t newest = rows[index].length - 1;
+      for (int32_t kv_head = 0; kv_head < config.num_kv_heads; ++kv_head) {
+        // The reference keeps a cache of its own, so the next step also checks what this one appended.
+        const int64_t cell = scene_->ContextCell(kLayer, index, newest, kv_head);
+        const Bf16* key = &qkv_[index * config.qkv_width() + config.query_width() + kv_head * config.head_dim];
+        std::copy_n(key, config.head_dim, &pool_[layout.KeyOffset(cell, newest % kPageTokens)]);
+        std::copy_n(key + config.kv_width(), config.head_dim, &pool_[layout.ValueOffset(cell, newest % kPageTokens)]);
+        const std::vector<int32_t> positions = VisiblePositions(index, rows[index], kv_head, tags);
+        for (int32_t member = 0; member < config.group_size(); ++member) {
+          ExpectAttends(index, kv_head * config.group_size() + member, index, positions);
+        }
+      }
+    }
+    return rows;
+  }
+
+  void CheckPrefill(PrefillKernel kernel) {
+    constexpr int32_t kDecodeTokens = 3;
+    const std::vector<std::pair<int32_t, int32_t>> chunks = {{1, 1}, {54, 54}, {97, 700}, {1, 333}, {260, 261}};
+    std::vector<SceneRow> rows;
+    int32_t tokens = kDecodeTokens;
+    for (const auto& [size, length] : chunks) {
+      rows.push_back({length});
+      tokens += size;
+    }
+    Build(rows, tokens);
+    DrawProjections();
+    std::vector<PrefillSpan> spans;
+    for (const auto& [size, length] : chunks) {
+      const int32_t first_token = spans.empty() ? kDecodeTokens : spans.back().first_token + spans.back().num_tokens;
+      spans.push_back(
+          {static_cast<int32_t>(spans.size()) * state().slots.max_context_pages, first_token, size, length});
+    }
+    const ModelConfig& config = scene_->config();
+    const PrefillShape shape{kernel, config.num_heads, state().pool.layout};
+    const PrefillSchedule schedule = SchedulePrefill(shape, spans);
+    ASSERT_LE(std::ssize(schedule.words), MaxPrefillScheduleWords(shape, schedule.num_spans, tokens));
+    Upload(state().prefill_schedules, schedule.words);
+    PrefillAttention(shape, schedule,
+                     {state().prefill_schedules, state().slots.context_pages,
+                      state().pool.Key<Bf16>(shape.layout.Cell(kLayer, 0, 0), 0), state().activations.qkv[0],
+                      config.qkv_width(), state().activations.attended},
+                     nullptr);
+    output_ = Download(state().activations.attended, size_t{1} * tokens * config.query_width());
+    EXPECT_EQ(output_[kDecodeTokens * config.query_width() - 1], kBf16Nan) << "wrote over a decode row";
+    for (int32_t row = 0; row < std::ssize(spans); ++row) {
+      for (int32_t i = 0; i < spans[row].num_tokens; ++i) {
+        std::vector<int32_t> positions(spans[row].length - spans[row].num_tokens + i + 1);
+        std::iota(positions.begin(), positions.end(), 0);
+        for (int32_t head = 0; head < config.num_heads; ++head)
+          ExpectAttends(spans[row].first_token + i, head, row, positions);
+        if (HasFatalFailure()) return;
+      }
+    }
+  }
+
+  const DeviceState& state() const { return scene_->state(); }
+
+ private:
+  std::unique_ptr<Scene> scene_;
+  int32_t batch_tokens_ = 0;
+  std::vector<Bf16> pool_;
+  std::vector<Bf16> qkv_;
+  std::vector<Bf16> output_;
+};
+
+TEST_P(AttentionTest, DecodeWithFewerPagesThanBlocks) {
+  Build({{0}, {15}, {16}, {54}, {97}}, 5);
+  StepAndCheck();
+  StepAndCheck();
+}
+
+TEST_P(AttentionTest, DecodeWithMoreSegmentsThanBlocks) {
+  std::vector<SceneRow> rows;
+  for (int32_t i = 0; i < 300; ++i) rows.push_back({i * 37 % 131});
+  Build(rows, 300);
+  StepAndCheck();
+}
+
+TEST_P(AttentionTest, OneSlowRowAmongFastOnes) {
+  Build({{3001, kFastPolicy}, {70'003}, {2400, kPaperPolicy}, {33}, {9000, kFastPolicy}}, 5);
+  EXPECT_EQ(StepAndCheck()[4].kind, StepKind::kRefreshFirst);
+  const std::vector<StepRow> rows = StepAndCheck();
+  EXPECT_EQ(rows[2].kind, StepKind::kFast);
+  EXPECT_EQ(rows[4].echo_found, kFastPolicy.echo_pages);
+}
+
+TEST_P(AttentionTest, FastRowsOfEqualLists) {
+  Build({{2500, kFastPolicy}, {4100, kFastPolicy}, {5555, kFastPolicy}}, 3);
+  StepAndCheck();
+  EXPECT_EQ(StepAndCheck()[0].kind, StepKind::kFast);
+}
+
+TEST_P(AttentionTest, PortablePrefill) { CheckPrefill(PrefillKernel::kPortable); }
+
+TEST_P(AttentionTest, HopperPrefill) {
+  if (BestPrefillKernel() != PrefillKernel::kHopper) GTEST_SKIP() << "needs a Hopper GPU and a build for 90a";
+  CheckPrefill(PrefillKernel::kHopper);
+}
+
+INSTANTIATE_TEST_SUITE_P(Groups, AttentionTest, testing::Values(Heads{9, 3, 64}, Heads{8, 2, 128}, Heads{11, 1, 128}),
+                         [](const testing::TestParamInfo<Heads>& test) {
+                           return std::to_string(test.param.query) + "Over" + std::to_string(test.param.kv) + "Of" +
+                                  std::to_string(test.param.dimension);
+                         });
+
+// Needs no GPU.
+TEST(SplitWorkTest, TheBlocksAlwaysCoverEveryItem) {
+  std::mt19937 random(1);
+  for (int trial = 0; trial < 20'000; ++trial) {
+    const auto blocks = static_cast<int32_t>(1 + random() % 200);
+    const auto segments = static_cast<int32_t>(1 + random() % 400);
+    const auto longest = static_cast<int32_t>(1 + random() % (trial % 2 == 0 ? 20 : 9000));
+    const int32_t items = longest + (segments - 1) * std::max(longest - static_cast<int32_t>(random() % 40), 1);
+    const WorkSplit split = SplitWork(segments, longest, items, blocks);
+    ASSERT_TRUE(split.segment_items == 0 || split.segment_items >= longest);
+    ASSERT_GE(int64_t{split.items_per_block} * blocks, std::max(items, segments * split.segment_items));
+  }
+}
+
+}  // namespace
+}  // namespace sfi::cuda

@@ -1,0 +1,50 @@
+#include <gmock/gmock.h>
+
+#include "tests/cuda/gpu_test.h"
+#include "tests/cuda/scene.h"
+
+namespace sfi::cuda {
+namespace {
+
+using testing::HasSubstr;
+
+class MemoryTest : public GpuTest {
+ protected:
+  static absl::StatusOr<std::unique_ptr<Executor>> Create(const WorkerOptions& options,
+                                                          int32_t intermediate_size = 64) {
+    ModelConfig config = AttentionConfig(28, 16, 8, 128);
+    config.hidden_size = 256;
+    config.intermediate_size = intermediate_size;
+    config.max_context = 4096;
+    config.rotary.inverse_frequencies.assign(64, 0.01F);
+    return CreateCudaExecutor(options, config, RandomWeights(config), {});
+  }
+};
+
+TEST_F(MemoryTest, AModelThatIsTooLargeIsRefusedBeforeItLoads) {
+  EXPECT_THAT(std::string{Create({}, 1 << 26).status().message()},
+              AllOf(HasSubstr("the model does not fit"), HasSubstr("--gpu-memory-utilization")));
+}
+
+TEST_F(MemoryTest, APoolThatIsTooLargeIsRefusedAndTheGpuStaysUsable) {
+  EXPECT_THAT(std::string{Create({.num_pages_override = 4'000'000}).status().message()},
+              HasSubstr("lower --num-gpu-blocks-override"));
+  EXPECT_TRUE(Create({.max_num_seqs = 2, .num_pages_override = 300}).ok());
+}
+
+TEST_F(MemoryTest, ThePoolStaysWithinTheGrantAndFp8NearlyDoublesIt) {
+  std::vector<int32_t> pages;
+  for (const KvType type : {KvType::kBf16, KvType::kFp8}) {
+    const auto executor = Create({.max_num_seqs = 8, .gpu_memory_utilization = 0.25F, .kv_type = type});
+    ASSERT_TRUE(executor.ok()) << executor.status();
+    const WorkerLimits& limits = (*executor)->limits();
+    const int64_t after_weights = limits.granted_bytes - limits.weight_bytes;
+    EXPECT_LT(limits.num_pages * limits.page_bytes, after_weights);
+    EXPECT_GT(limits.num_pages * limits.page_bytes, after_weights - (int64_t{2} << 30U));
+    pages.push_back(limits.num_pages);
+  }
+  EXPECT_GT(pages[1], 1.9 * pages[0]);
+}
+
+}  // namespace
+}  // namespace sfi::cuda

@@ -1,0 +1,102 @@
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "tests/cuda/scene.h"
+#include "tests/cuda/transfers.h"
+#include "tests/parity/selection_probe.h"
+
+namespace sfi {
+namespace {
+
+using cuda::Bf16;
+using cuda::Download;
+using cuda::Scene;
+using cuda::Upload;
+
+template <typename Norm>
+void SetKeyNorms(const Scene& scene, int32_t length, Norm norm) {
+  std::vector<TokenTag> tags(scene.state().pool.layout.NumCells() * kPageTokens);
+  for (int32_t position = 0; position < length; ++position) {
+    for (int32_t head = 0; head < scene.config().num_kv_heads; ++head) {
+      const int64_t cell = scene.ContextCell(0, 0, position, head);
+      tags[KvLayout::TagOffset(cell, position % kPageTokens)].key_norm = norm(position, head);
+    }
+  }
+  Upload(scene.state().pool.tags, tags);
+}
+
+Selection Select(const Scene& scene, const Policy& policy, int32_t length, const Bf16* queries) {
+  const cuda::DeviceState& state = scene.state();
+  const int32_t kv_heads = scene.config().num_kv_heads;
+  const int32_t candidates = policy.NumCandidates(length);
+  const cuda::SelectorJob job{.policy = policy, .length = length, .first_query = queries != nullptr ? 0 : -1};
+  Upload(state.step.jobs, {job});
+  Upload(state.step.header, {{.num_jobs = 1, .num_chunks = CeilDiv(candidates, cuda::kSelectorChunk)}});
+  cuda::SelectorLayer layer = scene.SelectorLayerOf(0);
+  layer.queries = queries;
+  layer.query_stride = scene.config().query_width();
+  cuda::SelectAndPack(layer, nullptr);
+
+  const std::vector<TokenTag> tags = Download(state.pool.tags, state.pool.layout.NumCells() * kPageTokens);
+  Selection selection;
+  for (int32_t head = 0; head < kv_heads; ++head) {
+    std::ranges::copy(Download(state.selector.evidence + cuda::CandidateOffset(job, kv_heads, head), candidates),
+                      std::back_inserter(selection.scores));
+    for (int32_t place = 0; place < policy.NumPacked(length); ++place) {
+      const int64_t cell = scene.PackedCell(0, 0, place, head);
+      selection.positions.push_back(tags[KvLayout::TagOffset(cell, place % kPageTokens)].position);
+    }
+  }
+  return selection;
+}
+
+}  // namespace
+
+Selection SelectFromLogitsCuda(const Policy& policy, int32_t length, int32_t kv_heads, int32_t group,
+                               std::span<const float> logits, std::span<const float> key_norms) {
+  const int32_t heads = kv_heads * group;
+  const Scene scene(cuda::AttentionConfig(1, heads, kv_heads, 64), {{length, policy}});
+  SetKeyNorms(scene, length,
+              [&](int32_t position, int32_t head) { return key_norms[size_t{1} * head * length + position]; });
+  std::vector<float> recorded(cuda::LogitOffset(0, length, heads, heads), NAN);
+  for (int32_t head = 0; head < heads; ++head) {
+    std::ranges::transform(logits.subspan(size_t{1} * head * length, length),
+                           recorded.begin() + cuda::LogitOffset(0, length, heads, head),
+                           [](float logit) { return logit * std::numbers::log2e_v<float>; });
+  }
+  Upload(scene.state().attention_logits[0], recorded);
+  return Select(scene, policy, length, nullptr);
+}
+
+Selection SelectFromPromptCuda(const Policy& policy, int32_t length, int32_t kv_heads, int32_t group, int32_t head_dim,
+                               std::span<const uint16_t> queries, std::span<const uint16_t> keys) {
+  const Scene scene(cuda::AttentionConfig(1, kv_heads * group, kv_heads, head_dim), {{length, policy}});
+  const cuda::DeviceState& state = scene.state();
+  const KvLayout& layout = state.pool.layout;
+  std::vector<Bf16> elements(layout.NumCells() * layout.CellElements(), cuda::kBf16Nan);
+  SetKeyNorms(scene, length, [&](int32_t position, int32_t head) {
+    const std::span key = keys.subspan((size_t{1} * position * kv_heads + head) * head_dim, head_dim);
+    const int64_t cell = scene.ContextCell(0, 0, position, head);
+    std::ranges::copy(key, elements.begin() + layout.KeyOffset(cell, position % kPageTokens));
+    float squares = 0;
+    for (const Bf16 bits : key) squares += cuda::Widen(bits) * cuda::Widen(bits);
+    return std::sqrt(squares);
+  });
+  Upload(state.pool.Key<Bf16>(0, 0), elements);
+  Upload(state.activations.qkv[0], {queries.begin(), queries.end()});
+  return Select(scene, policy, length, state.activations.qkv[0]);
+}
+
+std::vector<int32_t> EchoPagesCuda(std::span<const int32_t> tokens, int32_t limit, int32_t count) {
+  const auto length = static_cast<int32_t>(tokens.size());
+  const Scene scene(cuda::AttentionConfig(1, 1, 1, 64), {{length}});
+  const cuda::DeviceState& state = scene.state();
+  Upload(state.slots.tokens, {tokens.begin(), tokens.end()});
+  Upload(state.step.header, {{.num_decode_rows = 1}});
+  Upload(state.step.rows, {{.length = length, .kind = StepKind::kFast, .echo_entries = count, .window_start = limit}});
+  cuda::FindEchoPages(state.slots, state.step, state.echo, 1, nullptr);
+  return Download(state.step.echo_pages, Download(state.step.rows, 1)[0].echo_found);
+}
+
+}  // namespace sfi
