@@ -97,6 +97,7 @@ class Reader {
     to.max_num_seqs = from.max_num_seqs();
     to.max_num_batched_tokens = from.max_num_batched_tokens();
     to.gpu_memory_utilization = from.gpu_memory_utilization();
+    to.kv_type = FromWire<KvType>(from.kv_type(), pb::KvType_MAX);
     to.num_pages_override = from.num_pages_override();
     to.max_packed_pages = from.max_packed_pages();
     to.prefix_caching = from.prefix_caching();

@@ -83,6 +83,7 @@ void Write(const WorkerOptions& from, pb::WorkerOptions& to) {
   to.set_max_num_seqs(from.max_num_seqs);
   to.set_max_num_batched_tokens(from.max_num_batched_tokens);
   to.set_gpu_memory_utilization(from.gpu_memory_utilization);
+  to.set_kv_type(ToWire<pb::KvType>(from.kv_type));
   to.set_num_pages_override(from.num_pages_override);
   to.set_max_packed_pages(from.max_packed_pages);
   to.set_prefix_caching(from.prefix_caching);

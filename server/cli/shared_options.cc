@@ -64,6 +64,7 @@ Options ModelOptions(CheckpointRequest& model) {
 
 Options EngineOptions(WorkerOptions& worker) {
   static constexpr std::array kDevices = {Device::kAuto, Device::kCuda, Device::kCpu};
+  static constexpr std::array kKvTypes = {KvType::kBf16, KvType::kBf16, KvType::kFp8, KvType::kFp8};
   return {
       ChoiceOption("device", "`auto` takes a GPU if there is one.", {"auto", "cuda", "cpu"},
                    [&worker](size_t choice) { worker.device = kDevices.at(choice); }),
@@ -78,8 +79,9 @@ Options EngineOptions(WorkerOptions& worker) {
                    }),
       AutoCountOption("num-gpu-blocks-override", "The KV pool of a worker in pages of 16 tokens, on the CPU too.", 1,
                       kMaxLength / kPageTokens, worker.num_pages_override),
-      ChoiceOption("kv-cache-dtype", "The type of cached keys and values. Both choices mean bfloat16.",
-                   {"auto", "bfloat16"}, [](size_t /*choice*/) {}),
+      ChoiceOption("kv-cache-dtype", "The type of cached keys and values. `auto` is bfloat16, and `fp8` is fp8_e4m3.",
+                   {"auto", "bfloat16", "fp8", "fp8_e4m3"},
+                   [&worker](size_t choice) { worker.kv_type = kKvTypes.at(choice); }),
       TensorParallelOption(),
       SwitchOption("enable-prefix-caching", "Reuse the KV of earlier prompts that begin the same.",
                    worker.prefix_caching),

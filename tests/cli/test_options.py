@@ -25,6 +25,9 @@ VALUES = [
     ("max-num-batched-tokens", "2K", "max_num_batched_tokens", 2048),
     ("gpu-memory-utilization", "0.5", "gpu_memory_utilization", 0.5),
     ("num-gpu-blocks-override", "99", "num_pages_override", 99),
+    ("kv-cache-dtype", "bfloat16", "kv_type", "bf16"),
+    ("kv-cache-dtype", "fp8", "kv_type", "fp8"),
+    ("kv-cache-dtype", "fp8_e4m3", "kv_type", "fp8"),
     ("cpu-threads", "5", "cpu_threads", 5),
 ]
 SWITCHES = [
@@ -139,7 +142,7 @@ def test_flags_win_over_the_file_and_that_over_the_environment(settings):
         (["--gpu-memory-utilization", "90"], "to 1, but got '90'"),
         (["--gpu-memory-utilization", "nan"], "but got 'nan'"),
         (["--tensor-parallel-size", "2"], "--tensor-parallel-size: a model cannot be split over GPUs"),
-        (["--kv-cache-dtype", "fp8"], "--kv-cache-dtype: 'fp8' is not supported; the choices are auto, bfloat16"),
+        (["--kv-cache-dtype", "fp8_e5m2"], "'fp8_e5m2' is not supported; the choices are auto, bfloat16, fp8"),
         (["--load-format", "gguf"], "'gguf' is not supported"),
         (["--policy", "exact"], "there is no policy 'exact'; there are dense, fast, paper"),
         (["--hf-overrides", "{'a': 1}"], "--hf-overrides: expected a JSON object: parse error at line 1, column 2"),
