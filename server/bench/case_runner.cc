@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "common/check.h"
 #include "common/status_macros.h"
 
 namespace sfi::bench {
@@ -13,6 +14,8 @@ namespace {
 
 constexpr int32_t kFirstUseTokens = 256;
 constexpr int kMaxAttempts = 4;
+constexpr int32_t kAllSlowSteps = 11;
+constexpr int32_t kAllSlowWarmupSteps = 3;
 
 }  // namespace
 
@@ -27,25 +30,37 @@ CaseRunner::CaseRunner(WorkerProcess& worker, WorkerLimits limits, const Workloa
 absl::StatusOr<CaseResult> CaseRunner::Run(const Case& size, const std::string& policy_name, const Policy& policy) {
   CaseResult result{.size = size, .policy = policy_name};
   const std::string name = absl::StrCat(CaseName(size), " ", policy_name);
-  const auto measure = [&]() -> absl::StatusOr<std::vector<StepSample>> {
-    SFI_RETURN_IF_ERROR(CheckFits(workload_, policy, size, /*longest_lead=*/1, limits_));
-    SFI_RETURN_IF_ERROR(Prefill(size, policy));
-    return Decode(size, name, policy);
-  };
-  const absl::StatusOr<std::vector<StepSample>> samples = measure();
-  if (absl::IsResourceExhausted(samples.status())) {
-    result.skipped = absl::StrCat(samples.status().message());
+  const absl::Status status = Measure(name, policy, result);
+  if (absl::IsResourceExhausted(status)) {
+    result.skipped = absl::StrCat(status.message());
     progress_(absl::StrCat(name, ": skipped: ", result.skipped), /*routine=*/false);
     return result;
   }
-  if (!samples.ok()) return absl::Status(samples.status().code(), absl::StrCat(name, ": ", samples.status().message()));
-
-  result.decode = Summarize(*samples, size.rows, traffic_);
-  result.prefill_tokens_per_s = static_cast<double>(prompts_.tokens) / prompts_.seconds;
+  if (!status.ok()) return absl::Status(status.code(), absl::StrCat(name, ": ", status.message()));
   progress_(absl::StrFormat("%s: %.1f tokens/s, %.3f ms a step", name, result.decode.tokens_per_s,
                             result.decode.mean_step_ms),
             /*routine=*/false);
   return result;
+}
+
+absl::Status CaseRunner::Measure(const std::string& name, const Policy& policy, CaseResult& result) {
+  const Case& size = result.size;
+  SFI_RETURN_IF_ERROR(CheckFits(workload_, policy, size, /*longest_lead=*/1, limits_));
+  SFI_RETURN_IF_ERROR(Prefill(size, policy));
+  result.prefill_tokens_per_s = static_cast<double>(prompts_.tokens) / prompts_.seconds;
+  SFI_ASSIGN_OR_RETURN(result.decode, Decode(size, name, workload_, policy));
+  if (!policy.SelectsAt(size.context)) return absl::OkStatus();
+
+  // The worst step, in which every row selects. A few are enough, and the prompts are still cached.
+  Policy always_slow = policy;
+  always_slow.min_gap = always_slow.max_gap = 1;
+  Workload brief = workload_;
+  brief.steps = std::min(brief.steps, kAllSlowSteps);
+  brief.warmup_steps = std::min(brief.warmup_steps, kAllSlowWarmupSteps);
+  SFI_ASSIGN_OR_RETURN(const DecodeFigures all_slow, Decode(size, name, brief, always_slow));
+  SFI_CHECK(all_slow.slow_share == 1);
+  result.all_slow_step_ms = all_slow.p50_step_ms;
+  return absl::OkStatus();
 }
 
 absl::Status CaseRunner::Prefill(const Case& size, const Policy& policy) {
@@ -78,21 +93,21 @@ absl::Status CaseRunner::Prefill(const Case& size, const Policy& policy) {
 
 // Boundaries and lengths are laid out for the leads that the rows will have. Mostly all start in one step. If they do
 // not, the run is cancelled and laid out for the leads that it showed, which the scheduler will give again.
-absl::StatusOr<std::vector<StepSample>> CaseRunner::Decode(const Case& size, const std::string& name,
-                                                           const Policy& policy) {
-  const int32_t total_steps = workload_.warmup_steps + workload_.steps;
+absl::StatusOr<DecodeFigures> CaseRunner::Decode(const Case& size, const std::string& name, const Workload& workload,
+                                                 const Policy& policy) {
+  const int32_t total_steps = workload.warmup_steps + workload.steps;
   std::vector<int32_t> leads(size.rows, 1);
   const auto watch = [&](const RunRecorder& run) {
     progress_(absl::StrFormat("%s: step %d of %d", name, run.full_steps().size(), total_steps), /*routine=*/true);
     return run.Leads().value_or(leads) == leads;
   };
   for (int attempt = 0; attempt < kMaxAttempts; ++attempt) {
-    SFI_RETURN_IF_ERROR(CheckFits(workload_, policy, size, std::ranges::max(leads), limits_));
+    SFI_RETURN_IF_ERROR(CheckFits(workload, policy, size, std::ranges::max(leads), limits_));
     SFI_ASSIGN_OR_RETURN(const RunRecorder run,
-                         Execute(DecodeRequests(workload_, policy, size.context, prompts_.text, leads), watch));
+                         Execute(DecodeRequests(workload, policy, size.context, prompts_.text, leads), watch));
     const std::vector<StepSample>& steps = run.full_steps();
     if (run.Leads() == leads && std::ssize(steps) == total_steps) {
-      return std::vector(steps.begin() + workload_.warmup_steps, steps.end());
+      return Summarize({steps.begin() + workload.warmup_steps, steps.end()}, size.rows, traffic_);
     }
     leads = run.Leads().value_or(leads);
   }

@@ -41,7 +41,9 @@ class CaseRunner {
   using Watcher = std::function<bool(const RunRecorder&)>;
 
   absl::Status Prefill(const Case& size, const Policy& policy);
-  absl::StatusOr<std::vector<StepSample>> Decode(const Case& size, const std::string& name, const Policy& policy);
+  absl::Status Measure(const std::string& name, const Policy& policy, CaseResult& result);
+  absl::StatusOr<DecodeFigures> Decode(const Case& size, const std::string& name, const Workload& workload,
+                                       const Policy& policy);
   absl::StatusOr<RunRecorder> Execute(std::vector<TokenRequest> requests, const Watcher& watch);
   absl::StatusOr<wire::StepReport> NextReport();
 

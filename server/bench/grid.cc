@@ -14,6 +14,7 @@ namespace sfi::bench {
 namespace {
 
 constexpr int64_t kWeightElementBytes = 2;
+constexpr int32_t kManyRows = 256;
 constexpr auto kProgressInterval = std::chrono::seconds(2);
 
 WorkerOptions OptionsFor(const Grid& grid) {
@@ -28,6 +29,7 @@ WorkerOptions OptionsFor(const Grid& grid) {
   return options;
 }
 
+// Attention reads all of a page but its tags, so an FP8 pool's scales count.
 MemoryTraffic TrafficOf(const ModelConfig& config, const WorkerLimits& limits) {
   const int64_t tag_bytes = int64_t{config.num_layers} * config.num_kv_heads * int64_t{sizeof(TokenTag)};
   return {.weight_bytes = limits.weight_bytes,
@@ -35,12 +37,39 @@ MemoryTraffic TrafficOf(const ModelConfig& config, const WorkerLimits& limits) {
           .read_bytes_per_s = limits.read_bytes_per_s};
 }
 
+// At least one, so that a context that is too long is reported with its cause.
+int32_t MostRowsThatFit(const Grid& grid, int32_t context, const WorkerLimits& limits) {
+  const auto fit = [&](int32_t rows) {
+    return std::ranges::all_of(grid.policies, [&](const auto& named) {
+      return CheckFits(grid.workload, named.second, {rows, context}, /*longest_lead=*/1, limits).ok();
+    });
+  };
+  int32_t rows = 1;
+  while (fit(rows + 1)) ++rows;
+  return rows;
+}
+
+std::vector<Case> ResolveCases(const Grid& grid, const WorkerLimits& limits) {
+  std::vector<Case> cases;
+  for (Case size : grid.cases) {
+    if (size.rows == kMostRowsThatFit) {
+      size.rows = MostRowsThatFit(grid, size.context, limits);
+      if (std::ranges::find(grid.cases, size) != grid.cases.end()) continue;  // it is measured anyway
+    }
+    cases.push_back(size);
+  }
+  return cases;
+}
+
 }  // namespace
 
 int32_t Grid::ContextNeeded() const {
   // At worst rows start one after another, and each takes two steps for the tokens that no prefix hit covers.
   int32_t longest = 0;
-  for (const Case& size : cases) longest = std::max(longest, size.context + 2 * size.rows);
+  for (const Case& size : cases) {
+    const int32_t rows = size.rows == kMostRowsThatFit ? std::max(worker.max_num_seqs, kManyRows) : size.rows;
+    longest = std::max(longest, size.context + 2 * rows);
+  }
   return RoundUp(longest + workload.warmup_steps + workload.steps, kPageTokens);
 }
 
@@ -72,7 +101,7 @@ absl::Status RunGrid(const Grid& grid, const GridCallbacks& callbacks) {
            /*routine=*/false);
 
   CaseRunner runner(*worker, report.limits, grid.workload, TrafficOf(config, report.limits), progress);
-  for (const Case& size : grid.cases) {
+  for (const Case& size : ResolveCases(grid, report.limits)) {
     for (const auto& [name, policy] : grid.policies) {
       SFI_ASSIGN_OR_RETURN(CaseResult result, runner.Run(size, name, policy));
       report.results.push_back(std::move(result));

@@ -18,15 +18,24 @@ std::string Fixed(std::optional<double> value, int digits) {
 }
 std::string Percent(std::optional<double> share) { return share ? Fixed(*share * 100, 1) + "%" : "-"; }
 
+const char* KvTypeName(KvType type) { return type == KvType::kFp8 ? "fp8" : "bfloat16"; }
+
 Cells CellsOf(const CaseResult& result) {
   if (!result.skipped.empty()) return {CaseName(result.size), result.policy};
   const DecodeFigures& decode = result.decode;
-  return {CaseName(result.size),         result.policy,
-          Fixed(decode.tokens_per_s, 1), Fixed(decode.mean_step_ms, 3),
-          Fixed(decode.p50_step_ms, 3),  Fixed(decode.p90_step_ms, 3),
-          Fixed(decode.p99_step_ms, 3),  Fixed(decode.fast_step_ms, 3),
-          Fixed(decode.slow_step_ms, 3), Percent(decode.slow_share),
-          Percent(decode.floor_share),   Fixed(result.prefill_tokens_per_s, 0),
+  return {CaseName(result.size),
+          result.policy,
+          Fixed(decode.tokens_per_s, 1),
+          Fixed(decode.mean_step_ms, 3),
+          Fixed(decode.p50_step_ms, 3),
+          Fixed(decode.p90_step_ms, 3),
+          Fixed(decode.p99_step_ms, 3),
+          Fixed(decode.fast_step_ms, 3),
+          Fixed(decode.slow_step_ms, 3),
+          Fixed(result.all_slow_step_ms, 3),
+          Percent(decode.slow_share),
+          Percent(decode.floor_share),
+          Fixed(result.prefill_tokens_per_s, 0),
           Fixed(result.request_s(), 2)};
 }
 
@@ -54,6 +63,7 @@ Json JsonOf(const CaseResult& result) {
   json["p99_step_ms"] = decode.p99_step_ms;
   json["fast_step_ms"] = OrNull(decode.fast_step_ms);
   json["slow_step_ms"] = OrNull(decode.slow_step_ms);
+  json["all_slow_step_ms"] = OrNull(result.all_slow_step_ms);
   json["slow_share"] = decode.slow_share;
   json["slow_step_share"] = decode.slow_step_share;
   json["mean_context_tokens"] = decode.mean_context_tokens;
@@ -81,8 +91,8 @@ std::string CaseName(const Case& size) {
 }
 
 std::string FormatTable(const Report& report) {
-  const Cells header = {"case",    "policy",  "tokens/s",   "mean ms",  "p50 ms",        "p90 ms",   "p99 ms",
-                        "fast ms", "slow ms", "slow share", "of floor", "prefill tok/s", "request s"};
+  const Cells header = {"case",    "policy",  "tokens/s",    "mean ms",    "p50 ms",   "p90 ms",        "p99 ms",
+                        "fast ms", "slow ms", "all slow ms", "slow share", "of floor", "prefill tok/s", "request s"};
   std::vector<int> widths(header.size());
   const auto widen = [&widths](const Cells& cells) {
     for (size_t i = 0; i < cells.size(); ++i) widths[i] = std::max(widths[i], static_cast<int>(cells[i].size()));
@@ -90,15 +100,17 @@ std::string FormatTable(const Report& report) {
   widen(header);
   for (const CaseResult& result : report.results) widen(CellsOf(result));
 
-  std::string table = absl::StrFormat("%s%s on %s, %d timed steps\n\n%s\n", report.model,
-                                      report.worker.dummy_weights ? " with random weights" : "",
-                                      report.limits.device_name, report.workload.steps, Line(header, widths));
+  std::string table =
+      absl::StrFormat("%s%s on %s, %s KV, %d timed steps\n\n%s\n", report.model,
+                      report.worker.dummy_weights ? " with random weights" : "", report.limits.device_name,
+                      KvTypeName(report.worker.kv_type), report.workload.steps, Line(header, widths));
   for (const CaseResult& result : report.results) {
     absl::StrAppend(&table, Line(CellsOf(result), widths), result.skipped.empty() ? "" : "  skipped: ", result.skipped,
                     "\n");
   }
   absl::StrAppend(&table,
                   "\nfast ms, slow ms: the median step with no slow row, and with one or more.\n"
+                  "all slow ms: the median step in which every row is slow and selects, timed apart.\n"
                   "of floor: the time to read the weights and KV at the device's bandwidth, over the time taken.\n"
                   "request s: the prefill of all rows with nothing cached, and then the timed steps.\n");
   return table;
@@ -125,6 +137,7 @@ std::string FormatJson(const Report& report) {
                       {"top_k", workload.sampling.top_k},
                       {"top_p", workload.sampling.top_p},
                       {"max_num_batched_tokens", limits.max_num_batched_tokens},
+                      {"kv_cache_dtype", KvTypeName(report.worker.kv_type)},
                       {"enforce_eager", !report.worker.cuda_graphs},
                       {"overlap_selection", report.worker.overlap_selection}};
   json["results"] = Json::array();

@@ -16,7 +16,8 @@ struct CaseResult {
   std::string policy;
   std::string skipped;  // why it did not run; if set, there are no figures
   DecodeFigures decode;
-  double prefill_tokens_per_s = 0;  // with nothing cached, the first selection included
+  std::optional<double> all_slow_step_ms;  // the median step in which every row selects, if the case is that long
+  double prefill_tokens_per_s = 0;         // with nothing cached, the first selection included
 
   // All rows' prompts at that rate, and then the timed steps.
   double prefill_s() const { return static_cast<double>(size.rows) * size.context / prefill_tokens_per_s; }

@@ -15,8 +15,10 @@ inline constexpr int32_t kBoundaryToken = 0;
 // Only ids below this are used: few enough that any token has more earlier matches than there are echo pages.
 inline constexpr int32_t kAlphabet = 32;
 
+inline constexpr int32_t kMostRowsThatFit = 0;
+
 struct Case {
-  int32_t rows = 0;
+  int32_t rows = kMostRowsThatFit;
   int32_t context = 0;  // each row's prompt
 
   bool operator==(const Case&) const = default;

@@ -36,18 +36,20 @@ struct BenchSettings {
   std::string json_path;
 };
 
-absl::StatusOr<int32_t> ParseRows(const std::string& text) { return ParseInteger(text, 1, kMaxRows); }
+absl::StatusOr<int32_t> ParseRows(const std::string& text) {
+  return text == "max" ? bench::kMostRowsThatFit : ParseInteger(text, 1, kMaxRows);
+}
 absl::StatusOr<int32_t> ParseContext(const std::string& text) { return ParseCount(text, 1, kMaxContext); }
 absl::StatusOr<std::string> ParseName(const std::string& text) { return text; }
 
 absl::StatusOr<bench::Case> ParseCase(const std::string& text) {
-  const std::vector<std::string> parts = absl::StrSplit(text, 'x');
-  if (parts.size() != 2) {
+  const size_t times = text.rfind('x');
+  if (times == std::string::npos) {
     return absl::InvalidArgumentError(absl::StrCat("expected ROWSxCONTEXT, such as 3x128K, but got '", text, "'"));
   }
   bench::Case size;
-  SFI_ASSIGN_OR_RETURN(size.rows, ParseRows(parts[0]));
-  SFI_ASSIGN_OR_RETURN(size.context, ParseContext(parts[1]));
+  SFI_ASSIGN_OR_RETURN(size.rows, ParseRows(text.substr(0, times)));
+  SFI_ASSIGN_OR_RETURN(size.context, ParseContext(text.substr(times + 1)));
   return size;
 }
 
@@ -79,7 +81,8 @@ Option NumberOption(std::string name, std::string help, double least, double mos
 Options GridOptions(BenchSettings& settings) {
   bench::Workload& workload = settings.grid.workload;
   return {
-      ItemsOption("rows", "N", "How many requests decode together.", "1 4", ParseRows, settings.rows),
+      ItemsOption("rows", "N", "How many requests decode together. `max` is the most that fit.", "1 4", ParseRows,
+                  settings.rows),
       ItemsOption("context", "N", "The prompt of each row, in tokens.", "8K", ParseContext, settings.contexts),
       ItemsOption("case", "ROWSxCONTEXT", "Cases such as 3x128K, in place of --rows by --context or after them.", "",
                   ParseCase, settings.grid.cases),

@@ -52,6 +52,7 @@ def test_runs_the_grid_and_prefills_each_prompt_once(bench):
         assert result["mean_context_tokens"] == result["context"] + 80 + 40.5
         assert result["slow_share"] == (1 if result["policy"] == "dense" else 1 / 40)
         assert (result["fast_step_ms"] is None) == (result["policy"] == "dense")
+        assert (result["all_slow_step_ms"] is None) == (result["policy"] == "dense")
         assert result["tokens_per_s"] * result["mean_step_ms"] == pytest.approx(1000 * result["rows"])
         assert result["request_s"] == pytest.approx(result["prefill_s"] + result["decode_s"])
     assert re.search(r"^2x1K +small .* 2\.5% ", run.stdout, re.MULTILINE)
@@ -91,6 +92,14 @@ def test_cases_that_fill_the_pool_run_although_they_evict_each_other(bench):
     # Each row has 42 pages of context and 4 packed.
     results = results_of(bench("--case 4x512,2x1K,4x512 --policy dense,small,dense --steps 80", pages=4 * 46))
     assert [result.get("slow_share") for result in results] == [1, 1 / 40, 1] * 3
+
+
+def test_max_is_the_most_rows_that_fit_under_every_policy(bench):
+    # A row of 512 has 33 pages of context, and 4 packed if it selects.
+    flags = "--rows 2,max --context 512 --case maxx1K,2x1K,maxx4K --policy dense,small --steps 8 --warmup-steps 8"
+    results = results_of(bench(flags, pages=4 * 37 - 1))[::2]
+    assert [(r["rows"], r["context"]) for r in results] == [(2, 512), (3, 512), (2, 1024), (1, 4096)]
+    assert ["skipped" in r for r in results] == [False, False, False, True]
 
 
 def test_fails_if_no_case_fits(bench):
