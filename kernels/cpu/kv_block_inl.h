@@ -7,6 +7,7 @@
 #endif
 
 #include <bit>
+#include <cmath>
 #include <span>
 
 #include "kernels/cpu/attention_kernel.h"
@@ -47,15 +48,35 @@ HWY_INLINE void Transpose([[maybe_unused]] Words (&square)[kLanes]) {
 #endif
 }
 
+// DecodeFp8 times a power of two, which is exact in bf16.
+HWY_INLINE void ExpandFp8(const Fp8* codes, int64_t count, int32_t exponent, uint16_t* out) {
+  const hn::RebindToSigned<FloatTag> ints;
+  const hn::Rebind<uint16_t, FloatTag> halves;
+  const Floats scale = hn::Set(kFloats, PowerOfTwo(exponent));
+  const Floats least_normal = hn::Set(kFloats, 0x1p-6F);
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const Words code = hn::PromoteTo(kWords, hn::LoadU(hn::Rebind<Fp8, FloatTag>(), codes + i));
+    const Words bits = hn::ShiftLeft<20>(hn::And(code, hn::Set(kWords, 0x7FU)));
+    const Floats if_normal = hn::BitCast(kFloats, hn::Add(bits, hn::Set(kWords, 120U << 23U)));
+    // A subnormal code read as a normal one is halfway between its value and the least normal.
+    Floats magnitude = hn::Min(if_normal, hn::MulSub(if_normal, hn::Set(kFloats, 2.0F), least_normal));
+    magnitude = hn::IfThenElse(hn::Gt(magnitude, hn::Set(kFloats, 448.0F)), hn::Set(kFloats, NAN), magnitude);
+    const Floats value = hn::CopySignToAbs(hn::Mul(magnitude, scale), hn::BitCast(kFloats, hn::ShiftLeft<24>(code)));
+    hn::StoreU(hn::DemoteTo(halves, hn::BitCast(ints, hn::ShiftRight<16>(hn::BitCast(kWords, value)))), halves,
+               out + i);
+  }
+}
+
 // kBlockTokens tokens of a list of cells. A short block repeats its last cell, with nothing visible. Reading a block
 // prefetches the next one bit by bit, so that the memory works while the arithmetic does.
 class Block {
  public:
-  Block(std::span<const MaskedCell> cells, int64_t first, int64_t head_dim) : head_dim_(head_dim) {
+  Block(std::span<const MaskedCell> cells, int64_t first, int64_t head_dim)
+      : head_dim_(head_dim), element_bytes_(cells[first].scales == nullptr ? sizeof(uint16_t) : sizeof(Fp8)) {
     const int64_t last = std::ssize(cells) - 1;
     for (int64_t i = 0; i < kBlockCells; ++i) {
-      keys_[i] = cells[Min(first + i, last)].elements;
-      upcoming_[i] = cells[Min(first + i + kBlockCells, last)].elements;
+      keys_[i] = AsBf16(cells[Min(first + i, last)], expanded_[i]);
+      upcoming_[i] = static_cast<const char*>(cells[Min(first + i + kBlockCells, last)].elements);
       if (first + i <= last) mask_ |= uint64_t{cells[first + i].mask} << static_cast<uint64_t>(i * kPageTokens);
       for (int64_t j = 0; j < kPageTokens; ++j) values_[i * kPageTokens + j] = keys_[i] + (kPageTokens + j) * head_dim;
     }
@@ -115,17 +136,31 @@ class Block {
  private:
   static constexpr int64_t kLineElements = 64 / sizeof(uint16_t);
 
+  const uint16_t* AsBf16(const MaskedCell& cell, uint16_t* room) const {
+    if (cell.scales == nullptr) return static_cast<const uint16_t*>(cell.elements);
+    const auto* codes = static_cast<const Fp8*>(cell.elements);
+    for (int64_t token = 0; token < kPageTokens; ++token) {
+      const int64_t key = token * head_dim_;
+      const int64_t value = key + kPageTokens * head_dim_;
+      ExpandFp8(codes + key, head_dim_, cell.scales[token].key_exponent, room + key);
+      ExpandFp8(codes + value, head_dim_, cell.scales[token].value_exponent, room + value);
+    }
+    return room;
+  }
+
   // The next block's cache lines go in turn from each of its cells, since memory serves several streams faster.
   HWY_INLINE void Prefetch(uint64_t elements_read) const {
     const uint64_t line = elements_read / kLineElements;
-    __builtin_prefetch(upcoming_[line % kBlockCells] + line / kBlockCells * kLineElements);
+    __builtin_prefetch(upcoming_[line % kBlockCells] + line / kBlockCells * kLineElements * element_bytes_);
   }
 
   int64_t head_dim_;
+  uint64_t element_bytes_;
   const uint16_t* keys_[kBlockCells];
   const uint16_t* values_[kBlockTokens];
-  const uint16_t* upcoming_[kBlockCells];
+  const char* upcoming_[kBlockCells];
   uint64_t mask_ = 0;
+  alignas(64) uint16_t expanded_[kBlockCells][2 * kPageTokens * kMaxHeadDim];  // unused for a bf16 pool
 };
 
 }  // namespace sfi::HWY_NAMESPACE

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "common/check.h"
 #include "common/status_macros.h"
@@ -10,43 +11,66 @@
 #include "kernels/cpu/vector_math.h"
 
 namespace sfi {
+namespace {
 
-absl::StatusOr<KvPool> KvPool::Create(const KvLayout& layout) {
+// Returns the exponent.
+int8_t StoreAsFp8(std::span<const float> values, Fp8* codes) {
+  float largest = 0;
+  for (const float value : values) largest = Max(largest, std::abs(value));
+  const int32_t exponent = Fp8Exponent(largest);
+  for (const float value : values) *codes++ = EncodeFp8(value * PowerOfTwo(-exponent));
+  return static_cast<int8_t>(exponent);
+}
+
+}  // namespace
+
+absl::StatusOr<KvPool> KvPool::Create(const KvLayout& layout, KvType type) {
   SFI_CHECK(layout.head_dim == 64 || layout.head_dim == kMaxHeadDim);
   KvPool pool;
   pool.layout_ = layout;
-  SFI_ASSIGN_OR_RETURN(pool.elements_,
-                       ReserveMemory(layout.KeyOffset(layout.NumCells(), 0) * int64_t{sizeof(uint16_t)}));
-  SFI_ASSIGN_OR_RETURN(pool.tags_,
-                       ReserveMemory(KvLayout::TagOffset(layout.NumCells(), 0) * int64_t{sizeof(TokenTag)}));
+  pool.type_ = type;
+  const int64_t tokens = KvLayout::TagOffset(layout.NumCells(), 0);
+  SFI_ASSIGN_OR_RETURN(pool.elements_, ReserveMemory(layout.KeyOffset(layout.NumCells(), 0) * ElementBytes(type)));
+  SFI_ASSIGN_OR_RETURN(pool.tags_, ReserveMemory(tokens * int64_t{sizeof(TokenTag)}));
+  if (type == KvType::kFp8) {
+    SFI_ASSIGN_OR_RETURN(pool.scales_, ReserveMemory(tokens * int64_t{sizeof(TokenScales)}));
+  }
   return pool;
 }
 
 void KvPool::Write(int64_t cell, int32_t token, const float* key, const float* value) {
-  uint16_t* stored_key = mutable_elements() + layout_.KeyOffset(cell, token);
-  uint16_t* stored_value = mutable_elements() + layout_.ValueOffset(cell, token);
+  void* stored_key = ElementAt(layout_.KeyOffset(cell, token));
+  void* stored_value = ElementAt(layout_.ValueOffset(cell, token));
   const size_t head_dim = layout_.head_dim;
   float rounded_key[kMaxHeadDim];
-  for (size_t i = 0; i < head_dim; ++i) {
-    stored_key[i] = FloatToBf16(key[i]);
-    rounded_key[i] = Bf16ToFloat(stored_key[i]);
+  if (TokenScales* scales = ScalesAt(cell, token)) {
+    auto* codes = static_cast<Fp8*>(stored_key);
+    *scales = {StoreAsFp8({key, head_dim}, codes), StoreAsFp8({value, head_dim}, static_cast<Fp8*>(stored_value))};
+    for (size_t i = 0; i < head_dim; ++i) rounded_key[i] = DecodeFp8(codes[i]) * PowerOfTwo(scales->key_exponent);
+  } else {
+    auto* bits = static_cast<uint16_t*>(stored_key);
+    for (size_t i = 0; i < head_dim; ++i) {
+      bits[i] = FloatToBf16(key[i]);
+      rounded_key[i] = Bf16ToFloat(bits[i]);
+    }
+    std::transform(value, value + head_dim, static_cast<uint16_t*>(stored_value), FloatToBf16);
   }
-  std::transform(value, value + head_dim, stored_value, FloatToBf16);
   tag(cell, token).key_norm = std::sqrt(SumOfSquares({rounded_key, head_dim}));
 }
 
 void KvPool::Copy(int64_t from_cell, int32_t from_token, int64_t to_cell, int32_t to_token) {
-  uint16_t* base = mutable_elements();
-  std::copy_n(base + layout_.KeyOffset(from_cell, from_token), layout_.head_dim,
-              base + layout_.KeyOffset(to_cell, to_token));
-  std::copy_n(base + layout_.ValueOffset(from_cell, from_token), layout_.head_dim,
-              base + layout_.ValueOffset(to_cell, to_token));
+  const size_t bytes = layout_.head_dim * ElementBytes(type_);
+  std::memcpy(ElementAt(layout_.KeyOffset(to_cell, to_token)), ElementAt(layout_.KeyOffset(from_cell, from_token)),
+              bytes);
+  std::memcpy(ElementAt(layout_.ValueOffset(to_cell, to_token)), ElementAt(layout_.ValueOffset(from_cell, from_token)),
+              bytes);
+  if (TokenScales* scales = ScalesAt(to_cell, to_token)) *scales = *ScalesAt(from_cell, from_token);
 }
 
 void HeadView::AppendCells(int32_t begin, int32_t end, std::vector<MaskedCell>& cells) const {
   for (int32_t position = begin; position < end; position += kPageTokens) {
     const auto tokens = static_cast<uint32_t>(Min(end - position, kPageTokens));
-    cells.push_back({pool.elements(CellOf(position)), static_cast<uint16_t>((1U << tokens) - 1)});
+    cells.push_back(pool.Masked(CellOf(position), static_cast<uint16_t>((1U << tokens) - 1)));
   }
 }
 

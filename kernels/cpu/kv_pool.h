@@ -12,14 +12,15 @@ namespace sfi {
 
 // One KV head's share of a page, and which of its tokens to read.
 struct MaskedCell {
-  const uint16_t* elements;  // bf16 [K, V][kPageTokens][head_dim]
-  uint16_t mask;             // bit i stands for token i
+  const void* elements;                 // [K, V][kPageTokens][head_dim]
+  uint16_t mask;                        // bit i stands for token i
+  const TokenScales* scales = nullptr;  // [kPageTokens] if the elements are FP8; otherwise they are bf16
 };
 
-// The page pool in host memory, in bf16. Threads may write different tokens at once.
+// The page pool in host memory. Threads may write different tokens at once.
 class KvPool {
  public:
-  static absl::StatusOr<KvPool> Create(const KvLayout& layout);
+  static absl::StatusOr<KvPool> Create(const KvLayout& layout, KvType type = KvType::kBf16);
 
   const KvLayout& layout() const { return layout_; }
 
@@ -27,18 +28,25 @@ class KvPool {
   void Write(int64_t cell, int32_t token, const float* key, const float* value);
   void Copy(int64_t from_cell, int32_t from_token, int64_t to_cell, int32_t to_token);
 
-  const uint16_t* elements(int64_t cell) const { return mutable_elements() + layout_.KeyOffset(cell, 0); }
+  MaskedCell Masked(int64_t cell, uint16_t mask) const {
+    return {ElementAt(layout_.KeyOffset(cell, 0)), mask, ScalesAt(cell, 0)};
+  }
   TokenTag& tag(int64_t cell, int32_t token) const {
     return static_cast<TokenTag*>(tags_.get())[KvLayout::TagOffset(cell, token)];
   }
 
  private:
   KvPool() = default;
-  uint16_t* mutable_elements() const { return static_cast<uint16_t*>(elements_.get()); }
+  void* ElementAt(int64_t offset) const { return static_cast<char*>(elements_.get()) + offset * ElementBytes(type_); }
+  TokenScales* ScalesAt(int64_t cell, int32_t token) const {
+    return scales_ ? static_cast<TokenScales*>(scales_.get()) + KvLayout::TagOffset(cell, token) : nullptr;
+  }
 
   KvLayout layout_;
+  KvType type_ = KvType::kBf16;
   LazyMemory elements_;
   LazyMemory tags_;
+  LazyMemory scales_;  // only for FP8
 };
 
 // The tokens that one page table gives one KV head in one layer.

@@ -101,7 +101,7 @@ void PagedAttention::ListCells(const Task& task, int32_t layer, int32_t head, st
   const int32_t packed_tokens = row.fast ? row.fast->packed_tokens : 0;
   for (int32_t i = task.begin / kPageTokens; i < task.end / kPageTokens; ++i) {
     const int32_t index = row.echo_pages[i];
-    cells.push_back({pool_.elements(context.CellOf(index * kPageTokens)), NotPacked(packed, packed_tokens, index)});
+    cells.push_back(pool_.Masked(context.CellOf(index * kPageTokens), NotPacked(packed, packed_tokens, index)));
   }
 }
 

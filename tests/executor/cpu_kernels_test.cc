@@ -124,6 +124,29 @@ TEST_P(SimdTest, AttentionWithMasksAndCausalLimits) {
   }
 }
 
+TEST_P(SimdTest, AttentionReadsEveryFp8CodeExactly) {
+  constexpr int32_t kDim = 64;
+  constexpr int32_t kToken = 3;
+  TokenScales scales[kPageTokens] = {};
+  scales[kToken] = {.key_exponent = -7, .value_exponent = 5};
+  std::vector<float> query(kDim);
+  query[9] = 1;
+  for (int32_t code = 0; code < 256; ++code) {
+    std::vector<Fp8> codes(2 * kPageTokens * kDim, 0x7F);  // NaN in the hidden tokens
+    std::fill_n(&codes[kToken * kDim], kDim, code);
+    std::fill_n(&codes[(kPageTokens + kToken) * kDim], kDim, code);
+    const MaskedCell cell{codes.data(), 1U << kToken, scales};
+    float out[kDim];
+    float log_sum = 0;
+    AttendToCells({query.data(), 1, kDim}, {&cell, 1}, {kPageTokens, 1}, out, &log_sum);
+    const float value = DecodeFp8(static_cast<Fp8>(code));
+    ASSERT_EQ(std::isnan(out[kDim - 1]), std::isnan(value));
+    if (std::isnan(value)) continue;
+    ASSERT_EQ(out[kDim - 1], value * 32);
+    ASSERT_EQ(log_sum, value / 128);
+  }
+}
+
 TEST_P(SimdTest, VectorMath) {
   for (const size_t count : {1, 7, 16, 54, 1009}) {
     std::vector<float> values = Normal(count, 10);

@@ -156,6 +156,22 @@ TEST_P(EquivalenceTest, AgreesWithAnotherCpuExecutor) {
   ExpectSameAsAlone(*CreateTestExecutor(on_cpu, config_, weights_, nullptr).value(), jobs, outcomes);
 }
 
+TEST_P(EquivalenceTest, AnFp8PoolStaysCloseToBf16) {
+  const std::vector<Job> jobs = MixedJobs(4, 20);
+  const std::vector<Outcome> exact = RunJobs(*Create(), jobs);
+  options_.kv_type = KvType::kFp8;
+  const auto executor = Create();
+  EXPECT_EQ(executor->limits().page_bytes,
+            (KvLayout{2, 1, config_.num_kv_heads, config_.head_dim}.PageBytes(KvType::kFp8)));
+  const std::vector<Outcome> rounded = RunJobs(*executor, jobs, {.chunk_tokens = 150, .seed = 1});
+  for (size_t i = 0; i < jobs.size(); ++i) {
+    // An e4m3 number is within 1/16 of its value. That also swaps picks.
+    const double error = MedianError(rounded[i], exact[i]);
+    EXPECT_GT(error, 0.01) << "job " << i;
+    EXPECT_LT(error, jobs[i].policy.sparse && jobs[i].policy.selected > 0 ? 0.3 : 0.125) << "job " << i;
+  }
+}
+
 TEST_P(EquivalenceTest, ANonFiniteRowHarmsNeitherItsNeighboursNorTheNextUsersOfItsPages) {
   const auto executor = Create();
   const std::vector<Job> healthy = MixedJobs(8, 20);

@@ -196,7 +196,7 @@ absl::StatusOr<std::unique_ptr<Executor>> CreateCpuExecutor(const WorkerOptions&
                                                             const ModelWeights& weights,
                                                             const LoadProgressCallback& on_progress) {
   SFI_ASSIGN_OR_RETURN(WorkerLimits limits, ChooseCpuLimits(options, config, weights, AvailableMemory()));
-  absl::StatusOr<KvPool> pool = KvPool::Create(LayoutOf(config, limits.num_pages));
+  absl::StatusOr<KvPool> pool = KvPool::Create(LayoutOf(config, limits.num_pages), options.kv_type);
   if (!pool.ok()) {
     return absl::ResourceExhaustedError(
         absl::StrFormat("%s for the KV cache; set a lower --num-gpu-blocks-override than %d", pool.status().message(),

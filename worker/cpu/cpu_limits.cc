@@ -45,7 +45,7 @@ absl::StatusOr<WorkerLimits> ChooseCpuLimits(const WorkerOptions& options, const
                                       : Max(kDefaultMaxNumBatchedTokens, limits.max_num_seqs + kPromptQueries);
   // Of an untied embedding, a step reads only its tokens' rows.
   limits.weight_bytes = (weights.NumElements() - weights.lm_head.size()) * kElementBytes;
-  limits.page_bytes = LayoutOf(config, 1).PageBytes(KvType::kBf16);
+  limits.page_bytes = LayoutOf(config, 1).PageBytes(options.kv_type);
   limits.num_pages = ChoosePages(options, limits, context, available * options.gpu_memory_utilization - held_bytes);
   SFI_ASSIGN_OR_RETURN(limits.max_model_len, FitContextToPool(options, context, limits.num_pages));
   // Rows select one after another, so any number of them can.

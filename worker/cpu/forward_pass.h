@@ -28,7 +28,7 @@ struct Batch {
   std::vector<int32_t> sampled_rows;  // whose last tokens need logits
 };
 
-// The model on the CPU: bf16 weights and KV, float activations. Buffers grow to the largest step so far.
+// The model on the CPU: bf16 weights, bf16 or FP8 KV, float activations. Buffers grow to the largest step so far.
 class ForwardPass {
  public:
   ForwardPass(ModelConfig config, CpuWeights weights, KvPool pool, ThreadPool& threads);
