@@ -21,6 +21,7 @@ CONFIG = {
 }
 # Numbers from proto/sfi/worker/v1/worker.proto.
 AUTO, CUDA, CPU = 1, 2, 3
+BF16 = 1
 PROGRESS, LIMITS, START_FAILURE = 1, 2, 3
 
 
@@ -38,8 +39,8 @@ def started_worker(bin_dir, device):
     with ours, theirs, subprocess.Popen(command, stdin=theirs, stderr=subprocess.PIPE, text=True) as process:
         theirs.close()
         try:
-            # dummy_weights, device, num_workers and num_pages_override.
-            numbers = bytes([3 << 3, 1, 4 << 3, device, 6 << 3, 1, 12 << 3, 8])
+            # dummy_weights, device, num_workers, num_pages_override and kv_type, whose tag takes two bytes.
+            numbers = bytes([3 << 3, 1, 4 << 3, device, 6 << 3, 1, 12 << 3, 8, 18 << 3, 1, BF16])
             options = nested(1, nested(2, json.dumps(CONFIG).encode()) + numbers)
             ours.sendall(struct.pack("=I", len(options)) + options)
             with ours.makefile("rb") as stream:
