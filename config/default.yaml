@@ -1,4 +1,4 @@
-# Every key of `sfi serve`, at its default. Keys that have no default are commented out, with an example.
+# Every key of `sfi serve` that sets something, at its default. Those with none are commented out, with an example.
 #
 #   sfi serve MODEL --config config/default.yaml
 #

@@ -3,7 +3,7 @@ find_package(yaml-cpp REQUIRED)
 
 # Flags and configuration, apart from what the commands do with them.
 sfi_library(sfi_cli
-  SOURCES command.cc config_file.cc option.cc policies.cc serve_options.cc shared_options.cc values.cc
+  SOURCES command.cc config_file.cc option.cc policies.cc serve_options.cc shared_options.cc values.cc vllm_options.cc
   PUBLIC sfi_common sfi_hub
   PRIVATE CLI11::CLI11 yaml-cpp nlohmann_json::nlohmann_json spdlog::spdlog)
 set_source_files_properties(command.cc PROPERTIES COMPILE_DEFINITIONS "SFI_VERSION=\"${PROJECT_VERSION}\"")

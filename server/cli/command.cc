@@ -142,7 +142,7 @@ class CommandParser {
       const auto binding = bindings_.find(used);
       if (binding == bindings_.end()) continue;
       const auto [option, negated] = binding->second;
-      GivenValue value{.values = used->results(), .origin = used->get_name()};
+      GivenValue value{.values = used->results(), .origin = negated ? "--no-" + option->name : used->get_name()};
       if (option->kind != OptionKind::kList && option->kind != OptionKind::kRepeated) {
         value.values = {used->results().back()};
       }

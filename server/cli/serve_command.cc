@@ -58,8 +58,7 @@ absl::Status Run(ServeSettings& settings) {
     static_cast<void>(std::signal(signal, [](int received) { _exit(128 + received); }));
   }
   if (!settings.flags_without_effect.empty()) {
-    spdlog::warn("No effect: {}. Tool calls and reasoning are sent as plain text.",
-                 absl::StrJoin(settings.flags_without_effect, ", "));
+    spdlog::warn("No effect: {}", absl::StrJoin(settings.flags_without_effect, ", "));
   }
   SFI_RETURN_IF_ERROR(PrepareToServe(settings));
 

@@ -7,6 +7,7 @@
 #include "server/cli/policies.h"
 #include "server/cli/shared_options.h"
 #include "server/cli/values.h"
+#include "server/cli/vllm_options.h"
 
 namespace sfi {
 namespace {
@@ -18,16 +19,6 @@ absl::StatusOr<std::string> ReadChatTemplate(const std::string& file_or_text) {
   SFI_ASSIGN_OR_RETURN(std::string text, ReadTextFile(file_or_text));
   if (text.empty()) return absl::InvalidArgumentError(file_or_text + " is empty");
   return text;
-}
-
-Option WithoutEffect(const std::string& name, OptionKind kind, std::vector<std::string>& given) {
-  Option option = CustomOption(name, "NAME", "Accepted as vLLM's, and has no effect.", "",
-                               [name, &given](const std::string& /*value*/) {
-                                 given.push_back("--" + name);
-                                 return absl::OkStatus();
-                               });
-  option.kind = kind;
-  return option;
 }
 
 Options FrontEndOptions(ServerOptions& server) {
@@ -63,10 +54,8 @@ Command DescribeServe(ServeSettings& settings) {
   Options options = ModelOptions(settings.model);
   Append(options, FrontEndOptions(settings.server));
   Append(options, EngineOptions(settings.server.worker));
-  Append(options,
-         {LogLevelOption(), WithoutEffect("tool-call-parser", OptionKind::kValue, settings.flags_without_effect),
-          WithoutEffect("reasoning-parser", OptionKind::kValue, settings.flags_without_effect),
-          WithoutEffect("enable-auto-tool-choice", OptionKind::kSwitch, settings.flags_without_effect)});
+  options.push_back(LogLevelOption());
+  Append(options, VllmOptions(settings.flags_without_effect));
   return {.name = "serve", .description = "Serve a model.", .options = std::move(options), .reads_config_file = true};
 }
 

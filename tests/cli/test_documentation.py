@@ -57,6 +57,6 @@ def test_default_yaml_has_every_key_at_its_default(settings):
 
     uncommented = re.sub(r"^# (\w+: )", r"\1", path.read_text(), flags=re.MULTILINE)
     keys = set(re.findall(r"^(\w+):", uncommented, re.MULTILINE))
-    without_effect = {"tool_call_parser", "reasoning_parser", "enable_auto_tool_choice"}
-    assert keys | without_effect == {name.replace("-", "_") for name in settings("--table")}
+    for_vllm = set(re.findall(r"^\| `--([\w-]+)", section("`sfi serve`").split("### For vLLM")[1], re.MULTILINE))
+    assert keys == {name.replace("-", "_") for name in settings("--table").keys() - for_vllm}
     assert "small" in settings("tiny", *settings.file(uncommented), "--chat-template", "{{ 1 }}")["policies"]
