@@ -1,6 +1,7 @@
 #include "server/app/serve.h"
 
 #include <spdlog/spdlog.h>
+#include <sys/resource.h>
 
 #include <chrono>
 #include <optional>
@@ -18,6 +19,14 @@ namespace {
 
 constexpr std::chrono::milliseconds kUntilWoken = std::chrono::hours(1);
 constexpr std::chrono::milliseconds kDrainPoll{20};
+
+// Each connection takes a descriptor, and the usual soft limit of 1,024 is less than the queue holds.
+void RaiseDescriptorLimit() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
 
 // The workers' limits, or nothing if a signal came first.
 absl::StatusOr<std::optional<WorkerLimits>> AwaitWorkers(const Frontend& frontend, const Wakeup& wakeup,
@@ -52,6 +61,7 @@ void Drain(const Frontend& frontend, const Wakeup& wakeup, std::chrono::duration
 
 absl::Status Serve(const ServerOptions& options, const ServeCallbacks& callbacks) {
   const Wakeup wakeup;
+  RaiseDescriptorLimit();
   SFI_ASSIGN_OR_RETURN(ServedModel model, ServedModel::Load(options));
   ReadyServer ready{.has_tokenizer = model.tokenizer.has_value(), .has_chat_template = model.chat_template.has_value()};
   Frontend frontend(options, std::move(model));
@@ -67,6 +77,7 @@ absl::Status Serve(const ServerOptions& options, const ServeCallbacks& callbacks
   SFI_ASSIGN_OR_RETURN(const std::optional<WorkerLimits> limits, AwaitWorkers(frontend, wakeup, callbacks));
   if (!limits) return absl::OkStatus();
   ready.limits = *limits;
+  if (!ready.has_tokenizer) spdlog::warn("the model has no tokenizer.json, so only token ids are served");
   frontend.Open(*limits);
   grpc->SetServing(frontend.Readiness().ok());
   if (callbacks.on_ready) callbacks.on_ready(ready);

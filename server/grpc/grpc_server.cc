@@ -12,20 +12,19 @@
 #include <optional>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
+#include "common/check.h"
+#include "common/status_macros.h"
+#include "server/core/listener.h"
 #include "server/grpc/inference_service.h"
 
 namespace sfi {
 namespace {
 
 constexpr int kMaxRequestBytes = 32 << 20;  // some millions of tokens
-constexpr int kFirstOpenPort = 1024;
 constexpr auto kLastWordsGrace = std::chrono::milliseconds(500);
 
 void Configure(grpc::ServerBuilder& builder) {
   builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
-  // Otherwise a second server on the same port starts too, and silently takes half of the connections.
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   // Clients may ping every 10 s, with room for jitter, also while idle or waiting out a long prefill.
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5'000);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
@@ -39,6 +38,8 @@ struct GrpcServer::Impl {
 
   InferenceService service;
   std::unique_ptr<grpc::Server> server;
+  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor;
+  std::unique_ptr<Listener> listener;
   std::string address;
   std::optional<bool> serving;
 };
@@ -50,26 +51,34 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const std::string&
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
 
   auto impl = std::make_unique<Impl>(frontend);
+  SFI_ASSIGN_OR_RETURN(impl->listener, Listener::Bind(ip, port, {.protocol = "gRPC", .flag = "--grpc-port"}));
+  impl->address = impl->listener->address();
   grpc::ServerBuilder builder;
   Configure(builder);
-  int bound_port = 0;
-  builder.AddListeningPort(absl::StrCat(ip, ":", port), grpc::InsecureServerCredentials(), &bound_port);
+  impl->acceptor = builder.experimental().AddExternalConnectionAcceptor(
+      grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD, grpc::InsecureServerCredentials());
   builder.RegisterService(&impl->service);
   impl->server = builder.BuildAndStart();
-  if (!impl->server) {
-    return absl::UnavailableError(absl::StrCat("cannot listen on ", ip, ":", port, " for gRPC: the port is in use",
-                                               port < kFirstOpenPort ? " or needs privileges" : "",
-                                               "; choose another with --grpc-port"));
-  }
-  impl->address = absl::StrCat(ip, ":", bound_port);
+  SFI_CHECK(impl->server != nullptr);
+
   std::unique_ptr<GrpcServer> server(new GrpcServer(std::move(impl)));
-  server->SetServing(false);
+  server->SetServing(false);  // before the first connection, since gRPC's health service starts out serving
+  Listener& listener = *server->impl_->listener;
+  listener.Start([acceptor = server->impl_->acceptor.get(), port_socket = listener.descriptor()](int socket) {
+    grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection;
+    connection.listener_fd = port_socket;
+    connection.fd = socket;
+    acceptor->HandleNewConnection(&connection);
+  });
   return server;
 }
 
 GrpcServer::GrpcServer(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
 
-GrpcServer::~GrpcServer() { impl_->server->Shutdown(std::chrono::system_clock::now() + kLastWordsGrace); }
+GrpcServer::~GrpcServer() {
+  impl_->listener.reset();
+  impl_->server->Shutdown(std::chrono::system_clock::now() + kLastWordsGrace);
+}
 
 const std::string& GrpcServer::address() const { return impl_->address; }
 

@@ -1,9 +1,12 @@
 // The only file that includes Beast and Asio, which are slow to compile.
 #include "server/http/http_server.h"
 
-#include <algorithm>
+#include <unistd.h>
+
+#include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
 #include <boost/beast/http/parser.hpp>
@@ -17,6 +20,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/status_macros.h"
+#include "server/core/listener.h"
 
 namespace sfi {
 namespace {
@@ -31,9 +35,6 @@ constexpr uint32_t kMaxHeaderBytes = 16 << 10;
 constexpr uint64_t kMaxBodyBytes = 64 << 10;                  // no route reads a body
 constexpr auto kExchangeTimeout = std::chrono::seconds(120);  // above the idle time of common proxies' connections
 constexpr auto kLinger = std::chrono::seconds(2);
-constexpr auto kAcceptRetry = std::chrono::milliseconds(50);
-
-std::string IpText(const asio::ip::address& ip) { return ip.is_v6() ? "[" + ip.to_string() + "]" : ip.to_string(); }
 
 HttpResponse RefusalFor(const error_code& error) {
   if (error == http::error::body_limit) {
@@ -130,48 +131,19 @@ class Connection : public std::enable_shared_from_this<Connection> {
 struct HttpServer::Impl {
   std::vector<HttpRoute> routes;
   asio::io_context io{1};
-  Tcp::acceptor acceptor{io};
-  asio::steady_timer retry{io};
-  Tcp::endpoint bound;
+  std::unique_ptr<Listener> listener;
   std::thread thread;
 
-  absl::Status Listen(const std::string& host, int32_t port) {
+  // On the listener's thread.
+  void Adopt(int descriptor, const Tcp& protocol) {
+    Tcp::socket socket(io);
     error_code error;
-    const bool bracketed = host.starts_with('[') && host.ends_with(']');
-    const auto found = Tcp::resolver(io).resolve(bracketed ? host.substr(1, host.size() - 2) : host,
-                                                 std::to_string(port), Tcp::resolver::passive, error);
-    if (error || found.empty()) {
-      return absl::InvalidArgumentError(absl::StrCat("cannot resolve --host ", host, ": ", error.message()));
+    socket.assign(protocol, descriptor, error);
+    if (error) {
+      close(descriptor);
+      return;
     }
-    // Clients reach a name like "localhost" most surely by IPv4.
-    const auto v4 =
-        std::find_if(found.begin(), found.end(), [](const auto& one) { return one.endpoint().address().is_v4(); });
-    const Tcp::endpoint wanted = (v4 != found.end() ? v4 : found.begin())->endpoint();
-
-    acceptor.open(wanted.protocol(), error);
-    if (!error) acceptor.set_option(Tcp::acceptor::reuse_address(true), error);
-    if (!error) acceptor.bind(wanted, error);
-    if (!error) acceptor.listen(Tcp::acceptor::max_listen_connections, error);
-    if (!error) bound = acceptor.local_endpoint(error);
-    if (!error) return absl::OkStatus();
-    const bool in_use = error == asio::error::address_in_use;
-    return absl::UnavailableError(absl::StrCat("cannot listen on ", IpText(wanted.address()), ":", port,
-                                               " for HTTP: ", in_use ? "the port is in use" : error.message(),
-                                               "; choose another with ",
-                                               in_use || error == asio::error::access_denied ? "--port" : "--host"));
-  }
-
-  void Accept() {
-    acceptor.async_accept([this](error_code error, Tcp::socket socket) {
-      if (error) {  // such as no descriptor left, which retrying at once would turn into a busy loop
-        retry.expires_after(kAcceptRetry);
-        retry.async_wait([this](const error_code& /*error*/) { Accept(); });
-        return;
-      }
-      socket.set_option(Tcp::no_delay(true), error);
-      std::make_shared<Connection>(std::move(socket), routes)->Read();
-      Accept();
-    });
+    asio::post(io, [connection = std::make_shared<Connection>(std::move(socket), routes)] { connection->Read(); });
   }
 };
 
@@ -179,21 +151,26 @@ absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const std::string&
                                                               std::vector<HttpRoute> routes) {
   auto impl = std::make_unique<Impl>();
   impl->routes = std::move(routes);
-  SFI_RETURN_IF_ERROR(impl->Listen(host, port));
-  impl->Accept();
-  impl->thread = std::thread([io = &impl->io] { io->run(); });
+  SFI_ASSIGN_OR_RETURN(impl->listener, Listener::Bind(host, port, {.protocol = "HTTP", .flag = "--port"}));
+  const Tcp protocol = impl->listener->is_ipv6() ? Tcp::v6() : Tcp::v4();
+  impl->listener->Start([server = impl.get(), protocol](int socket) { server->Adopt(socket, protocol); });
+  impl->thread = std::thread([io = &impl->io] {
+    const auto also_when_idle = asio::make_work_guard(*io);
+    io->run();
+  });
   return std::unique_ptr<HttpServer>(new HttpServer(std::move(impl)));
 }
 
 HttpServer::HttpServer(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
 
 HttpServer::~HttpServer() {
+  impl_->listener.reset();
   impl_->io.stop();
   impl_->thread.join();
 }
 
-std::string HttpServer::ip() const { return IpText(impl_->bound.address()); }
+std::string HttpServer::ip() const { return impl_->listener->ip(); }
 
-std::string HttpServer::address() const { return absl::StrCat(ip(), ":", impl_->bound.port()); }
+std::string HttpServer::address() const { return impl_->listener->address(); }
 
 }  // namespace sfi

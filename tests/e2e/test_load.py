@@ -1,12 +1,16 @@
 """Cancellation, queues, slow readers and several workers."""
 
+import contextlib
 import os
+import resource
 import signal
+import socket
 from pathlib import Path
 
 import grpc
+import pytest
 
-from tests.support.server import Reply, wait_until
+from tests.support.server import PATIENCE_S, Reply, wait_until
 from tests.support.streams import ENDLESS, Stream, lasting, refused, wait_for_metric, wait_until_idle
 
 
@@ -97,3 +101,26 @@ def test_open_streams_spread_over_workers_and_take_no_thread_each(serve_tiny):
             stream.call.cancel()
         wait_for_metric(server, "vllm:request_success_total", 200, finished_reason="abort")
         wait_until_idle(server)
+
+
+def test_the_server_takes_all_the_descriptors_that_it_may(serve_tiny):
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.ExitStack() as stack:
+        stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, (soft, hard))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (512, hard))
+        server = stack.enter_context(serve_tiny())
+        assert resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE) == (hard, hard)
+
+
+@pytest.mark.parametrize("protocol", ["gRPC", "HTTP"])
+def test_the_ports_recover_from_running_out_of_descriptors(serve_tiny, protocol):
+    with serve_tiny() as server:
+        resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (64, 64))
+        host, port = (server.grpc_address if protocol == "gRPC" else server.http_address).split(":")
+        with contextlib.ExitStack() as connections:
+            for _ in range(100):
+                connections.enter_context(socket.create_connection((host, int(port)), timeout=PATIENCE_S))
+            wait_until(lambda: f"new {protocol} connections must wait" in server.log, "no descriptor is left")
+        with server.connect() as channel:
+            assert server.generate(**lasting(1), channel=channel).ids
+        assert server.get("/ready")[0] == 200
