@@ -9,7 +9,9 @@
 namespace sfi {
 namespace {
 
-constexpr float kLowestTemperature = 1e-5F;  // below it, dividing could overflow the logits; it is greedy anyway
+// Past these, sampling no longer changes and dividing fails: it overflows, or on a GPU gives zero for every logit.
+constexpr float kLowestTemperature = 1e-5F;
+constexpr float kHighestTemperature = 1e12F;
 
 }  // namespace
 
@@ -42,6 +44,7 @@ absl::StatusOr<SamplingParams> ResolveSampling(const SamplingChoices& choices, c
   SFI_RETURN_IF_ERROR(CheckRange("presence_penalty", params.presence_penalty, -2, 2));
   SFI_RETURN_IF_ERROR(CheckRange("frequency_penalty", params.frequency_penalty, -2, 2));
   if (params.temperature < kLowestTemperature) params.temperature = 0;
+  params.temperature = std::min(params.temperature, kHighestTemperature);
   params.top_k = std::max(params.top_k, 0);
   return params;
 }

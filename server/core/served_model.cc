@@ -2,10 +2,8 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <fstream>
 #include <nlohmann/json.hpp>
 #include <set>
-#include <sstream>
 #include <utility>
 
 #include "absl/strings/escaping.h"
@@ -13,6 +11,8 @@
 #include "absl/strings/str_join.h"
 #include "common/status_macros.h"
 #include "server/core/json_input.h"
+#include "server/text/text_util.h"
+#include "server/text/utf8.h"
 #include "worker/model/model_config.h"
 
 namespace sfi {
@@ -25,11 +25,7 @@ absl::StatusOr<std::string> ReadOptionalJson(const std::filesystem::path& folder
   std::error_code error;
   // A link that leads nowhere is a damaged checkpoint, not a missing file.
   if (folder.empty() || !std::filesystem::exists(std::filesystem::symlink_status(folder / name, error))) return "{}";
-  const std::ifstream file(folder / name, std::ios::binary);
-  if (!file) return absl::FailedPreconditionError(absl::StrCat("cannot read ", (folder / name).string()));
-  std::ostringstream text;
-  text << file.rdbuf();
-  return text.str();
+  return ReadTextFile(folder / name);
 }
 
 absl::Status LoadText(const ServerOptions& options, ServedModel& model) {
@@ -79,6 +75,25 @@ absl::StatusOr<std::string> RenderChat(const ServedModel& model, const ChatPromp
                        .continue_final_message = chat.continue_final_message});
 }
 
+// Tokenizes ever longer beginnings of a long text, so that the work is bounded by the context and not by the client.
+absl::Status RefuseIfFarTooLong(const ServedModel& model, const Tokenizer& tokenizer, std::string_view text) {
+  constexpr size_t kShortestProbe = size_t{256} << 10U;
+  constexpr size_t kProbeBytesPerToken = 16;  // several times the usual, so a prompt that fits is tokenized once
+  constexpr size_t kCutTokens = 1024;         // far more than a cut can add to the tokens before it
+  const auto context = static_cast<size_t>(model.limits.max_model_len);
+  for (size_t size = std::max(kShortestProbe, kProbeBytesPerToken * context); size < text.size(); size *= 2) {
+    std::string_view beginning = text.substr(0, size);
+    beginning.remove_suffix(UnfinishedUtf8Suffix(beginning));
+    SFI_ASSIGN_OR_RETURN(const std::vector<int32_t> tokens, tokenizer.Encode(beginning, /*add_special_tokens=*/false));
+    if (tokens.size() > context + kCutTokens) {
+      return model.ContextOverflow(absl::StrCat("the prompt has ", tokens.size(), " tokens in the first ",
+                                                beginning.size(), " of its ", text.size(),
+                                                " bytes. Shorten the prompt."));
+    }
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 std::string Quoted(const std::string& text) {
@@ -112,24 +127,29 @@ absl::Status ServedModel::CheckTokens(const char* field, std::span<const int32_t
                                                  ", but ids are from 0 to ", vocab_size - 1));
 }
 
+absl::Status ServedModel::ContextOverflow(const std::string& detail) const {
+  return absl::InvalidArgumentError(
+      absl::StrCat("This model's maximum context length is ", limits.max_model_len, " tokens. However, ", detail));
+}
+
 absl::StatusOr<const Tokenizer*> ServedModel::TokenizerFor(const char* feature) const {
   if (tokenizer) return &*tokenizer;
   return absl::FailedPreconditionError(
       absl::StrCat(feature, " needs a tokenizer, and the model has no tokenizer.json: use token ids"));
 }
 
-absl::StatusOr<std::vector<int32_t>> ServedModel::Encode(const Prompt& prompt) const {
+absl::StatusOr<std::vector<int32_t>> ServedModel::Encode(const Prompt& prompt, bool to_generate) const {
   if (const auto* tokens = std::get_if<std::vector<int32_t>>(&prompt.content)) return *tokens;
-  if (const auto* text = std::get_if<std::string>(&prompt.content)) {
-    SFI_ASSIGN_OR_RETURN(const Tokenizer* encoder, TokenizerFor("a text prompt"));
-    return encoder->Encode(*text, prompt.add_special_tokens.value_or(true));
+  if (std::holds_alternative<std::monostate>(prompt.content)) {
+    return absl::InvalidArgumentError("the request has no prompt");
   }
-  if (const auto* chat = std::get_if<ChatPrompt>(&prompt.content)) {
-    SFI_ASSIGN_OR_RETURN(const Tokenizer* encoder, TokenizerFor("chat"));
-    SFI_ASSIGN_OR_RETURN(const std::string text, RenderChat(*this, *chat));
-    return encoder->Encode(text, prompt.add_special_tokens.value_or(false));
-  }
-  return absl::InvalidArgumentError("the request has no prompt");
+  const auto* chat = std::get_if<ChatPrompt>(&prompt.content);
+  const bool is_chat = chat != nullptr;
+  SFI_ASSIGN_OR_RETURN(const Tokenizer* encoder, TokenizerFor(is_chat ? "chat" : "a text prompt"));
+  SFI_ASSIGN_OR_RETURN(const std::string rendered, is_chat ? RenderChat(*this, *chat) : std::string());
+  const std::string& text = is_chat ? rendered : std::get<std::string>(prompt.content);
+  if (to_generate) SFI_RETURN_IF_ERROR(RefuseIfFarTooLong(*this, *encoder, text));
+  return encoder->Encode(text, prompt.add_special_tokens.value_or(!is_chat));
 }
 
 absl::StatusOr<std::string> ServedModel::Decode(std::span<const int32_t> tokens, bool skip_special_tokens) const {

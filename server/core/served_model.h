@@ -24,10 +24,13 @@ struct ServedModel {
   absl::Status CheckName(const std::string& name) const;
   // INVALID_ARGUMENT, naming `field` and the index, for an id outside the vocabulary.
   absl::Status CheckTokens(const char* field, std::span<const int32_t> tokens) const;
+  // INVALID_ARGUMENT in the words by which agents recognise an overflow, followed by `detail`.
+  absl::Status ContextOverflow(const std::string& detail) const;
   // FAILED_PRECONDITION, naming `feature`, without a tokenizer.
   absl::StatusOr<const Tokenizer*> TokenizerFor(const char* feature) const;
 
-  absl::StatusOr<std::vector<int32_t>> Encode(const Prompt& prompt) const;
+  // With `to_generate`, a text that is far too long for the context is refused before all of it has been tokenized.
+  absl::StatusOr<std::vector<int32_t>> Encode(const Prompt& prompt, bool to_generate = false) const;
   absl::StatusOr<std::string> Decode(std::span<const int32_t> tokens, bool skip_special_tokens) const;
 
   std::vector<std::string> PolicyNames() const;  // in the order of `policies`

@@ -85,12 +85,10 @@ absl::Status SetLengths(const GenerationRequest& request, const ServedModel& mod
   const int64_t prompt = std::ssize(work.prompt);
   const int64_t wanted = request.max_tokens.value_or(1);
   if (prompt + wanted > context) {
-    // Agents recognise an overflow by these first words.
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "This model's maximum context length is %d tokens. However, you requested %s%d tokens (%d in the prompt and %d "
-        "for the completion). Shorten the prompt%s.",
-        context, request.max_tokens ? "" : "at least ", prompt + wanted, prompt, wanted,
-        request.max_tokens ? " or lower max_tokens" : ""));
+    return model.ContextOverflow(
+        absl::StrFormat("you requested %s%d tokens (%d in the prompt and %d for the completion). Shorten the prompt%s.",
+                        request.max_tokens ? "" : "at least ", prompt + wanted, prompt, wanted,
+                        request.max_tokens ? " or lower max_tokens" : ""));
   }
   const auto room = static_cast<int32_t>(context - prompt);
   work.max_tokens = request.max_tokens.value_or(std::min(room, model.defaults.max_tokens.value_or(room)));
@@ -123,7 +121,7 @@ absl::StatusOr<ValidRequest> Validate(const GenerationRequest& request, const Se
   }
 
   // The costly part comes after the cheap refusals.
-  SFI_ASSIGN_OR_RETURN(work.prompt, model.Encode(request.prompt));
+  SFI_ASSIGN_OR_RETURN(work.prompt, model.Encode(request.prompt, /*to_generate=*/true));
   if (work.prompt.empty()) return absl::InvalidArgumentError("the prompt is empty");
   SFI_RETURN_IF_ERROR(model.CheckTokens("the prompt", work.prompt));
   SFI_RETURN_IF_ERROR(SetLengths(request, model, work));

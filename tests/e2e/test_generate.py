@@ -47,9 +47,10 @@ def test_a_seed_repeats_and_no_seed_does_not(server):
     assert sample(server, temperature=5).ids != sample(server, temperature=5).ids
 
 
-@pytest.mark.parametrize("narrow", [{"top_k": 1}, {"top_p": 1e-6}, {"min_p": 1.0}])
-def test_the_narrowest_filter_is_greedy(server, narrow):
-    assert sample(server, max_tokens=1, temperature=50, **narrow).text == " America"
+@pytest.mark.parametrize("narrow", [{"top_k": 1}, {"top_p": 1e-6}, {"top_p": 1e-44}, {"min_p": 1.0}])
+@pytest.mark.parametrize("temperature", [1e-5, 50, 3e38])
+def test_the_narrowest_filter_is_greedy(server, narrow, temperature):
+    assert sample(server, max_tokens=1, temperature=temperature, **narrow).text == " America"
 
 
 @pytest.mark.parametrize("penalty", [{"repetition_penalty": 50}, {"presence_penalty": 2}, {"frequency_penalty": 2}])

@@ -59,6 +59,7 @@ def test_how_a_chat_ends(cpu_server):
         ({"text": "a", "sfi_policy": "é" * 100_000}, "sfi_policy"),
         ({"token_ids": {"ids": [1] * 3000}}, "This model's maximum context length is 2048 tokens"),
         ({"text": "a", "stop": {"max_tokens": 2048}}, "you requested 2049 tokens"),
+        ({"text": "a" * (20 << 20)}, "is 2048 tokens. However, the prompt has"),
         ({"chat": {}}, "messages"),
         ({"chat": {"messages": [USER, {"content": "a"}]}}, "chat.messages[1].role"),
         ({"chat": {"messages": [USER], "tools": [{"name": "f", "parameters_json": "{"}]}}, "tools[0].parameters_json"),
@@ -142,6 +143,7 @@ def test_a_model_without_a_tokenizer_serves_token_ids(serve_tiny):
     with serve_tiny() as server:
         reply = server.generate(**lasting(5))
         assert (len(reply.ids), reply.text) == (5, "")
+        assert "only token ids are served" in server.log
         for fields in (
             {"text": "a"},
             {"chat": {"messages": [USER]}},

@@ -124,6 +124,34 @@ TEST(Validate, ChoicesBeatDefaults) {
   EXPECT_EQ(model.PolicyNames()[valid.policy_index], "paper");
 }
 
+TEST(Validate, TheReciprocalOfATemperatureIsANormalNumber) {
+  Request request = TextRequest();
+  request.sampling.temperature = 3e38F;
+  const float temperature = Validate(request, ToyModel()).value().work.sampling.temperature;
+  EXPECT_TRUE(std::isnormal(1 / temperature) && temperature > 1e6F) << temperature;
+}
+
+TEST(Validate, AHugeTextIsRefusedByItsBeginning) {
+  const ServedModel model = ToyModel();
+  std::string text;
+  while (text.size() < 3'000'000) text += "中";  // so that the cut falls inside a character
+  const SharedJson messages = Json((R"([{"role": "user", "content": ")" + text + R"("}])").c_str());
+  // Tokenizing all of the first would find its bad byte.
+  for (const Prompt& prompt : {Prompt{.content = text + "\xff"}, Prompt{.content = ChatPrompt{.messages = messages}}}) {
+    ExpectError(Validate({.prompt = prompt}, model).status(), absl::StatusCode::kInvalidArgument,
+                "This model's maximum context length is 100 tokens. However, the prompt has 2621");
+  }
+}
+
+TEST(Validate, AHugeTextOfFewTokensIsServed) {
+  ServedModel model = ToyModel();
+  model.tokenizer = Tokenizer::FromJson(R"({"pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false},
+      "decoder": {"type": "ByteLevel"}, "model": {"type": "BPE", "vocab": {"a": 0}, "merges": []}})")
+                        .value();
+  const Request request{.prompt = {.content = "a" + std::string(600'000, 'b') + "a"}};  // it drops each b
+  EXPECT_EQ(Validate(request, model).value().work.prompt, (Ids{0, 0}));
+}
+
 TEST(Validate, TextAndChatBothGetOneBos) {
   const ServedModel model = ToyModel();
   const Request own_bos{.prompt = {.content = "<s>hi", .add_special_tokens = false}};
