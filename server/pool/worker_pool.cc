@@ -175,8 +175,12 @@ absl::StatusOr<WorkerLimits> WorkerPool::Load(Worker& worker, WorkerProcess& pro
     if (stopping_) process.Kill();
     worker.process = &process;
     worker.silence = {};
-    // Requests are validated against the first start's context, so a restart must not settle for less.
-    if (worker.limits) options.max_model_len = worker.limits->max_model_len;
+    if (worker.limits) {
+      // A restart must not settle for less: requests are validated against the first start's context, and `auto` would
+      // hide a GPU that has failed behind a CPU that is ready and far too slow.
+      options.max_model_len = worker.limits->max_model_len;
+      options.device = worker.limits->device;
+    }
   }
   return process.Start(options, [&](const wire::LoadProgress& progress) {
     {

@@ -1,6 +1,7 @@
 #include "server/pool/worker_process.h"
 
 #include <fcntl.h>
+#include <spdlog/spdlog.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -26,14 +27,14 @@ constexpr auto kExitPoll = std::chrono::milliseconds(5);
 std::string ErrnoText() { return std::generic_category().message(errno); }
 
 // Runs between fork and exec in a program with threads, so it makes only async-signal-safe calls.
-[[noreturn]] void BecomeWorker(const char* program, int socket, pid_t parent) {
+[[noreturn]] void BecomeWorker(const char* program, const char* log_level, int socket, pid_t parent) {
   setsid();
   // The end of the stream stops a worker too, but not one that is loading or hung.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() == parent && dup2(socket, wire::kWorkerDescriptor) >= 0) {
     fcntl(wire::kWorkerDescriptor, F_SETFD, 0);
     closefrom(wire::kWorkerDescriptor + 1);  // above all, the listening sockets
-    execl(program, program, nullptr);
+    execl(program, program, "--log-level", log_level, nullptr);
   }
   _exit(127);
 }
@@ -60,9 +61,11 @@ absl::StatusOr<std::unique_ptr<WorkerProcess>> WorkerProcess::Spawn(const std::s
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets.data()) != 0) {
     return absl::ResourceExhaustedError(absl::StrCat("cannot make a worker's socket: ", ErrnoText()));
   }
+  const auto level_name = spdlog::level::to_string_view(spdlog::get_level());
+  const std::string log_level(level_name.begin(), level_name.end());
   const pid_t parent = getpid();
   const pid_t child = fork();
-  if (child == 0) BecomeWorker(program.c_str(), sockets[1], parent);
+  if (child == 0) BecomeWorker(program.c_str(), log_level.c_str(), sockets[1], parent);
   if (child < 0) {
     const absl::Status error = absl::ResourceExhaustedError(absl::StrCat("cannot start a worker: ", ErrnoText()));
     for (const int socket : sockets) close(socket);

@@ -40,7 +40,7 @@ def gated_bin_dir(bin_dir, tmp_path):
     folder.mkdir()
     (tmp_path / "lib").symlink_to(bin_dir.parent / "lib")  # where a packaged program looks for its libraries
     (folder / "sfi").write_bytes((bin_dir / "sfi").read_bytes())
-    script = f'#!/bin/sh\nuntil [ -e "{folder}/go" ]; do sleep 0.05; done\nexec "{bin_dir}/sfi-worker"\n'
+    script = f'#!/bin/sh\nuntil [ -e "{folder}/go" ]; do sleep 0.05; done\nexec "{bin_dir}/sfi-worker" "$@"\n'
     (folder / "sfi-worker").write_text(script)
     for program in folder.iterdir():
         program.chmod(0o755)
@@ -66,10 +66,33 @@ def test_a_port_in_use_is_one_line_before_any_worker_starts(bin_dir, tiny_dir, f
     assert f":{port} " in line and "in use" in line and line.endswith(f" {flag}")
 
 
+@pytest.mark.parametrize(("host", "ip"), [("localhost", "127.0.0.1"), ("::1", "[::1]"), ("[::1]", "[::1]")])
+def test_both_ports_listen_on_the_host(serve_tiny, host, ip):
+    if ip == "[::1]":
+        try:
+            socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+        except OSError:
+            pytest.skip("this machine has no IPv6 loopback")
+    with serve_tiny("--host", host) as server:
+        assert {address.rsplit(":", 1)[0] for address in (server.http_address, server.grpc_address)} == {ip}
+        assert server.generate(**lasting(1)).ids
+
+
 def test_a_worker_that_cannot_start_ends_the_server_with_its_reason(serve_tiny):
     failure = pytest.raises(RuntimeError, match=r"(?s)exited with status 1.*--max-model-len")
     with failure, serve_tiny("--max-model-len", 4096, pages=8):
         pass
+
+
+@pytest.mark.parametrize(("level", "warns"), [("warning", True), ("error", False)])
+def test_the_log_level_reaches_the_workers(bin_dir, tiny_dir, level, warns):
+    # The worker warns that it has no GPU, and then finds its pool too small.
+    flags = ["--load-format", "dummy", "--max-model-len", "4096", "--num-gpu-blocks-override", "8"]
+    command = [bin_dir / "sfi", "serve", tiny_dir, *flags, "--port", "0", "--grpc-port", "0", "--log-level", level]
+    env = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    log = subprocess.run(command, env=env, capture_output=True, text=True, timeout=PATIENCE_S, check=False).stderr
+    assert "lower --max-model-len" in log
+    assert ("running on the CPU" in log) == warns
 
 
 def test_probes_tell_the_truth_while_loading_and_when_stalled(gated_server, gated_bin_dir):

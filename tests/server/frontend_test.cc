@@ -161,6 +161,13 @@ TEST_F(FrontendTest, FailingRestartsEndWaitingRequestsAndFailLivenessUntilOneWor
   EXPECT_TRUE(Ending(Submit(Scripted(kAnswer))).ok());
 }
 
+TEST_F(FrontendTest, AWorkerThatLosesItsGpuDoesNotComeBackOnTheCpu) {
+  ASSERT_TRUE(Start().ok());
+  std::ofstream(folder_ / kNoGpu).close();
+  EXPECT_TRUE(absl::StrContains(Ending(Submit(Scripted(kCrash))).message(), "restarts are failing"));
+  EXPECT_FALSE(frontend_->Liveness().ok());
+}
+
 TEST_F(FrontendTest, AWorkerThatOwesAStepIsKilled) {
   options_.worker_stall_timeout_s = 0.5;
   ASSERT_TRUE(Start().ok());

@@ -22,11 +22,14 @@ RequestUpdate Answer(const TokenRequest& request) {
 int Run() {
   wire::WorkerChannel channel(wire::kWorkerDescriptor);
   const auto options = std::get<WorkerOptions>(channel.Receive().value());
-  if (std::filesystem::exists(std::filesystem::path(options.model_dir) / kRefuseToStart)) {
+  const std::filesystem::path folder = options.model_dir;
+  const Device device = std::filesystem::exists(folder / kNoGpu) ? Device::kCpu : Device::kCuda;
+  if (std::filesystem::exists(folder / kRefuseToStart) || (options.device == Device::kCuda && device == Device::kCpu)) {
     channel.Send(wire::StartFailure{absl::ResourceExhaustedError("no room")}).IgnoreError();
     return 1;
   }
-  channel.Send(WorkerLimits{.num_pages = 10'000, .max_model_len = 100'000, .max_num_seqs = 4}).IgnoreError();
+  channel.Send(WorkerLimits{.device = device, .num_pages = 10'000, .max_model_len = 100'000, .max_num_seqs = 4})
+      .IgnoreError();
 
   const auto report = [&](const RequestUpdate& update) {
     channel.Send(wire::StepReport{.updates = {update}}).IgnoreError();

@@ -14,5 +14,7 @@ enum Script : int32_t {
 
 // While a file of this name is in the model's folder, the worker fails to start.
 inline constexpr const char* kRefuseToStart = "refuse";
+// While this one is, the worker finds no GPU.
+inline constexpr const char* kNoGpu = "no-gpu";
 
 }  // namespace sfi

@@ -6,7 +6,9 @@
 #include <cstdio>
 #include <cstdlib>
 #include <memory>
+#include <string>
 #include <variant>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "common/status_macros.h"
@@ -75,11 +77,14 @@ int ExplainUse() {
   return kUsageExit;
 }
 
-int RunWorker(bool has_arguments) {
-  struct stat descriptor {};
-  if (has_arguments || fstat(wire::kWorkerDescriptor, &descriptor) != 0 || !S_ISSOCK(descriptor.st_mode)) {
+int RunWorker(const std::vector<std::string>& arguments) {
+  if (arguments.size() == 2 && arguments[0] == "--log-level") {
+    spdlog::set_level(spdlog::level::from_str(arguments[1]));
+  } else if (!arguments.empty()) {
     return ExplainUse();
   }
+  struct stat descriptor {};
+  if (fstat(wire::kWorkerDescriptor, &descriptor) != 0 || !S_ISSOCK(descriptor.st_mode)) return ExplainUse();
   // Ctrl-C and a supervisor's stop reach the whole process group. The server drains first, then closes the stream.
   static_cast<void>(std::signal(SIGINT, SIG_IGN));
   static_cast<void>(std::signal(SIGTERM, SIG_IGN));
@@ -94,4 +99,4 @@ int RunWorker(bool has_arguments) {
 }  // namespace
 }  // namespace sfi
 
-int main(int argc, char** /*argv*/) { return sfi::RunWorker(/*has_arguments=*/argc > 1); }
+int main(int argc, char** argv) { return sfi::RunWorker({argv + 1, argv + argc}); }
