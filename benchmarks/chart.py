@@ -1,0 +1,67 @@
+"""The chart of decode throughput against context."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import matplotlib
+from matplotlib.figure import Figure
+from matplotlib.ticker import StrMethodFormatter
+
+from benchmarks.cases import CHART_MODEL, baseline_tokens_per_s, length_name, measured
+from benchmarks.harness import Json
+
+# The background is transparent, and these mid-tones show on light and dark pages alike.
+INK, ACCENT, SECOND = "#7a828c", "#2f81f7", "#d9822b"
+
+
+class Point(NamedTuple):
+    context: int
+    rows: int
+    fast: float
+    dense: float | None
+    baseline: float
+
+
+def points_of(results: Json) -> list[Point]:
+    """For each context, the case with the most rows that has a baseline."""
+    dense = measured(results, "dense")
+    points = {}
+    for case, entry in sorted(measured(results, "fast").items()):
+        if case.model == CHART_MODEL and (baseline := baseline_tokens_per_s(results, case)):
+            own_dense = dense.get(case, {}).get("tokens_per_s")
+            points[case.context] = Point(case.context, case.rows, entry["tokens_per_s"], own_dense, baseline)
+    return sorted(points.values())
+
+
+def figure_of(points: list[Point], device: str) -> Figure:
+    figure = Figure(figsize=(7.2, 3.6), layout="constrained")
+    axes = figure.subplots()
+    series = [("Dense baseline (cuBLAS, cuDNN)", INK, [point.baseline for point in points])]
+    if all(point.dense for point in points):
+        series.append(("sfi, dense", SECOND, [point.dense or 0 for point in points]))
+    series.append(("sfi, fast", ACCENT, [point.fast for point in points]))
+    width = 0.78 / len(series)
+    for index, (name, colour, rates) in enumerate(series):
+        places = [place + (index - (len(series) - 1) / 2) * width for place in range(len(points))]
+        bars = axes.bar(places, rates, 0.9 * width, color=colour, label=name)
+    ratios = [f"{point.fast / point.baseline:.1f}×" for point in points]
+    axes.bar_label(bars, ratios, padding=3, color=ACCENT, fontweight="bold", fontsize=11)
+
+    names = [f"{length_name(point.context)} context\n{point.rows} at once" for point in points]
+    axes.set_xticks(range(len(points)), names)
+    axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    axes.margins(y=0.12)
+    axes.tick_params(colors=INK, length=0, pad=6)
+    axes.spines[:].set_visible(False)
+    axes.grid(axis="y", color=INK, alpha=0.25, linewidth=0.6)
+    axes.set_axisbelow(True)
+    axes.set_title(f"Decode tokens/s: {CHART_MODEL} in bf16 on one {device}", color=INK, loc="left", fontsize=11)
+    axes.legend(frameon=False, labelcolor=INK, loc="upper right")
+    return figure
+
+
+def draw(points: list[Point], device: str, path: Path) -> None:
+    # Text stays text, and equal results give an equal file.
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "sfi"}):
+        metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+        figure_of(points, device).savefig(path, transparent=True, metadata=metadata)
