@@ -42,19 +42,19 @@ void KvPool::Write(int64_t cell, int32_t token, const float* key, const float* v
   void* stored_key = ElementAt(layout_.KeyOffset(cell, token));
   void* stored_value = ElementAt(layout_.ValueOffset(cell, token));
   const size_t head_dim = layout_.head_dim;
-  float rounded_key[kMaxHeadDim];
   if (TokenScales* scales = ScalesAt(cell, token)) {
-    auto* codes = static_cast<Fp8*>(stored_key);
-    *scales = {StoreAsFp8({key, head_dim}, codes), StoreAsFp8({value, head_dim}, static_cast<Fp8*>(stored_value))};
-    for (size_t i = 0; i < head_dim; ++i) rounded_key[i] = DecodeFp8(codes[i]) * PowerOfTwo(scales->key_exponent);
-  } else {
-    auto* bits = static_cast<uint16_t*>(stored_key);
-    for (size_t i = 0; i < head_dim; ++i) {
-      bits[i] = FloatToBf16(key[i]);
-      rounded_key[i] = Bf16ToFloat(bits[i]);
-    }
-    std::transform(value, value + head_dim, static_cast<uint16_t*>(stored_value), FloatToBf16);
+    *scales = {StoreAsFp8({key, head_dim}, static_cast<Fp8*>(stored_key)),
+               StoreAsFp8({value, head_dim}, static_cast<Fp8*>(stored_value))};
+    tag(cell, token).key_norm = std::sqrt(SumOfSquares({key, head_dim}));
+    return;
   }
+  auto* bits = static_cast<uint16_t*>(stored_key);
+  float rounded_key[kMaxHeadDim];
+  for (size_t i = 0; i < head_dim; ++i) {
+    bits[i] = FloatToBf16(key[i]);
+    rounded_key[i] = Bf16ToFloat(bits[i]);
+  }
+  std::transform(value, value + head_dim, static_cast<uint16_t*>(stored_value), FloatToBf16);
   tag(cell, token).key_norm = std::sqrt(SumOfSquares({rounded_key, head_dim}));
 }
 

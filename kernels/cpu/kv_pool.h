@@ -24,7 +24,8 @@ class KvPool {
 
   const KvLayout& layout() const { return layout_; }
 
-  // Rounds a key and a value of head_dim floats into the pool, and tags them with the rounded key's length.
+  // Rounds a key and a value of head_dim floats into the pool, and tags them with the key's length: after rounding to
+  // bf16, but before rounding to FP8.
   void Write(int64_t cell, int32_t token, const float* key, const float* value);
   void Copy(int64_t from_cell, int32_t from_token, int64_t to_cell, int32_t to_token);
 

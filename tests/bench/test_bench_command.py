@@ -102,6 +102,13 @@ def test_max_is_the_most_rows_that_fit_under_every_policy(bench):
     assert ["skipped" in r for r in results] == [False, False, False, True]
 
 
+@pytest.mark.parametrize(("dtype", "bytes_per_token"), [("bfloat16", 2 * 128 + 4), ("fp8", 128 + 2 + 4)])
+def test_the_cache_type_reaches_the_worker_and_the_report(bench, dtype, bytes_per_token):
+    run = bench(f"--case 2x512 --policy small --steps 40 --kv-cache-dtype {dtype}")
+    assert results_of(run)[0]["slow_share"] == 1 / 40
+    assert (run.report["settings"]["kv_cache_dtype"], run.report["page_bytes"]) == (dtype, 16 * bytes_per_token)
+
+
 def test_fails_if_no_case_fits(bench):
     run = bench("--case 8x512", pages=100)
     assert run.returncode == 1

@@ -143,3 +143,11 @@ def test_agreement_is_counted_over_all_tokens():
     fp8 = [{"top_ids": [1, 2], "logprobs": [-1.0, -2.5], "fast_steps": 1}] * 2
     bf16 = [{"top_ids": [1, 2], "logprobs": [-1.5, -1.5]}, {"top_ids": [1, 3], "logprobs": [-1.0, -2.5]}]
     assert list(fp8_agreement.agreement(fp8, bf16).values()) == [2, 4, 2, 3, -0.125, 0.375]
+
+
+def test_fp8_agreement_compares_two_servers(script, smollm2_dir, tmp_path):
+    (tmp_path / "text").write_text(" ".join(f"Crate {number} is full." for number in range(800)))
+    words = [smollm2_dir, tmp_path / "text", "--cases", "2", "--context", "2400", "--tokens", "8"]
+    rows = script("fp8_agreement", *words, sfi="--load-format dummy", vocabulary=49152).results["agreement"]
+    assert [(row["cases"], row["tokens"], row["fast_steps"]) for row in rows.values()] == [(2, 16, 0), (2, 16, 14)]
+    assert all(row["mean_absolute_logprob_change"] > 0 for row in rows.values())

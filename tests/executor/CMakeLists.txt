@@ -7,4 +7,4 @@ endif()
 sfi_test(executor_test
   SOURCES contract_test.cc equivalence_test.cc executor_test.cc sampling_test.cc
   LIBRARIES sfi_test_driver)
-sfi_test(cpu_test SOURCES cpu_kernels_test.cc cpu_limits_test.cc LIBRARIES sfi_cpu sfi_kernels_cpu hwy::hwy)
+sfi_test(cpu_test SOURCES cpu_kernels_test.cc cpu_limits_test.cc fp8_test.cc LIBRARIES sfi_cpu sfi_kernels_cpu hwy::hwy)

@@ -128,6 +128,18 @@ TEST_P(EquivalenceTest, ReusedSlotsAndChunksAmongDecodeRowsChangeNothing) {
   ExpectSameAsAlone(*executor, jobs, RunJobs(*executor, jobs, {.chunk_tokens = 37}));
 }
 
+// What an executor sizes for one context must serve a step whose chunks attend to several.
+TEST_P(EquivalenceTest, ChunksWhoseContextsAddUpToMoreThanTheLongestEqualAlone) {
+  options_.max_model_len = 320;
+  const auto executor = Create();
+  const std::vector<Job> jobs = {ForcedJob(310, 10, kSmallFast, 1), ForcedJob(289, 10, kDensePolicy, 2),
+                                 ForcedJob(97, 10, kSinkAndEcho, 3), ForcedJob(304, 10, kSmallPaper, 4)};
+  for (const int32_t chunk : {70, 320}) {
+    SCOPED_TRACE(chunk);
+    ExpectSameAsAlone(*executor, jobs, RunJobs(*executor, jobs, {.chunk_tokens = chunk, .steps_in_flight = 2}));
+  }
+}
+
 TEST_P(EquivalenceTest, TwoStepsInFlightEqualOne) {
   const auto executor = Create();
   const std::vector<Job> jobs = MixedJobs(7, 30);
@@ -158,6 +170,7 @@ TEST_P(EquivalenceTest, AgreesWithAnotherCpuExecutor) {
 
 TEST_P(EquivalenceTest, AnFp8PoolStaysCloseToBf16) {
   const std::vector<Job> jobs = MixedJobs(4, 20);
+  options_.kv_type = KvType::kBf16;
   const std::vector<Outcome> exact = RunJobs(*Create(), jobs);
   options_.kv_type = KvType::kFp8;
   const auto executor = Create();
@@ -205,6 +218,7 @@ TEST_P(EquivalenceTest, StaleNaNInEveryPageChangesNothing) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, EquivalenceTest, OnBothDevices(AttentionShapes()), TargetName);
+INSTANTIATE_TEST_SUITE_P(Fp8, EquivalenceTest, OnBothDevices(Fp8Shapes()), TargetName);
 
 }  // namespace
 }  // namespace sfi

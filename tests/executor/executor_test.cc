@@ -17,6 +17,11 @@ constexpr double kFloatTolerance = kBf16Step;
 constexpr double kBf16Tolerance = 14 * kBf16Step;
 // Rounding swaps a pick or two next to the last selected score. A fully wrong selection errs by more than 0.5.
 constexpr double kSwappedPicksTolerance = 3 * kBf16Tolerance;
+// In an FP8 pool, the least difference can tip an element to the next number, up to an eighth away. Floats tip very
+// few. bf16 activations tip enough that two runs are about as far apart as FP8 is from bf16.
+constexpr double kFloatFp8Tolerance = 4 * kBf16Step;
+constexpr double kBf16Fp8Tolerance = 2 * kBf16Tolerance;
+constexpr double kSwappedFp8PicksTolerance = 0.3;
 
 constexpr float kRandomDeviation = 0.02F;
 constexpr float kQueryDeviation = 1.25F;  // of a query's or a key's elements; their logits spread by its square
@@ -34,6 +39,13 @@ std::vector<ModelShape> AttentionShapes() {
       {.name = "group4_dim128", .heads = 8, .kv_heads = 2, .head_dim = 128, .qk_norm = true},
       {.name = "group7_dim64", .heads = 7, .kv_heads = 1, .head_dim = 64, .qkv_bias = true},
       {.name = "group20_dim64", .heads = 20, .kv_heads = 1, .head_dim = 64, .qk_norm = true},
+  };
+}
+
+std::vector<ModelShape> Fp8Shapes() {
+  return {
+      {.name = "group4_dim128", .heads = 8, .kv_heads = 2, .head_dim = 128, .qk_norm = true, .kv_type = KvType::kFp8},
+      {.name = "group7_dim64", .heads = 7, .kv_heads = 1, .head_dim = 64, .qkv_bias = true, .kv_type = KvType::kFp8},
   };
 }
 
@@ -83,6 +95,7 @@ void ExecutorTest::SetUp() {
               .cpu_threads = 2,
               .max_num_seqs = 4,
               .max_num_batched_tokens = 1024,
+              .kv_type = shape.kv_type,
               .num_pages_override = 800,
               .max_packed_pages = 80};
   for (int32_t token = 0; token < shape.vocab_size; ++token) {
@@ -149,11 +162,14 @@ void ExecutorTest::ExpectSame(const Job& job, const Outcome& actual, const Outco
     has_picks = has_picks || (expected.tokens[step].kind == StepKind::kFast && job.policy.selected > 0);
   }
   const bool floats = options_.device == Device::kCpu;
-  const double tolerance = floats ? kFloatTolerance : kBf16Tolerance;
+  const bool fp8 = options_.kv_type == KvType::kFp8;
+  const double float_tolerance = fp8 ? kFloatFp8Tolerance : kFloatTolerance;
+  const double bf16_tolerance = fp8 ? kBf16Fp8Tolerance : kBf16Tolerance;
+  const double picks_tolerance = fp8 ? kSwappedFp8PicksTolerance : kSwappedPicksTolerance;
   const std::vector<double> errors = SortedErrors(actual, expected);
-  EXPECT_LE(has_picks ? errors.front() : errors.back(), tolerance);
+  EXPECT_LE(has_picks ? errors.front() : errors.back(), floats ? float_tolerance : bf16_tolerance);
   if (has_picks) {
-    EXPECT_LE(MedianError(actual, expected), floats ? kFloatTolerance : kSwappedPicksTolerance);
+    EXPECT_LE(MedianError(actual, expected), floats ? float_tolerance : picks_tolerance);
   }
 }
 

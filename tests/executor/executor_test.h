@@ -23,6 +23,7 @@ struct ModelShape {
   bool qk_norm = false;
   int32_t vocab_size = 1009;
   bool twin_logits = false;  // tokens 2i and 2i + 1 always tie
+  KvType kv_type = KvType::kBf16;
 };
 
 using Target = std::tuple<Device, ModelShape>;
@@ -36,6 +37,8 @@ inline auto OnBothDevices(const std::vector<ModelShape>& shapes) {
 
 // Heads of both sizes, and groups of 1, 3, 4, 7 and 20.
 std::vector<ModelShape> AttentionShapes();
+// Heads of both sizes, over an FP8 pool.
+std::vector<ModelShape> Fp8Shapes();
 
 inline constexpr int32_t kPoisonToken = 1;  // its embedding is NaN
 inline constexpr int32_t kTestContext = 4096;

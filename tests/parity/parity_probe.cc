@@ -64,6 +64,7 @@ Json Generate(const Json& request, const fs::path& folder) {
   const fs::path model = request.at("model").get<std::string>();
   WorkerOptions options{.device = request.at("device") == "cuda" ? Device::kCuda : Device::kCpu,
                         .max_num_batched_tokens = request.at("batched_tokens"),
+                        .kv_type = request.at("fp8").get<bool>() ? KvType::kFp8 : KvType::kBf16,
                         .boundary_tokens = request.at("boundary_tokens")};
   std::vector<Job> jobs;
   for (const Json& entry : request.at("jobs")) {

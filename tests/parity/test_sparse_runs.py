@@ -67,6 +67,24 @@ def test_random_checkpoint(probe, checkpoint, name, case):
     assert_matches_reference(probe, run, checkpoint(name), job, BOUNDARY_TOKENS, sparsity_shows=5)
 
 
+@pytest.mark.parametrize("name", ["qwen3", "llama"])
+@pytest.mark.parametrize("policy", [DENSE, SMALL_FAST, SMALL_PAPER], ids=["dense", "fast", "paper"])
+def test_fp8_cache(probe, checkpoint, name, policy):
+    job = make_job(policy, 420, decoded=60)
+    (run,) = replace(probe, fp8=True).generate(checkpoint(name), [job], sorted(BOUNDARY_TOKENS))
+
+    def reference(dtype, fp8):
+        return slow_fast_reference.run(checkpoint(name), job, BOUNDARY_TOKENS, dtype, fp8)
+
+    expected = reference(torch.float32, fp8=True)
+    assert run.steps == expected.steps
+    # Floats must be far nearer than a bf16 cache would be. bf16 activations tip many elements to the next FP8 number.
+    share, other = (0.1, (torch.float32, False)) if probe.device == "cpu" else (2, (torch.bfloat16, True))
+    ours, theirs = (np.median(relative_errors(each.logits, expected.logits)) for each in (run, reference(*other)))
+    print(f"median error {ours:.4f} of {share * theirs:.4f} allowed")
+    assert ours <= share * theirs
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("policy", [FAST, PAPER], ids=["fast", "paper"])
 def test_named_policies_at_their_own_sizes(probe, checkpoint, policy):

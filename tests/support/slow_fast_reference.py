@@ -35,14 +35,21 @@ def plan_steps(job: Job, boundary_tokens: set[int]) -> list[tuple[str, bool]]:
     return [("prefill", steps[0][1]), *steps[1:]]
 
 
-def select(policy: Policy, queries: np.ndarray, keys: np.ndarray) -> np.ndarray:
+def round_to_fp8(heads: torch.Tensor) -> torch.Tensor:
+    """Each vector as e4m3 numbers times the least power of two that brings it within their range."""
+    largest = heads.double().abs().amax(-1, keepdim=True)
+    scale = (largest / torch.finfo(torch.float8_e4m3fn).max).log2().ceil().clamp(-40, 100).exp2().to(heads.dtype)
+    return (heads / scale).to(torch.float8_e4m3fn).to(heads.dtype) * scale
+
+
+def select(policy: Policy, queries: np.ndarray, keys: np.ndarray, norms: np.ndarray) -> np.ndarray:
     """Packed positions for each KV head, from queries [KV heads, rows, dim] and keys [KV heads, length, dim]."""
     sink = np.tile(np.arange(policy.sink), (len(keys), 1))
     candidates = keys[:, policy.sink : oracle.window_start(keys.shape[1], policy.recent)]
     if candidates.shape[1] == 0:
         return sink
     logits = queries @ candidates.transpose(0, 2, 1) / np.sqrt(keys.shape[-1])
-    norms = np.linalg.norm(candidates, axis=-1)
+    norms = norms[:, policy.sink : policy.sink + candidates.shape[1]]
     scores = oracle.scores(logits, norms, policy.prior_clip, policy.reach, policy.nms, policy.exclusivity)
     return np.concatenate([sink, policy.sink + oracle.top_k(scores, policy.selected)], axis=1)
 
@@ -50,12 +57,13 @@ def select(policy: Policy, queries: np.ndarray, keys: np.ndarray) -> np.ndarray:
 class Replay:
     """The attention of one job, which also records the steps."""
 
-    def __init__(self, job: Job, boundary_tokens: set[int]) -> None:
+    def __init__(self, job: Job, boundary_tokens: set[int], fp8: bool) -> None:
         self.job = job
+        self.fp8 = fp8
         self.plan = plan_steps(job, boundary_tokens)
         self.steps: list[Step] = []
 
-    def visible(self, queries: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    def visible(self, queries: np.ndarray, keys: np.ndarray, norms: np.ndarray) -> np.ndarray:
         """The mask [KV heads, length, length], from queries [KV heads, group, length, head_dim] and keys."""
         policy, tokens = self.job.policy, self.job.prompt + self.job.forced
         kv_heads, total, head_dim = keys.shape
@@ -66,7 +74,8 @@ class Replay:
             read = length
             if selects:
                 rows = queries[:, :, length - (PROMPT_QUERIES if kind == "prefill" else 1) : length]
-                packed, selected_at = select(policy, rows.reshape(kv_heads, -1, head_dim), keys[:, :length]), length
+                packed = select(policy, rows.reshape(kv_heads, -1, head_dim), keys[:, :length], norms)
+                selected_at = length
             if kind == "fast":
                 start = oracle.window_start(selected_at if policy.anchored else length, policy.recent)
                 pages = oracle.echo_pages(tokens[:length], start, policy.echo_pages)
@@ -80,10 +89,14 @@ class Replay:
         return mask
 
     def attend(self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
-        # The cache holds bf16, whatever the activations are.
-        key, value = key.bfloat16().to(query.dtype), value.bfloat16().to(query.dtype)
+        # The cache holds bf16 or FP8, whatever the activations are. FP8 leaves the keys' norms as they were.
+        if not self.fp8:
+            key, value = key.bfloat16().to(query.dtype), value.bfloat16().to(query.dtype)
+        norms = key[0].double().norm(dim=-1).numpy()
+        if self.fp8:
+            key, value = round_to_fp8(key), round_to_fp8(value)
         grouped = query[0].unflatten(0, (key.shape[1], -1))
-        mask = torch.from_numpy(self.visible(grouped.double().numpy(), key[0].double().numpy()))
+        mask = torch.from_numpy(self.visible(grouped.double().numpy(), key[0].double().numpy(), norms))
         heads = [
             torch.nn.functional.scaled_dot_product_attention(q[None], k.expand_as(q)[None], v.expand_as(q)[None], m)
             for q, k, v, m in zip(grouped, key[0], value[0], mask, strict=True)
@@ -97,10 +110,10 @@ def _attention(
     return options["replay"].attend(query, key, value), None
 
 
-def run(model_dir: Path, job: Job, boundary_tokens: set[int], dtype: torch.dtype) -> Run:
+def run(model_dir: Path, job: Job, boundary_tokens: set[int], dtype: torch.dtype, fp8: bool = False) -> Run:
     transformers.AttentionInterface.register("slow_fast", _attention)
     model = transformers.AutoModelForCausalLM.from_pretrained(model_dir, dtype=dtype, attn_implementation="slow_fast")
-    replay = Replay(job, boundary_tokens)
+    replay = Replay(job, boundary_tokens, fp8)
     with torch.inference_mode():
         tokens = torch.tensor([job.prompt + job.forced[:-1]])
         logits = model(tokens, use_cache=False, logits_to_keep=len(job.forced), replay=replay).logits
