@@ -41,7 +41,14 @@ struct OutputToken {
   int32_t tokens_read = 0;                 // KV tokens that each head read, with echo pages counted whole
   std::vector<TokenLogprob> top_logprobs;  // most likely first, ties to the lower id
   std::vector<float> logits;               // [vocabulary], if the request asked
+  // Of a refresh that replaces a selection: the share of its attention that a fast step would have read.
+  std::optional<float> coverage;
+  // The scheduler sets these on the first token of a verify row, and adds what the drafts read to its tokens_read.
+  int32_t drafts = 0;
+  int32_t accepted_drafts = 0;
 
+  // The fast steps that this token accounts for.
+  int32_t FastSteps() const { return kind == StepKind::kFast ? 1 : drafts; }
   bool operator==(const OutputToken&) const = default;
 };
 

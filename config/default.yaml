@@ -20,7 +20,7 @@ grpc_port: 50051
 # default_chat_template_kwargs: {enable_thinking: false}
 
 # Attention
-policy: fast                      # for requests that name none: fast, paper, dense, or one of `policies`
+policy: fast                      # for requests that name none: fast, exact, paper, dense, or one of `policies`
 # policies: {small: {base: fast, selected: 256}}
 
 # Workers and memory

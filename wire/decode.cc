@@ -46,6 +46,7 @@ class Reader {
     to.prior_clip = from.prior_clip();
     to.nms = from.nms();
     to.exclusivity = from.exclusivity();
+    to.max_drafts = from.max_drafts();
   }
 
   static void Read(const pb::SamplingParams& from, SamplingParams& to) {
@@ -59,6 +60,7 @@ class Reader {
     to.min_tokens = from.min_tokens();
     to.top_logprobs = from.top_logprobs();
     to.seed = from.seed();
+    to.forced_acceptance = from.forced_acceptance();
   }
 
   static void Read(const pb::LogitBias& from, LogitBias& to) {
@@ -124,6 +126,8 @@ class Reader {
     to.page_bytes = from.page_bytes();
     to.granted_bytes = from.granted_bytes();
     to.read_bytes_per_s = from.read_bytes_per_s();
+    to.max_drafts = from.max_drafts();
+    to.max_sampled_tokens = from.max_sampled_tokens();
   }
 
   static void Read(const pb::TokenLogprob& from, TokenLogprob& to) {
@@ -140,6 +144,9 @@ class Reader {
     to.tokens_read = from.tokens_read();
     for (const auto& item : from.top_logprobs()) Read(item, to.top_logprobs.emplace_back());
     to.logits.assign(from.logits().begin(), from.logits().end());
+    if (from.has_coverage()) to.coverage = from.coverage();
+    to.drafts = from.drafts();
+    to.accepted_drafts = from.accepted_drafts();
   }
 
   void Read(const pb::RequestUpdate& from, RequestUpdate& to) {

@@ -32,6 +32,7 @@ void Write(const Policy& from, pb::Policy& to) {
   to.set_prior_clip(from.prior_clip);
   to.set_nms(from.nms);
   to.set_exclusivity(from.exclusivity);
+  to.set_max_drafts(from.max_drafts);
 }
 
 void Write(const SamplingParams& from, pb::SamplingParams& to) {
@@ -45,6 +46,7 @@ void Write(const SamplingParams& from, pb::SamplingParams& to) {
   to.set_min_tokens(from.min_tokens);
   to.set_top_logprobs(from.top_logprobs);
   to.set_seed(from.seed);
+  to.set_forced_acceptance(from.forced_acceptance);
 }
 
 void Write(const LogitBias& from, pb::LogitBias& to) {
@@ -110,6 +112,8 @@ void Write(const WorkerLimits& from, pb::WorkerLimits& to) {
   to.set_page_bytes(from.page_bytes);
   to.set_granted_bytes(from.granted_bytes);
   to.set_read_bytes_per_s(from.read_bytes_per_s);
+  to.set_max_drafts(from.max_drafts);
+  to.set_max_sampled_tokens(from.max_sampled_tokens);
 }
 
 void Write(const TokenLogprob& from, pb::TokenLogprob& to) {
@@ -126,6 +130,9 @@ void Write(const OutputToken& from, pb::OutputToken& to) {
   to.set_tokens_read(from.tokens_read);
   for (const auto& item : from.top_logprobs) Write(item, *to.add_top_logprobs());
   to.mutable_logits()->Add(from.logits.begin(), from.logits.end());
+  if (from.coverage) to.set_coverage(*from.coverage);
+  to.set_drafts(from.drafts);
+  to.set_accepted_drafts(from.accepted_drafts);
 }
 
 void Write(const RequestUpdate& from, pb::RequestUpdate& to) {

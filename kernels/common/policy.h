@@ -11,6 +11,7 @@ inline constexpr int32_t kNever = INT32_MAX;  // a gap that no request reaches
 inline constexpr int32_t kMaxEchoPages = 64;
 inline constexpr int32_t kMaxEchoMatch = 32;  // tokens compared for one echo match
 inline constexpr int32_t kMaxReach = 256;
+inline constexpr int32_t kMaxDrafts = 7;
 inline constexpr int32_t kPromptQueries = 16;  // the last prompt tokens, whose queries make the first selection
 
 // What a request attends to, and when it selects again. docs/algorithm.md defines each field.
@@ -28,7 +29,9 @@ struct Policy {
   float prior_clip = 0.02F;
   float nms = 0.5F;
   float exclusivity = 0.0F;
+  int32_t max_drafts = 0;  // above zero, fast steps only draft and a slow step verifies them; the gaps are unused
 
+  SFI_HOST_DEVICE constexpr bool Verifies() const { return sparse && max_drafts > 0; }
   // Whether a context of `length` tokens is past what a fast step would read anyway.
   SFI_HOST_DEVICE constexpr bool SelectsAt(int32_t length) const {
     return sparse && length > sink + selected + recent + kPageTokens * echo_pages;
@@ -49,6 +52,7 @@ struct Policy {
 
 inline constexpr Policy kFastPolicy{};
 inline constexpr Policy kDensePolicy{.sparse = false};
+inline constexpr Policy kExactPolicy{.max_drafts = kMaxDrafts};
 inline constexpr Policy kPaperPolicy{.anchored = false,
                                      .selected = 2048,
                                      .recent = 256,

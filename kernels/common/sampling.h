@@ -24,6 +24,9 @@ struct SamplingParams {
   int32_t min_tokens = 0;           // stop tokens are banned until the output is this long
   int32_t top_logprobs = 0;
   uint64_t seed = 0;
+  // For benchmarks with random weights: the chance that a draft of a forced token stands. Negative leaves it to the
+  // model.
+  float forced_acceptance = -1.0F;
 
   SFI_HOST_DEVICE constexpr bool HasPenalties() const {
     return repetition_penalty != 1.0F || presence_penalty != 0.0F || frequency_penalty != 0.0F;

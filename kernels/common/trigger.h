@@ -11,10 +11,12 @@ namespace sfi {
 enum class StepKind : int32_t {
   kPrefill,          // the end of a prefill: neither slow nor fast
   kFast,             // packed buffer, echo pages and recent window
+  kVerified,         // no step of its own: the slow step that gave the token before it went on to this one
   kDense,            // the whole context, and no selection
   kRefreshFirst,     // the whole context, then the first selection
   kRefreshBoundary,  // the whole context, then a selection, at a boundary token
   kRefreshMaxGap,    // the whole context, then a selection, because the last one grew old
+  kRefreshVerify,    // the whole context, to verify drafts, then a selection
 };
 
 SFI_HOST_DEVICE constexpr bool IsRefresh(StepKind kind) { return kind >= StepKind::kRefreshFirst; }

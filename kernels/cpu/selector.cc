@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <numeric>
 
 #include "kernels/common/selector_math.h"
 #include "kernels/cpu/attention_kernel.h"
@@ -52,12 +53,13 @@ Selector::Selector(KvPool& pool, ThreadPool& threads, const Policy& policy, int3
       layer_(layer),
       row_(row),
       candidates_(policy.NumCandidates(row.length)),
-      scores_(int64_t{pool.layout().num_kv_heads} * candidates_) {}
+      scores_(int64_t{pool.layout().num_kv_heads} * candidates_),
+      coverages_(pool.layout().num_kv_heads) {}
 
-void Selector::AddEvidenceFromQueries(const QueryBatch& queries, int32_t count) {
-  if (candidates_ == 0) return;
+void Selector::AddEvidenceFromQueries(const QueryBatch& queries, int32_t count, std::optional<FastView> outgoing) {
+  if (candidates_ == 0 && !outgoing) return;
   const int32_t head_dim = pool_.layout().head_dim;
-  const int32_t end = policy_.sink + candidates_;
+  const int32_t end = outgoing ? row_.length : policy_.sink + candidates_;
   const int64_t stride = RoundUp(end, kBlockTokens);
   const int32_t num_rows = count * queries.group;
   threads_.ForEach(pool_.layout().num_kv_heads, [&](int32_t head) {
@@ -69,9 +71,24 @@ void Selector::AddEvidenceFromQueries(const QueryBatch& queries, int32_t count) 
     for (int32_t first = 0; first < num_rows; first += kQueriesAtOnce) {
       const QueryRows rows{&gathered[int64_t{first} * head_dim], Min(kQueriesAtOnce, num_rows - first), head_dim};
       ComputeLogits(rows, cells, logits.data(), stride);
-      for (int32_t i = 0; i < rows.count; ++i) AddEvidence(head, &logits[i * stride]);
+      for (int32_t i = 0; i < rows.count; ++i) {
+        const std::span<const float> row = std::span(logits).subspan(i * stride, end);
+        AddEvidence(head, row.data());
+        if (outgoing) coverages_[head] += ShareInView(head, row, *outgoing) / num_rows;
+      }
     }
   });
+}
+
+double Selector::ShareInView(int32_t head, std::span<const float> logits, const FastView& view) const {
+  const HeadView packed{pool_, row_.packed_pages, layer_, head};
+  std::vector<float> seen(logits.begin() + view.window_start, logits.end());
+  for (int32_t i = 0; i < view.packed_tokens; ++i) seen.push_back(logits[packed.TagOf(i).position]);
+  return Min(std::exp(LogSumExp(seen) - LogSumExp(logits)), 1.0);
+}
+
+double Selector::coverage() const {
+  return std::reduce(coverages_.begin(), coverages_.end()) / static_cast<double>(coverages_.size());
 }
 
 void Selector::AddEvidence(int32_t head, const float* logits) {

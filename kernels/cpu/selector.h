@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -17,14 +18,17 @@ class Selector {
   Selector(KvPool& pool, ThreadPool& threads, const Policy& policy, int32_t layer, const AttentionRow& row);
 
   // Evidence from the queries of the row's last `count` tokens. Their logits are computed again, which costs a slow
-  // step little and spares attention from keeping them.
-  void AddEvidenceFromQueries(const QueryBatch& queries, int32_t count);
+  // step little and spares attention from keeping them. Given the view of the `outgoing` selection, and one token,
+  // it also measures coverage.
+  void AddEvidenceFromQueries(const QueryBatch& queries, int32_t count, std::optional<FastView> outgoing = {});
   // Evidence from one query's logits for the positions from 0 to at least the last candidate.
   void AddEvidence(int32_t head, const float* logits);
 
   // Scores the candidates, and copies the sink and the best of them to the row's packed pages with their positions.
   void SelectAndPack();
 
+  // The share of attention that fell on the outgoing view, as a mean over the query heads.
+  double coverage() const;
   // After SelectAndPack: [KV head][candidate]
   const std::vector<float>& scores() const { return scores_; }
 
@@ -32,6 +36,7 @@ class Selector {
   std::span<float> ScoresOf(int32_t head) {
     return std::span(scores_).subspan(int64_t{head} * candidates_, candidates_);
   }
+  double ShareInView(int32_t head, std::span<const float> logits, const FastView& view) const;
   void ScoreHead(int32_t head);
   void ApplyExclusivity();
   void PackHead(int32_t head);
@@ -42,7 +47,8 @@ class Selector {
   int32_t layer_;
   const AttentionRow& row_;
   int32_t candidates_;
-  std::vector<float> scores_;  // until ScoreHead, the sums over queries of the roots of their probabilities
+  std::vector<float> scores_;      // until ScoreHead, the sums over queries of the roots of their probabilities
+  std::vector<double> coverages_;  // by KV head
 };
 
 }  // namespace sfi

@@ -49,7 +49,7 @@ absl::Status CaseRunner::Measure(const std::string& name, const Policy& policy, 
   SFI_RETURN_IF_ERROR(Prefill(size, policy));
   result.prefill_tokens_per_s = static_cast<double>(prompts_.tokens) / prompts_.seconds;
   SFI_ASSIGN_OR_RETURN(result.decode, Decode(size, name, workload_, policy));
-  if (!policy.SelectsAt(size.context)) return absl::OkStatus();
+  if (!policy.SelectsAt(size.context) || policy.Verifies()) return absl::OkStatus();
 
   // The worst step, in which every row selects. A few are enough, and the prompts are still cached.
   Policy always_slow = policy;
@@ -99,6 +99,8 @@ absl::StatusOr<DecodeFigures> CaseRunner::Decode(const Case& size, const std::st
   std::vector<int32_t> leads(size.rows, 1);
   const auto watch = [&](const RunRecorder& run) {
     progress_(absl::StrFormat("%s: step %d of %d", name, run.full_steps().size(), total_steps), /*routine=*/true);
+    // How many tokens drafts will give is not known beforehand, so such rows ask for enough and are cancelled.
+    if (policy.Verifies() && std::ssize(run.full_steps()) >= total_steps) return false;
     return run.Leads().value_or(leads) == leads;
   };
   for (int attempt = 0; attempt < kMaxAttempts; ++attempt) {
@@ -106,8 +108,8 @@ absl::StatusOr<DecodeFigures> CaseRunner::Decode(const Case& size, const std::st
     SFI_ASSIGN_OR_RETURN(const RunRecorder run,
                          Execute(DecodeRequests(workload, policy, size.context, prompts_.text, leads), watch));
     const std::vector<StepSample>& steps = run.full_steps();
-    if (run.Leads() == leads && std::ssize(steps) == total_steps) {
-      return Summarize({steps.begin() + workload.warmup_steps, steps.end()}, size.rows, traffic_);
+    if (run.Leads() == leads && std::ssize(steps) >= total_steps) {
+      return Summarize({steps.begin() + workload.warmup_steps, steps.begin() + total_steps}, traffic_);
     }
     leads = run.Leads().value_or(leads);
   }
@@ -117,7 +119,7 @@ absl::StatusOr<DecodeFigures> CaseRunner::Decode(const Case& size, const std::st
 // Returns once the worker is idle again, so that no report of this run reaches the next.
 absl::StatusOr<RunRecorder> CaseRunner::Execute(std::vector<TokenRequest> requests, const Watcher& watch) {
   const auto rows = static_cast<int32_t>(requests.size());
-  RunRecorder run(next_id_, rows);
+  RunRecorder run(next_id_, rows, /*take_turns=*/requests.front().policy.Verifies());
   wire::Commands cancel_all;
   for (TokenRequest& request : requests) {
     request.id = next_id_++;

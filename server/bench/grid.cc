@@ -70,7 +70,9 @@ int32_t Grid::ContextNeeded() const {
     const int32_t rows = size.rows == kMostRowsThatFit ? std::max(worker.max_num_seqs, kManyRows) : size.rows;
     longest = std::max(longest, size.context + 2 * rows);
   }
-  return RoundUp(longest + workload.warmup_steps + workload.steps, kPageTokens);
+  int32_t spare = 0;
+  for (const auto& [name, policy] : policies) spare = std::max(spare, SpareTokens(policy));
+  return RoundUp(longest + workload.warmup_steps + workload.steps + spare, kPageTokens);
 }
 
 absl::Status RunGrid(const Grid& grid, const GridCallbacks& callbacks) {

@@ -68,6 +68,7 @@ Json JsonOf(const CaseResult& result) {
   json["slow_step_share"] = decode.slow_step_share;
   json["mean_context_tokens"] = decode.mean_context_tokens;
   json["mean_tokens_read"] = decode.mean_tokens_read;
+  json["acceptance"] = OrNull(decode.acceptance);
   json["floor_share"] = OrNull(decode.floor_share);
   json["prefill_tokens_per_s"] = result.prefill_tokens_per_s;
   json["prefill_s"] = result.prefill_s();
@@ -113,6 +114,12 @@ std::string FormatTable(const Report& report) {
                   "all slow ms: the median step in which every row is slow and selects, timed apart.\n"
                   "of floor: the time to read the weights and KV at the device's bandwidth, over the time taken.\n"
                   "request s: the prefill of all rows with nothing cached, and then the timed steps.\n");
+  for (const CaseResult& result : report.results) {
+    if (!result.decode.acceptance) continue;
+    absl::StrAppendFormat(&table, "%s %s: the acceptance of drafts is forced to %s a token, and came to %s.\n",
+                          CaseName(result.size), result.policy, Percent(report.workload.sampling.forced_acceptance),
+                          Percent(result.decode.acceptance));
+  }
   return table;
 }
 
@@ -133,6 +140,7 @@ std::string FormatJson(const Report& report) {
                       {"warmup_steps", workload.warmup_steps},
                       {"slow_every", workload.slow_every},
                       {"stagger", workload.stagger},
+                      {"forced_acceptance", workload.sampling.forced_acceptance},
                       {"temperature", workload.sampling.temperature},
                       {"top_k", workload.sampling.top_k},
                       {"top_p", workload.sampling.top_p},

@@ -38,7 +38,7 @@ std::vector<TokenRequest> DecodeRequests(const Workload& workload, const Policy&
   std::vector<TokenRequest> requests;
   for (int32_t row = 0; row < rows; ++row) {
     TokenRequest request = PrefillRequest(workload, policy, context, text, row);
-    request.max_tokens = leads[row] + workload.warmup_steps + workload.steps;
+    request.max_tokens = leads[row] + workload.warmup_steps + workload.steps + SpareTokens(policy);
     // The first step of all rows together forwards token leads[row] - 1.
     const auto turn = static_cast<int32_t>(workload.stagger ? int64_t{row} * workload.slow_every / rows : 0);
     request.forced_tokens = Text(MixBits(RowKey(text, row)), request.max_tokens);
@@ -58,7 +58,10 @@ absl::Status CheckFits(const Workload& workload, const Policy& policy, const Cas
     return absl::ResourceExhaustedError(
         absl::StrFormat("needs %d %s, and the worker has %d (%s)", needed, what, limit, source));
   };
-  const int32_t length = size.context + longest_lead + workload.warmup_steps + workload.steps;
+  if (policy.Verifies() && limits.max_drafts == 0) {
+    return absl::ResourceExhaustedError("the worker verifies no drafts, so it would run this policy as dense");
+  }
+  const int32_t length = size.context + longest_lead + workload.warmup_steps + workload.steps + SpareTokens(policy);
   const bool selects = policy.SelectsAt(length - 1);
   const int64_t rows = size.rows;
   const int64_t context_pages = rows * PagesFor(length - 1);

@@ -30,8 +30,11 @@ struct Workload {
   int32_t warmup_steps = 80;
   int32_t slow_every = 40;
   bool stagger = true;
-  SamplingParams sampling;
+  SamplingParams sampling{.forced_acceptance = 0.9F};
 };
+
+// Tokens that a row asks for beyond one a step. They let a policy that verifies draft in full to the last timed step.
+inline int32_t SpareTokens(const Policy& policy) { return policy.Verifies() ? policy.max_drafts + 1 : 0; }
 
 // Row `row` of the set of prompts that `text` names, asking for one token. No two rows or sets share a prefix.
 TokenRequest PrefillRequest(const Workload& workload, const Policy& policy, int32_t context, uint64_t text,

@@ -51,6 +51,8 @@ constexpr Field kFields[] = {
     {"reach", [](Text text, Policy& policy) { return Store(ParseInteger(text, 0, kMaxReach), policy.reach); }},
     {"exclusivity",
      [](Text text, Policy& policy) { return Store(ParseNumber(text, 0, kMaxWeight), policy.exclusivity); }},
+    {"max_drafts",
+     [](Text text, Policy& policy) { return Store(ParseInteger(text, 0, kMaxDrafts), policy.max_drafts); }},
 };
 
 std::string TextOf(const Json& value) { return value.is_string() ? value.get<std::string>() : value.dump(); }
@@ -70,12 +72,15 @@ absl::Status SetFields(const Json& definition, Policy& policy) {
     if (!policy.sparse) return absl::InvalidArgumentError(key + " has no meaning for a dense base");
     SFI_RETURN_IF_ERROR(At(key, field->set(TextOf(entry.value()), policy)));
   }
+  if (policy.Verifies() && (seen.contains("min_gap") || seen.contains("max_gap"))) {
+    return absl::InvalidArgumentError("min_gap and max_gap have no meaning with max_drafts above 0");
+  }
   return absl::OkStatus();
 }
 
 // Names become metric labels, and are typed into requests.
 absl::Status CheckNewName(const std::string& name, const NamedPolicies& built_in) {
-  if (built_in.contains(name) || name == "exact") {
+  if (built_in.contains(name)) {
     return absl::InvalidArgumentError("the name is reserved: choose another");
   }
   const auto allowed = [](char c) { return absl::ascii_isalnum(c) || absl::StrContains("_-.", c); };

@@ -30,7 +30,7 @@ Options FrontEndOptions(ServerOptions& server) {
       ApiKeyOption("Calls must bring one of these keys.", server.api_keys),
       ListOption("served-model-name", "NAME", "What clients call the model; MODEL if unset. The first labels metrics.",
                  server.served_model_names),
-      TextOption("policy", "NAME", "For requests that name none: fast, paper, dense, or one from the file.",
+      TextOption("policy", "NAME", "For requests that name none: fast, exact, paper, dense, or one from the file.",
                  server.default_policy),
       PoliciesOption(server.policies),
       CustomOption("chat-template", "FILE", "A Jinja template, as a file or as text, in place of the model's.", "",

@@ -46,7 +46,7 @@ void OutputBuilder::AddToken(const OutputToken& token) {
 
   ++usage_.completion_tokens;
   if (IsSlow(token.kind)) ++usage_.slow_steps;
-  if (token.kind == StepKind::kFast) ++usage_.fast_steps;
+  usage_.fast_steps += token.FastSteps();
 }
 
 void OutputBuilder::AddText(const std::string& text) {

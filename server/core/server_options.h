@@ -27,8 +27,10 @@ struct ServerOptions {
   std::string worker_program;  // the path of sfi-worker; empty: beside this program
 
   std::vector<std::string> served_model_names;  // not empty; the first labels the metrics
-  NamedPolicies policies = {{"dense", kDensePolicy}, {"fast", kFastPolicy}, {"paper", kPaperPolicy}};  // all valid
-  std::string default_policy = "fast";                                                                 // --policy
+  // All valid.
+  NamedPolicies policies = {
+      {"dense", kDensePolicy}, {"exact", kExactPolicy}, {"fast", kFastPolicy}, {"paper", kPaperPolicy}};
+  std::string default_policy = "fast";       // --policy
   std::string chat_template;                 // --chat-template: a template's text; empty: the checkpoint's
   std::string default_chat_template_kwargs;  // --default-chat-template-kwargs: a JSON object's text, or empty
 

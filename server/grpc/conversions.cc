@@ -120,6 +120,8 @@ void FillToken(const GeneratedToken& token, v1::Token& message) {
   message.set_id(token.id);
   if (token.step == StepKind::kPrefill) {
     message.set_step(v1::STEP_KIND_PREFILL);
+  } else if (token.step == StepKind::kVerified) {
+    message.set_step(v1::STEP_KIND_VERIFIED);
   } else {
     message.set_step(IsSlow(token.step) ? v1::STEP_KIND_SLOW : v1::STEP_KIND_FAST);
   }

@@ -28,6 +28,9 @@ Buckets DurationBuckets() {
 Buckets TokenBuckets() {
   return {1, 2, 5, 10, 20, 50, 100, 200, 500, 1e3, 2e3, 5e3, 1e4, 2e4, 5e4, 1e5, 2e5, 5e5, 1e6};
 }
+Buckets ShareBuckets() {
+  return {0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9, 0.925, 0.95, 0.975, 0.99, 1};
+}
 
 // Makes series that share some labels. The registry merges families of one name.
 class Labelled {
@@ -68,14 +71,25 @@ struct PolicySeries {
                      {"fast", "slow"});
   std::vector<Counter*> refreshes =  // by StepKind, from kRefreshFirst
       in.AddCounters("sfi_refreshes_total", "Slow steps that selected tokens again, by cause.", "trigger",
-                     {"first", "boundary", "max_gap"});
+                     {"first", "boundary", "max_gap", "verify"});
   Counter& tokens_read = in.AddCounter("sfi_kv_tokens_read_total", "KV tokens that decode steps read.");
   Counter& tokens_in_context =
       in.AddCounter("sfi_kv_tokens_in_context_total", "KV tokens that dense decode steps would have read.");
+  std::vector<Counter*> drafts = in.AddCounters("sfi_draft_tokens_total", "Drafts that a slow step verified.",
+                                                "outcome", {"accepted", "rejected"});
+  Histogram& coverage =
+      in.AddHistogram("sfi_attention_coverage_ratio",
+                      "Share of a slow step's attention on the outgoing selection and its window.", ShareBuckets());
 
   void CountStep(const OutputToken& token) const {
     if (token.kind == StepKind::kPrefill) return;
-    steps[IsSlow(token.kind) ? 1 : 0]->Increment();
+    if (token.FastSteps() > 0) steps[0]->Increment(token.FastSteps());
+    if (IsSlow(token.kind)) steps[1]->Increment();
+    if (token.drafts > 0) {
+      drafts[0]->Increment(token.accepted_drafts);
+      drafts[1]->Increment(token.drafts - token.accepted_drafts);
+    }
+    if (token.coverage) coverage.Observe(*token.coverage);
     if (IsRefresh(token.kind)) {
       refreshes[static_cast<size_t>(token.kind) - static_cast<size_t>(StepKind::kRefreshFirst)]->Increment();
     }

@@ -77,6 +77,7 @@ TEST(Workload, WhatDoesNotFitIsNamedWithItsNumbers) {
     EXPECT_TRUE(absl::IsResourceExhausted(status));
     EXPECT_TRUE(absl::StartsWith(status.message(), "needs " + std::to_string(exact.*field))) << status;
   }
+  EXPECT_TRUE(absl::StrContains(check(exact, kExactPolicy).message(), "verifies no drafts"));
   WorkerLimits no_scratch = exact;
   --no_scratch.selector_tokens;
   EXPECT_FALSE(check(no_scratch, kFastPolicy).ok());
@@ -108,14 +109,38 @@ TEST(RunRecorder, TimesOnlyStepsInWhichAllRowsDecodeAndNothingPrefills) {
   EXPECT_EQ(run.full_steps()[0].tokens_read, 1050);
 }
 
+TEST(RunRecorder, TimesDraftStepsAndCountsOnlyVerifiedTokens) {
+  constexpr int64_t kMs = 1'000'000;
+  using enum StepKind;
+  RunRecorder run(/*first_id=*/7, /*rows=*/2, /*take_turns=*/true);
+  run.Record({{Token(7, kPrefill), Token(8, kPrefill)}, {}, /*prefill_tokens=*/32, /*decode_rows=*/0, 100 * kMs});
+  run.Record({.decode_rows = 2, .finished_at_ns = 101 * kMs});
+  const RequestUpdate accepted{
+      .id = 7, .tokens = {{.kind = kRefreshVerify, .drafts = 1, .accepted_drafts = 1}, {.kind = kVerified}}};
+  run.Record({.updates = {accepted}, .decode_rows = 1, .finished_at_ns = 105 * kMs});
+  const RequestUpdate rejected{.id = 8, .tokens = {{.kind = kRefreshVerify, .drafts = 1}}};
+  run.Record({.updates = {rejected}, .decode_rows = 2, .finished_at_ns = 110 * kMs});
+
+  const DecodeFigures figures = Summarize(run.full_steps(), {});
+  EXPECT_EQ(figures.steps, 3);
+  EXPECT_NEAR(figures.tokens_per_s, 300, 1e-9);
+  EXPECT_DOUBLE_EQ(figures.slow_share, 0.4);
+  EXPECT_EQ(figures.acceptance, 0.5);
+}
+
 TEST(Summarize, GivesRatesPercentilesAndShares) {
   // Steps of 100 down to 1 ms for four rows. In the ten longest, two rows are slow.
   std::vector<StepSample> samples;
   for (int32_t ms = 100; ms > 0; --ms) {
-    samples.push_back({.seconds = ms / 1e3, .slow_rows = ms > 90 ? 2 : 0, .tokens_read = 400, .context_tokens = 8000});
+    samples.push_back({.seconds = ms / 1e3,
+                       .rows = 4,
+                       .slow_rows = ms > 90 ? 2 : 0,
+                       .tokens = 4,
+                       .tokens_read = 400,
+                       .context_tokens = 8000});
   }
   const DecodeFigures figures =
-      Summarize(samples, 4, {.weight_bytes = 6100, .kv_bytes_per_token = 10, .read_bytes_per_s = 1e6});
+      Summarize(samples, {.weight_bytes = 6100, .kv_bytes_per_token = 10, .read_bytes_per_s = 1e6});
   EXPECT_NEAR(figures.tokens_per_s, 400 / 5.05, 1e-9);
   EXPECT_NEAR(figures.mean_step_ms, 50.5, 1e-9);
   EXPECT_DOUBLE_EQ(figures.p50_step_ms, 50);
@@ -131,7 +156,8 @@ TEST(Summarize, GivesRatesPercentilesAndShares) {
 }
 
 TEST(Summarize, LeavesOutWhatWasNotMeasured) {
-  const DecodeFigures figures = Summarize({{.seconds = 0.5, .slow_rows = 1}}, 1, {});
+  const DecodeFigures figures = Summarize({{.seconds = 0.5, .rows = 1, .slow_rows = 1, .tokens = 1}}, {});
+  EXPECT_EQ(figures.acceptance, std::nullopt);
   EXPECT_EQ(figures.fast_step_ms, std::nullopt);
   EXPECT_EQ(figures.floor_share, std::nullopt);
   EXPECT_EQ(figures.p99_step_ms, 500);

@@ -80,6 +80,21 @@ def test_fast_steps_use_every_echo_page(bench):
     assert result["mean_tokens_read"] == pytest.approx(sum(read) / 512)
 
 
+@pytest.mark.parametrize(
+    ("flags", "acceptance", "tokens_a_step"),
+    [("", 0.9, 0.72), ("--acceptance 1", 1, 1), ("--acceptance 0", 0, 0.5), ("--max-num-batched-tokens 16", 0.9, None)],
+)
+def test_exact_runs_at_the_forced_acceptance(bench, flags, acceptance, tokens_a_step):
+    run = bench(f"--case 4x2400 --policy exact {flags}", pages=1200)
+    (result,) = results_of(run)
+    assert result["steps"] == 512
+    assert run.report["settings"]["forced_acceptance"] == pytest.approx(acceptance)
+    assert result["acceptance"] == pytest.approx(acceptance, abs=0.03)
+    assert f"4x2400 exact: the acceptance of drafts is forced to {acceptance:.1%} a token" in run.stdout
+    if tokens_a_step:
+        assert result["tokens_per_s"] * result["mean_step_ms"] / 1000 / 4 == pytest.approx(tokens_a_step, abs=0.05)
+
+
 def test_a_case_that_does_not_fit_is_reported_and_skipped(bench):
     run = bench("--case 8x512,1x128K,2x256 --policy dense --steps 8 --warmup-steps 8", pages=100)
     many, long, fitting = results_of(run)

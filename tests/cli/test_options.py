@@ -144,7 +144,7 @@ def test_flags_win_over_the_file_and_that_over_the_environment(settings):
         (["--tensor-parallel-size", "2"], "--tensor-parallel-size: a model cannot be split over GPUs"),
         (["--kv-cache-dtype", "fp8_e5m2"], "'fp8_e5m2' is not supported; the choices are auto, bfloat16, fp8"),
         (["--load-format", "gguf"], "'gguf' is not supported"),
-        (["--policy", "exact"], "there is no policy 'exact'; there are dense, fast, paper"),
+        (["--policy", "exakt"], "there is no policy 'exakt'; there are dense, exact, fast, paper"),
         (["--hf-overrides", "{'a': 1}"], "--hf-overrides: expected a JSON object: parse error at line 1, column 2"),
         (["--hf-overrides", "[1]"], "--hf-overrides: expected a JSON object"),
         (["--hf-overrides", '{"a":' + "[" * 50_000 + "]" * 50_000 + "}"], "nests deeper"),

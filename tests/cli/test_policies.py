@@ -18,6 +18,7 @@ def test_each_field_is_set(settings):
         "nms": 0.75,
         "reach": 256,
         "exclusivity": 1.5,
+        "max_drafts": 0,
     }
     assert settings("tiny", *settings.file(f"policies: {{mine: {fields}}}"))["policies"]["mine"] == fields | {
         "sparse": True
@@ -31,6 +32,7 @@ policies:
   a: {base: z, min-gap: never, max_gap: never}
   z: {base: paper, selected: 1K}
   plain: {}
+  brief: {base: exact, max_drafts: 3}
   full: {base: dense}
 """)
     result = settings("tiny", *file)
@@ -38,6 +40,8 @@ policies:
     assert result["default_policy"] == "a"
     assert policies["a"] == policies["paper"] | {"selected": 1024, "min_gap": NEVER, "max_gap": NEVER}
     assert policies["plain"] == policies["fast"] != policies["paper"]
+    assert policies["exact"] == policies["fast"] | {"max_drafts": 7}
+    assert policies["brief"] == policies["fast"] | {"max_drafts": 3}
     assert policies["full"] == policies["dense"]
 
 
@@ -64,7 +68,9 @@ def test_the_largest_values_cannot_overflow(settings):
         ("a: {anchored: sometimes}", "true or false"),
         ("a: {min_gap: 1, min-gap: 2}", "'min_gap' is given twice"),
         ("a: {}, a: {}", "'a' is given twice"),
-        ("a: {base: exact}", "a: base: there is no policy 'exact'"),
+        ("a: {base: exakt}", "a: base: there is no policy 'exakt'"),
+        ("a: {max_drafts: 8}", "from 0 to 7"),
+        ("a: {base: exact, max_gap: 8}", "no meaning with max_drafts"),
         ("a: {base: dense, selected: 1}", "selected has no meaning for a dense base"),
         ("a: {base: b}, b: {base: a}", "its own base"),
         ("a: fast", "a: expected a mapping"),

@@ -21,7 +21,11 @@ TINY_CONFIG = {
     "tie_word_embeddings": False,
 }
 SMALL = {"base": "fast", "selected": 16, "recent": 16, "echo_pages": 1, "min_gap": 4, "max_gap": 8}
-POLICIES = {"small": SMALL, "eager": SMALL | {"min_gap": 0, "max_gap": 64}}
+POLICIES = {
+    "small": SMALL,
+    "eager": SMALL | {"min_gap": 0, "max_gap": 64},
+    "drafting": {"base": "exact", "selected": 16, "recent": 16, "echo_pages": 1},
+}
 
 
 @pytest.fixture(scope="package")

@@ -18,18 +18,29 @@ struct Running {
   Outcome* outcome;
   int32_t slot;
   int32_t prefill_length;
-  int32_t length;  // once the submitted steps have run
+  int32_t length;  // once the submitted steps have run, if they accept all drafts
   bool started = false;
   std::vector<int32_t> packed_pages;
+  int32_t drafts = 0;  // since the last verify row
+  int32_t verifies = 0;
+  int32_t rows_in_flight = 0;
 
   bool prefilling() const { return length < prefill_length; }
-  bool fully_submitted() const { return length == prefill_length + job->num_tokens - 1; }
+  int32_t rows_left() const { return prefill_length + job->num_tokens - 1 - length; }
+  bool fully_submitted() const { return rows_left() == 0; }
+
+  DecodeRole NextRole() const {
+    if (prefilling() || !job->policy.Verifies()) return {};
+    const int32_t wanted = job->draft_lengths[verifies % job->draft_lengths.size()];
+    if (job->policy.SelectsAt(length - drafts) && drafts < wanted && rows_left() > 1) return {.gear = Gear::kDraft};
+    return {.gear = Gear::kVerify, .drafts = drafts};
+  }
 };
 
 struct SubmittedRow {
   Running* running;
   bool samples;
-  bool last;
+  DecodeRole role;
 };
 
 int32_t Take(std::vector<int32_t>& free) {
@@ -84,16 +95,20 @@ class Driver {
     std::ranges::stable_partition(order, [](const Running* running) { return !running->prefilling(); });
     int32_t tokens_left = executor_.limits().max_num_batched_tokens;
     int64_t selector_left = executor_.limits().selector_tokens;
+    int32_t samples_left = Max(executor_.limits().max_sampled_tokens, executor_.limits().max_num_seqs);
     for (Running* running : order) {
+      const DecodeRole role = running->NextRole();
+      if (role.NumTokens() > Min(tokens_left, samples_left)) continue;
       const int32_t end = EndOfNextRow(*running, tokens_left);
       const bool samples = end >= running->prefill_length;
-      const bool could_select = samples && running->job->policy.SelectsAt(end);
+      const bool could_select = samples && role.gear != Gear::kDraft && running->job->policy.SelectsAt(end);
       const int32_t selector_tokens = could_select ? RoundUp(end, kPageTokens) : 0;
       if (end <= running->length || selector_tokens > selector_left) continue;
-      tokens_left -= end - running->length;
+      tokens_left -= end - running->length + role.drafts;
+      samples_left -= samples ? role.NumTokens() : 0;
       selector_left -= selector_tokens;
       AddRow(*running, end, could_select, plan);
-      rows.push_back({running, samples, running->fully_submitted()});
+      rows.push_back({running, samples, role});
     }
     if (rows.empty()) return false;
     executor_.Submit(plan);
@@ -102,7 +117,7 @@ class Driver {
   }
 
   int32_t EndOfNextRow(const Running& running, int32_t tokens_left) const {
-    if (!running.prefilling()) return running.length + Min(1, tokens_left);
+    if (!running.prefilling()) return running.length + 1;
     const int32_t left = running.prefill_length - running.length;
     const int32_t last_chunk = running.job->policy.SelectsAt(running.prefill_length) ? kPromptQueries : 1;
     if (left <= Min(Max(schedule_.chunk_tokens, last_chunk), tokens_left)) return running.prefill_length;
@@ -133,8 +148,13 @@ class Driver {
     if (running.prefilling()) {
       plan.prefills.push_back({running.slot, running.length, end});
     } else {
+      const DecodeRole role = running.NextRole();
       plan.decode_slots.push_back(running.slot);
+      plan.decode_roles.push_back(role);
+      running.drafts = role.gear == Gear::kDraft ? running.drafts + 1 : 0;
+      running.verifies += role.gear == Gear::kVerify ? 1 : 0;
     }
+    ++running.rows_in_flight;
     running.length = end;
   }
 
@@ -148,10 +168,19 @@ class Driver {
       RowResult& row = result.rows[i];
       Running& running = *rows[i].running;
       SFI_CHECK(row.slot == running.slot);
-      SFI_CHECK(row.tokens.size() == (rows[i].samples && !row.non_finite ? 1U : 0U));
+      const DecodeRole role = rows[i].role;
+      const auto count = static_cast<int32_t>(row.tokens.size());
+      const bool returns = rows[i].samples && role.gear != Gear::kDraft && !row.non_finite;
+      SFI_CHECK(returns ? 1 <= count && count <= role.NumTokens() : count == 0);
+      if (role.gear == Gear::kDraft) running.outcome->draft_tokens_read.push_back(row.draft_tokens_read);
+      if (returns) {
+        row.tokens.front().drafts = role.drafts;
+        row.tokens.front().accepted_drafts = count - 1;
+        running.length -= role.NumTokens() - count;
+      }
       running.outcome->non_finite_steps += row.non_finite ? 1 : 0;
       for (OutputToken& token : row.tokens) running.outcome->tokens.push_back(std::move(token));
-      if (rows[i].last) Release(running);
+      if (--running.rows_in_flight == 0 && running.fully_submitted()) Release(running);
     }
   }
 

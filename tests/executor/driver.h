@@ -30,13 +30,15 @@ struct Job {
   std::vector<LogitBias> logit_biases;
   std::vector<int32_t> stop_tokens;
   bool return_logits = true;
-  std::vector<int32_t> cached_pages;  // already hold the start of the prompt
+  std::vector<int32_t> cached_pages;                  // already hold the start of the prompt
+  std::vector<int32_t> draft_lengths = {kMaxDrafts};  // taken in turn, if the policy verifies
 };
 
 struct Outcome {
   std::vector<OutputToken> tokens;
-  int32_t non_finite_steps = 0;        // a job is stepped to its end regardless
-  std::vector<int32_t> context_pages;  // intact until another job takes them
+  int32_t non_finite_steps = 0;            // a job is stepped to its end regardless
+  std::vector<int32_t> context_pages;      // intact until another job takes them
+  std::vector<int32_t> draft_tokens_read;  // of each draft row
 };
 
 struct Schedule {
@@ -48,7 +50,7 @@ struct Schedule {
 };
 
 // Runs the jobs to their ends, as many at once as there are slots. Pages are assigned as late as the contract allows,
-// and those freed last are used first.
+// and those freed last are used first. As the scheduler does, it sets `drafts` and `accepted_drafts`.
 std::vector<Outcome> RunJobs(Executor& executor, std::span<const Job> jobs, const Schedule& schedule = {});
 
 inline Outcome RunJob(Executor& executor, const Job& job, const Schedule& schedule = {}) {

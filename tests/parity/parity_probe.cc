@@ -20,10 +20,12 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Policy, sparse, anchored, sink, selected, rec
                                    reach, prior_clip, nms, exclusivity)
 NLOHMANN_JSON_SERIALIZE_ENUM(StepKind, {{StepKind::kPrefill, "prefill"},
                                         {StepKind::kFast, "fast"},
+                                        {StepKind::kVerified, "verified"},
                                         {StepKind::kDense, "dense"},
                                         {StepKind::kRefreshFirst, "first"},
                                         {StepKind::kRefreshBoundary, "boundary"},
-                                        {StepKind::kRefreshMaxGap, "max_gap"}})
+                                        {StepKind::kRefreshMaxGap, "max_gap"},
+                                        {StepKind::kRefreshVerify, "verify"}})
 
 namespace {
 
@@ -86,7 +88,8 @@ Json Generate(const Json& request, const fs::path& folder) {
     if (outcome.non_finite_steps > 0) throw std::runtime_error("the logits are not finite");
     Json& steps = reply.emplace_back(Json::array());
     for (const OutputToken& token : outcome.tokens) {
-      steps.push_back(Json::array({token.kind, token.context_tokens, token.tokens_read}));
+      steps.push_back(Json::array(
+          {token.kind, token.context_tokens, token.tokens_read, token.coverage ? Json(*token.coverage) : Json()}));
       AppendArray(folder / "logits", token.logits);
     }
   }

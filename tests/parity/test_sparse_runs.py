@@ -67,6 +67,20 @@ def test_random_checkpoint(probe, checkpoint, name, case):
     assert_matches_reference(probe, run, checkpoint(name), job, BOUNDARY_TOKENS, sparsity_shows=5)
 
 
+@pytest.mark.parametrize("case", ["fast", "paper", "crossing_in_decode", "no_sink"])
+def test_coverage(probe, checkpoint, case):
+    policy, prompt_length, _ = CASES[case]
+    job = make_job(policy, prompt_length, decoded=120)
+    (run,) = probe.generate(checkpoint("qwen3"), [job], sorted(BOUNDARY_TOKENS))
+    if probe.device != "cpu" and not any(run.coverage):
+        pytest.skip("this executor measures no coverage")
+    expected = slow_fast_reference.run(checkpoint("qwen3"), job, BOUNDARY_TOKENS, torch.float32)
+    assert [share is None for share in run.coverage] == [share is None for share in expected.coverage]
+    ours, theirs = (np.array([share for share in each.coverage if share is not None]) for each in (run, expected))
+    print(f"mean coverage {theirs.mean():.3f}, median error {np.median(abs(ours - theirs)):.5f}")
+    assert np.median(abs(ours - theirs)) <= (0.001 if probe.device == "cpu" else 0.015)
+
+
 @pytest.mark.parametrize("name", ["qwen3", "llama"])
 @pytest.mark.parametrize("policy", [DENSE, SMALL_FAST, SMALL_PAPER], ids=["dense", "fast", "paper"])
 def test_fp8_cache(probe, checkpoint, name, policy):

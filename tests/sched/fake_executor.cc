@@ -34,26 +34,26 @@ std::vector<int32_t> SoloDenseOutput(const TokenRequest& request) {
   return output;
 }
 
-FakeExecutor::FakeExecutor(WorkerLimits limits, int32_t max_row_tokens, uint64_t seed)
-    : limits_(std::move(limits)),
-      max_row_tokens_(max_row_tokens),
-      random_(seed),
-      slots_(limits_.max_num_seqs),
-      pages_(limits_.num_pages) {}
+FakeExecutor::FakeExecutor(WorkerLimits limits, uint64_t seed)
+    : limits_(std::move(limits)), random_(seed), slots_(limits_.max_num_seqs), pages_(limits_.num_pages) {}
 
 void FakeExecutor::Submit(const StepPlan& plan) {
   Require(++submitted_ - collected_ <= kMaxStepsInFlight, "too many steps in flight");
   Require(!plan.decode_slots.empty() || !plan.prefills.empty(), "a plan has a row");
   step_tokens_ = 0;
+  step_samples_ = 0;
   step_selector_tokens_ = 0;
   last_rows_.clear();
   for (const SlotStart& start : plan.starts) Start(start);
   for (const PageAssignment& page : plan.context_pages) Assign(page, &Slot::context_pages);
   for (const PageAssignment& page : plan.packed_pages) Assign(page, &Slot::packed_pages);
   StepResult& result = results_.emplace_back();
-  for (const int32_t slot : plan.decode_slots) result.rows.push_back(Decode(slot));
+  for (size_t i = 0; i < plan.decode_slots.size(); ++i) {
+    result.rows.push_back(Decode(plan.decode_slots[i], plan.RoleOf(i)));
+  }
   for (const PrefillChunk& chunk : plan.prefills) result.rows.push_back(Prefill(chunk));
   Require(step_tokens_ <= limits_.max_num_batched_tokens, "a step keeps to the token budget");
+  Require(step_samples_ <= std::max(limits_.max_sampled_tokens, limits_.max_num_seqs), "a step keeps to the samples");
   Require(step_selector_tokens_ <= limits_.selector_tokens, "a step keeps to the Selector's scratch");
 }
 
@@ -69,6 +69,7 @@ void FakeExecutor::Start(const SlotStart& start) {
   Slot& slot = slots_.at(start.slot);
   Require(slot.last_step <= collected_, "a slot is reused only after its steps were collected");
   slot = {.start = start, .request = &requests_.at(start.sampling.seed), .tenancy = ++tenancies_};
+  slot.given_tokens = static_cast<int32_t>(start.tokens.size());
   Require(start.prompt_length == std::ssize(slot.request->prompt) && start.prompt_length <= start.prefill_length &&
               start.prefill_length <= std::ssize(start.tokens),
           "a start's lengths are in order");
@@ -120,39 +121,76 @@ RowResult FakeExecutor::Prefill(const PrefillChunk& chunk) {
     step_selector_tokens_ += RoundUp(length, kPageTokens);
     Select(slot);
   }
+  ++step_samples_;
   Sample(slot, attended, StepKind::kPrefill, row);
   return row;
 }
 
-RowResult FakeExecutor::Decode(int32_t index) {
+RowResult FakeExecutor::Decode(int32_t index, const DecodeRole& role) {
   Slot& slot = BeginRow(index);
   const Policy& policy = slot.start.policy;
   Require(slot.computed >= slot.start.prefill_length, "a slot decodes after its prefill");
   Require(slot.computed + 1 < slot.start.prompt_length + slot.request->max_tokens, "no row is past max_tokens");
-  const auto room = static_cast<int32_t>(slot.context_pages.size()) * kPageTokens - slot.computed;
-  Require(room > 0, "a decode row has a page to write to");
-  const int32_t most = std::min(max_row_tokens_, room);
-  step_tokens_ += most;
-  if (policy.SelectsAt(slot.computed + most)) {
+  Require(policy.Verifies() == (role.gear != Gear::kTriggered), "policies that verify, and only they, have a gear");
+  step_tokens_ += role.NumTokens();
+  step_samples_ += role.NumTokens();
+  RowResult row{.slot = index};
+  if (role.gear == Gear::kDraft) {
+    Draft(slot, row);
+    return row;
+  }
+  if (policy.SelectsAt(slot.computed + 1)) {
     Require(std::ssize(slot.packed_pages) == policy.PackedPages(), "a row that could select has its packed pages");
-    step_selector_tokens_ += RoundUp(slot.computed + most, kPageTokens);
+    step_selector_tokens_ += RoundUp(slot.computed + 1, kPageTokens);
+  }
+  Require(role.drafts == slot.drafts, "a row verifies all the drafts");
+  if (role.gear == Gear::kVerify) {
+    Verify(slot, row);
+    return row;
   }
 
-  RowResult row{.slot = index};
-  const int32_t count = max_row_tokens_ == 1 ? 1 : std::uniform_int_distribution(0, most)(random_);
-  for (int32_t i = 0; i < count; ++i) {
-    const bool boundary = slot.start.tokens.at(slot.computed) == kFakeBoundary;
-    const StepKind kind = DecideStep(policy, slot.computed + 1, slot.selected_at, boundary);
-    uint64_t attended = ReadContext(slot);
-    if (kind == StepKind::kFast) {
-      slot.exact = false;
-      attended ^= ReadPacked(slot);
-    }
+  const bool boundary = slot.start.tokens.at(slot.computed) == kFakeBoundary;
+  const StepKind kind = DecideStep(policy, slot.computed + 1, slot.selected_at, boundary);
+  uint64_t attended = ReadContext(slot);
+  if (kind == StepKind::kFast) {
+    slot.exact = false;
+    attended ^= ReadPacked(slot);
+  }
+  attended = Forward(slot, attended);
+  if (IsRefresh(kind)) Select(slot);
+  Sample(slot, attended, kind, row);
+  return row;
+}
+
+// Writes KV that no dense step would, so a draft that is cached or left unverified changes some output.
+void FakeExecutor::Draft(Slot& slot, RowResult& row) {
+  Require(slot.selected_at > 0, "a slot drafts only once it has a selection");
+  Require(slot.drafts < std::min(slot.request->policy.max_drafts, limits_.max_drafts), "drafts keep to their limits");
+  const uint64_t attended = ReadContext(slot);
+  if (slot.drafts++ == 0) slot.dense_attended = attended;
+  slot.dense_attended = Attend(slot.dense_attended, KvOf(slot.dense_attended, slot.start.tokens.at(slot.computed)));
+  const bool poisoned = slot.poisoned;
+  Forward(slot, attended ^ ReadPacked(slot));
+  slot.poisoned = poisoned;
+  const bool right = std::uniform_real_distribution<float>()(random_) < slot.start.sampling.forced_acceptance;
+  slot.choices.At(slot.computed) = (TokenOf(slot.dense_attended) + (right ? 0 : 1)) % kFakeVocabulary;
+  Store(slot, slot.choices.At(slot.computed));
+  row.draft_tokens_read = kFakeDraftRead;
+}
+
+void FakeExecutor::Verify(Slot& slot, RowResult& row) {
+  const int32_t last_length = slot.computed + 1;
+  Use(slot, slot.context_pages, slot.computed / kPageTokens, /*write=*/true);
+  slot.computed -= std::exchange(slot.drafts, 0);
+  slot.expected_kv.resize(slot.computed);
+  StepKind kind = KindOfVerify(slot.start.policy, slot.computed + 1, slot.selected_at);
+  uint64_t attended = ReadContext(slot);
+  for (bool goes_on = true; goes_on; kind = StepKind::kVerified) {
     attended = Forward(slot, attended);
     if (IsRefresh(kind)) Select(slot);
     Sample(slot, attended, kind, row);
+    goes_on = !row.non_finite && slot.computed < last_length && slot.choices.At(slot.computed) == TokenOf(attended);
   }
-  return row;
 }
 
 FakeExecutor::Page& FakeExecutor::Use(const Slot& slot, const std::vector<int32_t>& table, int32_t index, bool write) {
@@ -209,9 +247,14 @@ uint64_t FakeExecutor::ReadPacked(const Slot& slot) {
   return selection;
 }
 
+void FakeExecutor::Store(Slot& slot, int32_t token) {
+  if (slot.computed == std::ssize(slot.start.tokens)) slot.start.tokens.emplace_back();
+  if (slot.computed >= slot.given_tokens) slot.start.tokens[slot.computed] = token;
+}
+
 void FakeExecutor::Sample(Slot& slot, uint64_t attended, StepKind kind, RowResult& row) {
   const int32_t sampled = TokenOf(attended);
-  if (slot.computed == std::ssize(slot.start.tokens)) slot.start.tokens.push_back(sampled);
+  Store(slot, sampled);
   if (slot.poisoned) {
     row.non_finite = true;
     row.tokens.clear();

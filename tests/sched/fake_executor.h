@@ -13,6 +13,7 @@ namespace sfi::testing {
 inline constexpr int32_t kFakeVocabulary = 50;
 inline constexpr int32_t kFakeBoundary = 7;
 inline constexpr int32_t kFakePoison = kFakeVocabulary;  // never sampled; forwarding it gives non-finite logits
+inline constexpr int32_t kFakeDraftRead = 1000;          // what every draft row reads
 
 // Throws std::logic_error, so that a simulation can stop at the first fault and name its seed.
 void Require(bool condition, const char* rule);
@@ -21,11 +22,11 @@ void Require(bool condition, const char* rule);
 std::vector<int32_t> SoloDenseOutput(const TokenRequest& request);
 
 // An Executor whose KV is a hash of everything before it, and whose token is a hash of the pages that it reads. So a
-// wrong, stale or overwritten page changes the output. It Requires every rule of step_plan.h.
+// wrong, stale or overwritten page changes the output. It Requires every rule of step_plan.h. Its drafts are right
+// as often as the request's forced_acceptance says, forced or not.
 class FakeExecutor : public Executor {
  public:
-  // With max_row_tokens above one, a decode row returns a random number of tokens, from none to that many.
-  explicit FakeExecutor(WorkerLimits limits, int32_t max_row_tokens = 1, uint64_t seed = 0);
+  explicit FakeExecutor(WorkerLimits limits, uint64_t seed = 0);
 
   // Introduces a request, whose sampling.seed must be its id: that is how a SlotStart is matched to it.
   void Expect(const TokenRequest& request) { requests_[request.id] = request; }
@@ -44,7 +45,11 @@ class FakeExecutor : public Executor {
     const TokenRequest* request = nullptr;
     int64_t tenancy = 0;
     int32_t computed = -1;  // positions with KV; negative before the first chunk
+    int32_t given_tokens = 0;
     int32_t selected_at = 0;
+    int32_t drafts = 0;
+    DraftChoices choices{};
+    uint64_t dense_attended = 0;  // while it drafts: what a dense step would have attended to
     bool exact = true;
     bool poisoned = false;
     int64_t last_step = 0;
@@ -64,16 +69,18 @@ class FakeExecutor : public Executor {
   void Assign(const PageAssignment& assignment, std::vector<int32_t> Slot::*table);
   Slot& BeginRow(int32_t index);
   RowResult Prefill(const PrefillChunk& chunk);
-  RowResult Decode(int32_t index);
+  RowResult Decode(int32_t index, const DecodeRole& role);
+  void Draft(Slot& slot, RowResult& row);
+  void Verify(Slot& slot, RowResult& row);
   Page& Use(const Slot& slot, const std::vector<int32_t>& table, int32_t index, bool write);
   uint64_t ReadContext(const Slot& slot);
   uint64_t Forward(Slot& slot, uint64_t attended);
   void Select(Slot& slot);
   uint64_t ReadPacked(const Slot& slot);
+  static void Store(Slot& slot, int32_t token);
   static void Sample(Slot& slot, uint64_t attended, StepKind kind, RowResult& row);
 
   WorkerLimits limits_;
-  int32_t max_row_tokens_;
   std::mt19937_64 random_;
   std::map<RequestId, TokenRequest> requests_;
   std::vector<Slot> slots_;
@@ -85,6 +92,7 @@ class FakeExecutor : public Executor {
   int64_t tenancies_ = 0;
   int64_t prefilled_tokens_ = 0;
   int32_t step_tokens_ = 0;
+  int32_t step_samples_ = 0;
   int64_t step_selector_tokens_ = 0;
 };
 

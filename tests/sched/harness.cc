@@ -10,7 +10,9 @@ SchedulerOptions OptionsFor(int32_t num_pages, int32_t max_num_seqs, int32_t max
                      .max_model_len = num_pages * kPageTokens,
                      .max_num_seqs = max_num_seqs,
                      .max_num_batched_tokens = max_num_batched_tokens,
-                     .selector_tokens = int64_t{max_num_seqs} * num_pages * kPageTokens},
+                     .selector_tokens = int64_t{max_num_seqs} * num_pages * kPageTokens,
+                     .max_drafts = kMaxDrafts,
+                     .max_sampled_tokens = max_num_seqs * (kMaxDrafts + 1)},
           .max_packed_pages = kTinyPolicy.PackedPages()};
 }
 
@@ -35,6 +37,9 @@ void Transcript::Apply(const RequestUpdate& update) {
     Require(output.context_tokens == std::ssize(request.prompt) + std::ssize(tokens), "no token is lost or repeated");
     tokens.push_back(output.token);
     kinds.push_back(output.kind);
+    Require(output.tokens_read == output.drafts * kFakeDraftRead, "a verify row reports what its drafts read");
+    if (output.drafts > 0) draft_lengths.push_back(output.drafts);
+    accepted_drafts += output.accepted_drafts;
   }
   finish = update.finish;
   error = update.error;
@@ -42,7 +47,7 @@ void Transcript::Apply(const RequestUpdate& update) {
 }
 
 Harness::Harness(const SchedulerOptions& options, uint64_t seed)
-    : scheduler_(options), executor_(options.limits, options.max_row_tokens, seed) {}
+    : scheduler_(options), executor_(options.limits, seed) {}
 
 void Harness::Add(const TokenRequest& request) {
   transcripts_[request.id].request = request;

@@ -12,6 +12,7 @@ namespace sfi::testing {
 
 // Selects past 52 tokens, into 3 packed pages.
 inline constexpr Policy kTinyPolicy{.selected = 32, .recent = 16, .echo_pages = 0, .min_gap = 3, .max_gap = 9};
+inline constexpr Policy kTinyExact{.selected = 32, .recent = 16, .echo_pages = 0, .max_drafts = kMaxDrafts};
 
 // Serves contexts as long as the pool, with no shortage of Selector scratch.
 SchedulerOptions OptionsFor(int32_t num_pages, int32_t max_num_seqs = 8, int32_t max_num_batched_tokens = 64);
@@ -25,6 +26,8 @@ struct Transcript {
   std::optional<int32_t> cached_tokens;
   std::vector<int32_t> tokens;
   std::vector<StepKind> kinds;
+  std::vector<int32_t> draft_lengths;  // of each verify row that had drafts
+  int32_t accepted_drafts = 0;
   std::optional<FinishReason> finish;
   absl::Status error;
 

@@ -53,7 +53,8 @@ class Simulation {
     options.limits.max_model_len = std::min(options.limits.max_model_len, Between(200, 300));
     if (OneIn(2)) options.limits.selector_tokens = RoundUp(options.limits.max_model_len, kPageTokens);
     options.prefix_caching = !OneIn(8);
-    options.max_row_tokens = OneIn(4) ? Between(2, 8) : 1;
+    if (OneIn(3)) options.limits.max_drafts = Between(0, kMaxDrafts);
+    if (OneIn(2)) options.limits.max_sampled_tokens = options.limits.max_drafts + 1;
     return options;
   }
 
@@ -72,6 +73,11 @@ class Simulation {
     }
     if (OneIn(4)) request.prompt[random_() % request.prompt.size()] = OneIn(6) ? kFakePoison : 0;
     if (OneIn(2)) request.policy = kTinyPolicy;
+    if (OneIn(3)) {
+      request.policy = kTinyExact;
+      if (OneIn(4)) request.policy.max_drafts = Between(1, kMaxDrafts);
+      request.sampling.forced_acceptance = static_cast<float>(Between(2, 10)) / 10;
+    }
     if (OneIn(4)) request.policy.selected = Between(0, kTinyPolicy.selected);
     if (OneIn(5)) request.cache_salt = "tenant";
     if (OneIn(4)) request.stop_tokens = {Between(0, 9), Between(0, 9)};
@@ -117,6 +123,9 @@ class Simulation {
     const auto known = std::min(std::ssize(tokens), std::max(dense, std::ssize(request.forced_tokens)));
     Require(known <= std::ssize(solo) && std::equal(tokens.begin(), tokens.begin() + known, solo.begin()),
             "dense and forced tokens are those of a solo run");
+    Require(!request.policy.Verifies() || dense == std::ssize(tokens), "no draft is sent");
+    const int64_t cut = transcript.accepted_drafts - transcript.Count(StepKind::kVerified);
+    Require(cut == 0 || (cut > 0 && transcript.finish == FinishReason::kStop), "only a stop drops accepted drafts");
     const bool stopped =
         tokens.size() > request.forced_tokens.size() && std::ranges::count(request.stop_tokens, tokens.back()) > 0;
     Require(stopped == (transcript.finish == FinishReason::kStop), "a sampled stop token stops");
@@ -128,6 +137,11 @@ class Simulation {
 
     coverage_["fast steps"] += transcript.Count(StepKind::kFast);
     coverage_["first refreshes"] += transcript.Count(StepKind::kRefreshFirst);
+    const bool drafted = !transcript.draft_lengths.empty();
+    coverage_["accepted drafts"] += transcript.accepted_drafts;
+    coverage_["stops among accepted drafts"] += cut > 0 ? 1 : 0;
+    coverage_["preemptions of drafting requests"] += drafted && transcript.Count(StepKind::kPrefill) > 1 ? 1 : 0;
+    coverage_["cancels of drafting requests"] += drafted && transcript.finish == FinishReason::kCancelled ? 1 : 0;
     coverage_["cache hits"] += transcript.cached_tokens.value_or(0) > 0 ? 1 : 0;
     coverage_["stops"] += stopped ? 1 : 0;
     coverage_["cancels"] += transcript.finish == FinishReason::kCancelled ? 1 : 0;

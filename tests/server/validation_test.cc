@@ -74,7 +74,7 @@ TEST(Validate, NamesTheFieldAtFault) {
       {"max_tokens", [](Request& r) { r.max_tokens = 0; }},
       {"min_tokens", [](Request& r) { r.min_tokens = -1; }},
       {"min_tokens", [](Request& r) { r.min_tokens = kToyContext; }},
-      {"sfi_policy 'a\\nb' is not one of dense, fast, paper", [](Request& r) { r.policy = "a\nb"; }},
+      {"sfi_policy 'a\\nb' is not one of dense, exact, fast, paper", [](Request& r) { r.policy = "a\nb"; }},
       {"no prompt", [](Request& r) { r.prompt = {}; }},
       {"prompt is empty", [](Request& r) { r.prompt.content = Ids{}; }},
       {"prompt has the token id 2000 at index 1",

@@ -53,6 +53,7 @@ class Run(NamedTuple):
 
     steps: list[Step]
     logits: np.ndarray
+    coverage: list[float | None]
 
 
 class ProbeError(RuntimeError):
@@ -91,7 +92,10 @@ class Probe:
         with self._call("generate", {}, model=str(model), fp8=self.fp8, **arguments) as (reply, folder):
             ends = np.cumsum([len(job.forced) for job in jobs])
             logits = np.split(np.fromfile(folder / "logits", np.float32).reshape(ends[-1], -1), ends[:-1])
-            return [Run([Step(*step) for step in steps], rows) for steps, rows in zip(reply, logits, strict=True)]
+            return [
+                Run([Step(*step[:-1]) for step in steps], rows, [step[-1] for step in steps])
+                for steps, rows in zip(reply, logits, strict=True)
+            ]
 
     def _select(self, arrays: dict[str, np.ndarray], kv_heads: int, **arguments: Any) -> tuple[np.ndarray, np.ndarray]:
         with self._call("select", arrays, kv_heads=kv_heads, **arguments) as (_, folder):

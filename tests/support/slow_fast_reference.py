@@ -54,6 +54,14 @@ def select(policy: Policy, queries: np.ndarray, keys: np.ndarray, norms: np.ndar
     return np.concatenate([sink, policy.sink + oracle.top_k(scores, policy.selected)], axis=1)
 
 
+def coverage(queries: np.ndarray, keys: np.ndarray, packed: np.ndarray, window_start: int) -> float:
+    """The mean share of attention on the packed positions and the window, for queries [KV heads, group, dim]."""
+    attention = torch.from_numpy(queries @ keys.transpose(0, 2, 1) / np.sqrt(keys.shape[-1])).softmax(-1).numpy()
+    seen = np.tile(np.arange(keys.shape[1]) >= window_start, (len(keys), 1))
+    np.put_along_axis(seen, packed, True, axis=1)
+    return float((attention * seen[:, None]).sum(-1).mean())
+
+
 class Replay:
     """The attention of one job, which also records the steps."""
 
@@ -62,6 +70,7 @@ class Replay:
         self.fp8 = fp8
         self.plan = plan_steps(job, boundary_tokens)
         self.steps: list[Step] = []
+        self.coverages: list[list[float]] = [[] for _ in self.plan]  # by step, then by layer
 
     def visible(self, queries: np.ndarray, keys: np.ndarray, norms: np.ndarray) -> np.ndarray:
         """The mask [KV heads, length, length], from queries [KV heads, group, length, head_dim] and keys."""
@@ -72,12 +81,15 @@ class Replay:
         self.steps = []
         for length, (kind, selects) in enumerate(self.plan, start=len(self.job.prompt)):
             read = length
+            start = oracle.window_start(selected_at if policy.anchored else length, policy.recent)
+            if selects and selected_at:
+                share = coverage(queries[:, :, length - 1], keys[:, :length], packed, start)
+                self.coverages[len(self.steps)].append(share)
             if selects:
                 rows = queries[:, :, length - (PROMPT_QUERIES if kind == "prefill" else 1) : length]
                 packed = select(policy, rows.reshape(kv_heads, -1, head_dim), keys[:, :length], norms)
                 selected_at = length
             if kind == "fast":
-                start = oracle.window_start(selected_at if policy.anchored else length, policy.recent)
                 pages = oracle.echo_pages(tokens[:length], start, policy.echo_pages)
                 row = mask[:, length - 1]
                 row[:, :start] = False
@@ -117,4 +129,5 @@ def run(model_dir: Path, job: Job, boundary_tokens: set[int], dtype: torch.dtype
     with torch.inference_mode():
         tokens = torch.tensor([job.prompt + job.forced[:-1]])
         logits = model(tokens, use_cache=False, logits_to_keep=len(job.forced), replay=replay).logits
-    return Run(replay.steps, logits[0].float().numpy())
+    coverages = [float(np.mean(layers)) if layers else None for layers in replay.coverages]
+    return Run(replay.steps, logits[0].float().numpy(), coverages)

@@ -54,7 +54,8 @@ TEST_F(ChannelTest, CarriesEveryFieldOfTheHandshake) {
   for (const Device device : {Device::kAuto, Device::kCuda, Device::kCpu}) {
     ExpectRoundTrip(WorkerOptions{
         "/m \xff", "{}", true, device, 2, 3, 4, -1, 6, 7, 0.5F, KvType::kFp8, 8, 9, false, false, false, {10, 11}});
-    ExpectRoundTrip(WorkerLimits{device, "card", 1, 2, 3, 4, 5, 6LL << 32, 7LL << 32, 8LL << 32, 9LL << 32, 4.36e12});
+    ExpectRoundTrip(
+        WorkerLimits{device, "card", 1, 2, 3, 4, 5, 6LL << 32, 7LL << 32, 8LL << 32, 9LL << 32, 4.36e12, 10, 11});
   }
   for (bool WorkerOptions::*flag : {&WorkerOptions::dummy_weights, &WorkerOptions::prefix_caching,
                                     &WorkerOptions::cuda_graphs, &WorkerOptions::overlap_selection}) {
@@ -67,8 +68,8 @@ TEST_F(ChannelTest, CarriesEveryFieldOfTheHandshake) {
 }
 
 TEST_F(ChannelTest, CarriesEveryFieldOfCommands) {
-  const SamplingParams sampling{0.0F, 2, 0.3F, 0.4F, 1.5F, -0.6F, 0.7F, 8, 9, UINT64_MAX};
-  const Policy policy{false, false, 0, 2, 3, 5, 6, kNever, 7, 0.1F, 0.2F, 0.3F};
+  const SamplingParams sampling{0.0F, 2, 0.3F, 0.4F, 1.5F, -0.6F, 0.7F, 8, 9, UINT64_MAX, 0.9F};
+  const Policy policy{false, false, 0, 2, 3, 5, 6, kNever, 7, 0.1F, 0.2F, 0.3F, 4};
   const TokenRequest request{UINT64_MAX - 1, {1, 2}, {3}, 4,          {5, 6}, sampling,
                              {{7, -8.5F}},   policy, -9,  "a\0\xff"s, true};
   TokenRequest paper;
@@ -81,10 +82,13 @@ TEST_F(ChannelTest, CarriesEveryFieldOfAReport) {
   constexpr float kInfinity = std::numeric_limits<float>::infinity();
   StepReport report{{RequestUpdate()}, {1, 2, 3, 4LL << 32}, 5, 6, 7LL << 40};
   std::vector<OutputToken> tokens;
-  for (const StepKind kind : {StepKind::kPrefill, StepKind::kFast, StepKind::kDense, StepKind::kRefreshFirst,
-                              StepKind::kRefreshBoundary, StepKind::kRefreshMaxGap}) {
-    tokens.push_back({1, 2, -0.5F, kind, 3, 4, {{5, -1.5F}, {6, -kInfinity}}, {0.25F, -7.0F}});
+  for (const StepKind kind :
+       {StepKind::kPrefill, StepKind::kFast, StepKind::kVerified, StepKind::kDense, StepKind::kRefreshFirst,
+        StepKind::kRefreshBoundary, StepKind::kRefreshMaxGap, StepKind::kRefreshVerify}) {
+    tokens.push_back({1, 2, -0.5F, kind, 3, 4, {{5, -1.5F}, {6, -kInfinity}}, {0.25F, -7.0F}, 0.0F, 7, 8});
   }
+  tokens.back().coverage = 0.75F;
+  tokens.emplace_back();
   for (const FinishReason finish : {FinishReason::kStop, FinishReason::kLength, FinishReason::kCancelled}) {
     report.updates.push_back({1ULL << 40U, 0, tokens, finish, absl::OkStatus()});
   }

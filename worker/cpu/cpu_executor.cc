@@ -1,7 +1,6 @@
 #include "worker/cpu/cpu_executor.h"
 
 #include <algorithm>
-#include <cmath>
 #include <deque>
 #include <utility>
 
@@ -9,23 +8,23 @@
 #include "common/check.h"
 #include "common/status_macros.h"
 #include "kernels/cpu/echo.h"
-#include "kernels/cpu/sampler.h"
-#include "kernels/cpu/vector_math.h"
 #include "worker/cpu/cpu_limits.h"
 #include "worker/cpu/forward_pass.h"
 #include "worker/cpu/host_resources.h"
+#include "worker/cpu/slot.h"
 
 namespace sfi {
 namespace {
 
 constexpr int32_t kNoPage = -1;
 
-struct Slot {
-  SlotStart request;        // its tokens grow as they are sampled
-  int32_t length = 0;       // tokens forwarded
-  int32_t selected_at = 0;  // see DecideStep
-  std::vector<int32_t> context_pages;
-  std::vector<int32_t> packed_pages;
+// A row of the step, between its planning and its sampling.
+struct PendingRow {
+  int32_t slot = 0;
+  DecodeRole role;
+  int32_t first_sample = -1;  // its index in Batch::sampled_tokens, or -1 if the row does not sample
+  int32_t refresh = -1;       // its index in Batch::selections, if it replaces a selection
+  OutputToken first_token;    // how the row attended
 };
 
 std::span<const int32_t> AssignedPages(const std::vector<int32_t>& table, int32_t count) {
@@ -33,26 +32,6 @@ std::span<const int32_t> AssignedPages(const std::vector<int32_t>& table, int32_
   const std::span<const int32_t> pages = std::span(table).first(count);
   SFI_CHECK(std::ranges::find(pages, kNoPage) == pages.end());
   return pages;
-}
-
-// Completes `token`, and gives the slot its next token. False if the logits are not finite.
-bool Sample(std::span<const float> logits, Slot& slot, OutputToken& token) {
-  SlotStart& request = slot.request;
-  const double log_sum = LogSumExp(logits);
-  const bool finite = std::isfinite(log_sum);
-  if (finite) {
-    const std::span<const int32_t> known = std::span(request.tokens).first(slot.length);
-    token.sampled_token =
-        SampleToken(logits, {request.sampling, request.logit_biases, request.stop_tokens,
-                             known.first(request.prompt_length), known.subspan(request.prompt_length)});
-  }
-  if (std::ssize(request.tokens) == slot.length) request.tokens.push_back(token.sampled_token);
-  if (!finite) return false;
-  token.token = request.tokens[slot.length];
-  token.logprob = static_cast<float>(logits[token.token] - log_sum);
-  token.top_logprobs = TopLogprobs(logits, log_sum, request.sampling.top_logprobs);
-  if (request.return_logits) token.logits.assign(logits.begin(), logits.end());
-  return true;
 }
 
 class CpuExecutor final : public Executor {
@@ -79,23 +58,24 @@ class CpuExecutor final : public Executor {
     for (const PageAssignment& entry : plan.packed_pages) Assign(entry, SlotAt(entry.slot).packed_pages);
 
     Batch batch;
-    StepResult& result = results_.emplace_back();
-    for (const int32_t slot : plan.decode_slots) result.rows.push_back(AddDecode(slot, batch));
-    for (const PrefillChunk& chunk : plan.prefills) result.rows.push_back(AddPrefill(chunk, batch));
+    std::vector<PendingRow> rows;
+    SFI_CHECK(plan.decode_roles.empty() || plan.decode_roles.size() == plan.decode_slots.size());
+    for (size_t i = 0; i < plan.decode_slots.size(); ++i) {
+      rows.push_back(AddDecode(plan.decode_slots[i], plan.RoleOf(i), batch));
+    }
+    for (const PrefillChunk& chunk : plan.prefills) rows.push_back(AddPrefill(chunk, batch));
     SFI_CHECK(!batch.rows.empty() && std::ssize(batch.tokens) <= limits_.max_num_batched_tokens);
     std::vector<bool> has_row(slots_.size());
-    for (const RowResult& row : result.rows) {
+    for (const PendingRow& row : rows) {
       SFI_CHECK(!has_row[row.slot]);
       has_row[row.slot] = true;
     }
 
     const std::span<const float> logits = forward_.Run(batch);
-    const size_t vocab_size = limits_.vocab_size;
-    threads_->ForEach(static_cast<int32_t>(batch.sampled_rows.size()), [&](int32_t index) {
-      RowResult& row = result.rows[batch.sampled_rows[index]];
-      row.non_finite = !Sample(logits.subspan(index * vocab_size, vocab_size), slots_[row.slot], row.tokens.front());
-      if (row.non_finite) row.tokens.clear();
-    });
+    StepResult& result = results_.emplace_back();
+    result.rows.resize(rows.size());
+    threads_->ForEach(static_cast<int32_t>(rows.size()),
+                      [&](int32_t index) { result.rows[index] = Finish(rows[index], logits); });
   }
 
   StepResult Collect() override {
@@ -119,7 +99,7 @@ class CpuExecutor final : public Executor {
     const auto valid = [this](int32_t token) { return InVocabulary(token); };
     SFI_CHECK(std::ranges::all_of(start.tokens, valid) && std::ranges::all_of(start.stop_tokens, valid) &&
               std::ranges::all_of(start.logit_biases, valid, &LogitBias::token));
-    SlotAt(start.slot) = {.request = start};
+    SlotAt(start.slot) = {.request = start, .given_tokens = static_cast<int32_t>(start.tokens.size())};
   }
 
   void Assign(const PageAssignment& entry, std::vector<int32_t>& table) const {
@@ -141,45 +121,87 @@ class CpuExecutor final : public Executor {
     return batch.rows.back();
   }
 
-  // Makes the batch's last row select.
-  static void AddSelection(Slot& slot, int32_t num_queries, Batch& batch) {
-    AttentionRow& row = batch.rows.back();
-    SFI_CHECK(num_queries <= row.num_tokens);
-    row.packed_pages = AssignedPages(slot.packed_pages, slot.request.policy.PackedPages());
-    batch.selections.push_back({static_cast<int32_t>(batch.rows.size()) - 1, num_queries, slot.request.policy});
-    slot.selected_at = slot.length;
+  // Makes the batch's last row select at `length`, from the queries of the `num_queries` tokens that end there.
+  static void AddSelection(Slot& slot, int32_t length, int32_t num_queries, Batch& batch) {
+    const Policy& policy = slot.request.policy;
+    const AttentionRow& row = batch.rows.back();
+    const int32_t skipped = length - num_queries - (row.length - row.num_tokens);
+    SFI_CHECK(skipped >= 0);
+    RowSelection selection{.queries = {.first_token = row.first_token + skipped,
+                                       .num_tokens = num_queries,
+                                       .length = length,
+                                       .context_pages = row.context_pages,
+                                       .packed_pages = AssignedPages(slot.packed_pages, policy.PackedPages())},
+                           .policy = policy};
+    if (slot.selected_at > 0) selection.outgoing = ViewOfFastStep(policy, length, slot.selected_at);
+    batch.selections.push_back(std::move(selection));
+    slot.selected_at = length;
   }
 
-  RowResult AddDecode(int32_t index, Batch& batch) {
-    Slot& slot = SlotAt(index);
-    SFI_CHECK(slot.length >= slot.request.prefill_length);
-    batch.sampled_rows.push_back(static_cast<int32_t>(batch.rows.size()));
-    AttentionRow& row = AddRow(slot, slot.length, slot.length + 1, batch);
+  // Asks for the logits of the batch's last `count` tokens, and returns the index of the first.
+  static int32_t AddSamples(int32_t count, Batch& batch) {
+    const auto first = static_cast<int32_t>(batch.sampled_tokens.size());
+    for (; count > 0; --count) batch.sampled_tokens.push_back(static_cast<int32_t>(batch.tokens.size()) - count);
+    return first;
+  }
+
+  StepKind KindOf(const Slot& slot, Gear gear, int32_t length) const {
     const Policy& policy = slot.request.policy;
-    OutputToken token{.kind = DecideStep(policy, slot.length, slot.selected_at, is_boundary_[batch.tokens.back()]),
-                      .context_tokens = slot.length,
-                      .tokens_read = slot.length};
-    if (IsRefresh(token.kind)) AddSelection(slot, 1, batch);
+    if (gear == Gear::kDraft) return StepKind::kFast;
+    if (gear == Gear::kVerify) return KindOfVerify(policy, length, slot.selected_at);
+    return DecideStep(policy, length, slot.selected_at, is_boundary_[slot.request.tokens[length - 1]]);
+  }
+
+  PendingRow AddDecode(int32_t index, const DecodeRole& role, Batch& batch) {
+    Slot& slot = SlotAt(index);
+    const Policy& policy = slot.request.policy;
+    SFI_CHECK(slot.length >= slot.request.prefill_length && policy.Verifies() == (role.gear != Gear::kTriggered));
+    SFI_CHECK(role.gear == Gear::kDraft ? slot.selected_at > 0 && slot.drafts < kMaxDrafts && role.drafts == 0
+                                        : role.drafts == slot.drafts);
+    const int32_t length = slot.length - role.drafts + 1;  // that the first query sees
+    AttentionRow& row = AddRow(slot, length - 1, slot.length + 1, batch);
+    PendingRow pending{.slot = index, .role = role, .first_sample = AddSamples(role.NumTokens(), batch)};
+    OutputToken& token = pending.first_token;
+    token = {.kind = KindOf(slot, role.gear, length), .context_tokens = length, .tokens_read = row.length};
+    if (IsRefresh(token.kind)) {
+      if (slot.selected_at > 0) pending.refresh = static_cast<int32_t>(batch.selections.size());
+      AddSelection(slot, length, 1, batch);
+    }
     if (token.kind == StepKind::kFast) {
-      const FastView view = ViewOfFastStep(policy, slot.length, slot.selected_at);
+      const FastView view = ViewOfFastStep(policy, length, slot.selected_at);
       row.fast = view;
       row.echo_pages =
-          FindEchoPages(std::span(slot.request.tokens).first(slot.length), view.window_start, policy.echo_pages);
-      token.tokens_read = view.packed_tokens + kPageTokens * static_cast<int32_t>(row.echo_pages.size()) + slot.length -
-                          view.window_start;
+          FindEchoPages(std::span(slot.request.tokens).first(length), view.window_start, policy.echo_pages);
+      token.tokens_read =
+          view.packed_tokens + kPageTokens * static_cast<int32_t>(row.echo_pages.size()) + length - view.window_start;
     }
-    return {.slot = index, .tokens = {token}};
+    return pending;
   }
 
-  RowResult AddPrefill(const PrefillChunk& chunk, Batch& batch) {
+  PendingRow AddPrefill(const PrefillChunk& chunk, Batch& batch) {
     Slot& slot = SlotAt(chunk.slot);
     SFI_CHECK(chunk.end <= slot.request.prefill_length);
     AddRow(slot, chunk.begin, chunk.end, batch);
     if (chunk.end < slot.request.prefill_length) return {.slot = chunk.slot};
-    batch.sampled_rows.push_back(static_cast<int32_t>(batch.rows.size()) - 1);
-    if (slot.request.policy.SelectsAt(chunk.end)) AddSelection(slot, kPromptQueries, batch);
-    const OutputToken token{.kind = StepKind::kPrefill, .context_tokens = chunk.end, .tokens_read = chunk.end};
-    return {.slot = chunk.slot, .tokens = {token}};
+    if (slot.request.policy.SelectsAt(chunk.end)) AddSelection(slot, chunk.end, kPromptQueries, batch);
+    return {.slot = chunk.slot,
+            .first_sample = AddSamples(1, batch),
+            .first_token = {.kind = StepKind::kPrefill, .context_tokens = chunk.end, .tokens_read = chunk.end}};
+  }
+
+  // Rows finish on several threads at once.
+  RowResult Finish(const PendingRow& row, std::span<const float> step_logits) {
+    if (row.first_sample < 0) return {.slot = row.slot};
+    const size_t vocab_size = limits_.vocab_size;
+    const auto logits = step_logits.subspan(row.first_sample * vocab_size, row.role.NumTokens() * vocab_size);
+    Slot& slot = slots_[row.slot];
+    if (row.role.gear == Gear::kDraft) {
+      slot.Draft(logits);
+      return {.slot = row.slot, .draft_tokens_read = row.first_token.tokens_read};
+    }
+    std::vector<OutputToken> tokens = slot.Sample(logits, row.first_token);
+    if (row.refresh >= 0 && !tokens.empty()) tokens.front().coverage = forward_.coverage(row.refresh);
+    return {.slot = row.slot, .non_finite = tokens.empty(), .tokens = std::move(tokens)};
   }
 
   WorkerLimits limits_;

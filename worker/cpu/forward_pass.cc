@@ -37,6 +37,7 @@ std::span<const float> ForwardPass::Run(const Batch& batch) {
   using enum MatMul::Mode;
   Embed(batch);
   attention_.Plan(batch.rows);
+  coverage_sums_.assign(batch.selections.size(), 0);
   for (int32_t index = 0; index < config_.num_layers; ++index) {
     const CpuLayerWeights& layer = weights_.layers[index];
     Normalise(layer.attention_norm);
@@ -85,9 +86,11 @@ void ForwardPass::Attend(int32_t layer, const Batch& batch) {
   ForEachToken([&](int64_t token) { RotateAndCache(layer, token); });
   const QueryBatch queries{qkv_.data(), config_.qkv_width(), config_.group_size()};
   attention_.Run(layer, queries, attended_.data());
-  for (const RowSelection& selection : batch.selections) {
-    Selector selector(pool_, threads_, selection.policy, layer, batch.rows[selection.row]);
-    selector.AddEvidenceFromQueries(queries, selection.num_queries);
+  for (size_t i = 0; i < batch.selections.size(); ++i) {
+    const RowSelection& selection = batch.selections[i];
+    Selector selector(pool_, threads_, selection.policy, layer, selection.queries);
+    selector.AddEvidenceFromQueries(queries, selection.queries.num_tokens, selection.outgoing);
+    coverage_sums_[i] += selector.coverage();
     selector.SelectAndPack();
   }
 }
@@ -115,8 +118,7 @@ void ForwardPass::RotateAndCache(int32_t layer, int64_t token) {
 // Once the last layer has its KV, nothing reads what the other tokens would go on to compute.
 void ForwardPass::KeepSampledTokens(const Batch& batch) {
   num_tokens_ = 0;
-  for (const int32_t row : batch.sampled_rows) {
-    const int64_t from = batch.rows[row].first_token + batch.rows[row].num_tokens - 1;
+  for (const int64_t from : batch.sampled_tokens) {
     const int64_t to = num_tokens_++;
     if (from == to) continue;
     std::copy_n(&residual_[from * config_.hidden_size], config_.hidden_size, &residual_[to * config_.hidden_size]);

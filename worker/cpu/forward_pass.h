@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -14,18 +15,18 @@
 
 namespace sfi {
 
-// A row that selects in every layer, from the queries of its last `num_queries` tokens.
+// A selection in every layer.
 struct RowSelection {
-  int32_t row = 0;
-  int32_t num_queries = 0;
+  AttentionRow queries;  // the part of a row whose tokens give the evidence, and whose length it selects at
   Policy policy;
+  std::optional<FastView> outgoing;  // of the selection that it replaces
 };
 
 struct Batch {
   std::vector<int32_t> tokens;  // of all rows, in order
   std::vector<AttentionRow> rows;
   std::vector<RowSelection> selections;
-  std::vector<int32_t> sampled_rows;  // whose last tokens need logits
+  std::vector<int32_t> sampled_tokens;  // the indices in `tokens` that need logits, ascending
 };
 
 // The model on the CPU: bf16 weights, bf16 or FP8 KV, float activations. Buffers grow to the largest step so far.
@@ -33,8 +34,10 @@ class ForwardPass {
  public:
   ForwardPass(ModelConfig config, CpuWeights weights, KvPool pool, ThreadPool& threads);
 
-  // Writes the batch's KV and packed buffers. Returns logits [sampled row][vocabulary], valid until the next call.
+  // Writes the batch's KV and packed buffers. Returns logits [sampled token][vocabulary], valid until the next call.
   std::span<const float> Run(const Batch& batch);
+  // After Run, for one of the batch's selections that has an outgoing view.
+  float coverage(int32_t selection) const { return static_cast<float>(coverage_sums_[selection] / config_.num_layers); }
 
  private:
   // Where a token of the step keeps its KV.
@@ -57,6 +60,7 @@ class ForwardPass {
   MatMul matmul_;
   PagedAttention attention_;
 
+  std::vector<double> coverage_sums_;  // by selection, over the layers
   int32_t num_tokens_ = 0;
   // Each has a row for every token.
   std::vector<Place> places_;

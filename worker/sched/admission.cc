@@ -83,7 +83,7 @@ bool Scheduler::HasRoomFor(const Sequence& sequence, int32_t hit_pages) const {
   // The others go on growing while this one prefills.
   const int32_t prefill_steps = (sequence.length() - hit_pages * kPageTokens) / options_.limits.max_num_batched_tokens;
   const auto pages_after = [this](const Sequence& grown, int32_t steps) {
-    return grown.PagesAt(std::min(grown.length_bound() + steps * options_.max_row_tokens, grown.last_context()));
+    return grown.PagesAt(std::min(grown.length_bound() + grown.residency.drafts + steps, grown.last_context()));
   };
   int64_t wanted = pages_after(sequence, kHeadroomSteps) - hit_pages;
   for (const Sequence* other : running_) {

@@ -21,8 +21,12 @@ const StepPlan* Scheduler::Plan() {
   plan_.context_pages.clear();
   plan_.packed_pages.clear();
   plan_.decode_slots.clear();
+  plan_.decode_roles.clear();
   plan_.prefills.clear();
-  budget_ = {.tokens = options_.limits.max_num_batched_tokens, .selector_tokens = options_.limits.selector_tokens};
+  const WorkerLimits& limits = options_.limits;
+  budget_ = {.tokens = limits.max_num_batched_tokens,
+             .samples = std::max(limits.max_sampled_tokens, limits.max_num_seqs),
+             .selector_tokens = limits.selector_tokens};
   ++steps_;
 
   const bool pages_suffice = ReserveDecodePages();
@@ -41,11 +45,6 @@ const StepPlan* Scheduler::Plan() {
   return &plan_;
 }
 
-// The longest context that the sequence's next decode row can see.
-int32_t Scheduler::NextContext(const Sequence& sequence) const {
-  return std::min(sequence.length_bound() + options_.max_row_tokens - 1, sequence.last_context());
-}
-
 // Fills decodable_ with the sequences that have the pages for another row. False if any must wait for pages.
 bool Scheduler::ReserveDecodePages() {
   decodable_.clear();
@@ -54,7 +53,7 @@ bool Scheduler::ReserveDecodePages() {
   for (size_t i = 0; i < running_.size();) {
     Sequence& sequence = *running_[i++];
     if (sequence.residency.prefilling() || MayEndInFlight(&sequence)) continue;
-    const int32_t context = NextContext(sequence);
+    const int32_t context = sequence.ContextToReserve(sequence.NextRole());
     if (sequence.PagesAt(context) > options_.limits.num_pages) {
       // It has grown into the room of its packed pages. A slot's policy is fixed, so it starts again.
       sequence.request.policy = kDensePolicy;
@@ -98,12 +97,18 @@ void Scheduler::PlanDecodes() {
   if (!std::ranges::is_sorted(decodable_, {}, last_step)) std::ranges::stable_sort(decodable_, {}, last_step);
 
   for (Sequence* sequence : decodable_) {
-    const int64_t selector_tokens = SelectorTokens(*sequence, NextContext(*sequence));
-    if (options_.max_row_tokens > budget_.tokens || selector_tokens > budget_.selector_tokens) continue;
-    budget_.tokens -= options_.max_row_tokens;
+    const DecodeRole role = sequence->NextRole();
+    const bool drafts = role.gear == Gear::kDraft;
+    const int32_t tokens = role.NumTokens();
+    const int64_t selector_tokens = drafts ? 0 : SelectorTokens(*sequence, sequence->ContextToReserve(role));
+    if (tokens > std::min(budget_.tokens, budget_.samples) || selector_tokens > budget_.selector_tokens) continue;
+    budget_.tokens -= tokens;
+    budget_.samples -= tokens;
     budget_.selector_tokens -= selector_tokens;
     plan_.decode_slots.push_back(sequence->residency.slot);
-    AddRow(*sequence, options_.max_row_tokens, /*prefill_end=*/0);
+    plan_.decode_roles.push_back(role);
+    sequence->residency.drafts = drafts ? sequence->residency.drafts + 1 : 0;
+    AddRow({.sequence = sequence, .max_tokens = drafts ? 0 : tokens, .role = role});
   }
 }
 
@@ -125,7 +130,7 @@ bool Scheduler::PlanChunk(Sequence& sequence) {
   const int32_t begin = residency.prefill_planned;
   const int32_t remaining = residency.prefill_length - begin;
   const int64_t selector_tokens = SelectorTokens(sequence, residency.prefill_length);
-  const bool last = remaining <= budget_.tokens && selector_tokens <= budget_.selector_tokens;
+  const bool last = remaining <= budget_.tokens && budget_.samples > 0 && selector_tokens <= budget_.selector_tokens;
   // The first selection needs the last prompt queries together in one chunk.
   const int32_t held_back = selector_tokens > 0 ? kPromptQueries : 1;
   const int32_t size = last ? remaining : std::min(budget_.tokens, remaining - held_back);
@@ -134,19 +139,23 @@ bool Scheduler::PlanChunk(Sequence& sequence) {
     return false;
   }
   budget_.tokens -= size;
-  if (last) budget_.selector_tokens -= selector_tokens;
+  if (last) {
+    --budget_.samples;
+    budget_.selector_tokens -= selector_tokens;
+  }
   residency.prefill_planned += size;
   plan_.prefills.push_back({.slot = residency.slot, .begin = begin, .end = residency.prefill_planned});
-  AddRow(sequence, last ? 1 : 0, residency.prefill_planned);
+  AddRow({.sequence = &sequence, .max_tokens = last ? 1 : 0, .prefill_end = residency.prefill_planned});
   return last;
 }
 
-void Scheduler::AddRow(Sequence& sequence, int32_t max_tokens, int32_t prefill_end) {
+void Scheduler::AddRow(const Row& row) {
+  Sequence& sequence = *row.sequence;
   sequence.SendSlotChanges(plan_);
   ++sequence.residency.rows_in_flight;
-  sequence.residency.tokens_in_flight += max_tokens;
+  sequence.residency.tokens_in_flight += row.max_tokens;
   sequence.residency.last_step = steps_;
-  rows_.push_back({.sequence = &sequence, .max_tokens = max_tokens, .prefill_end = prefill_end});
+  rows_.push_back(row);
 }
 
 }  // namespace sfi

@@ -11,7 +11,8 @@ namespace sfi {
 Scheduler::Scheduler(SchedulerOptions options)
     : options_(std::move(options)), cache_(options_.limits.num_pages), free_slots_(options_.limits.max_num_seqs) {
   const WorkerLimits& limits = options_.limits;
-  SFI_CHECK(limits.max_num_seqs > 0 && limits.max_num_batched_tokens >= Max(kPromptQueries, options_.max_row_tokens));
+  SFI_CHECK(limits.max_num_seqs > 0 && limits.max_num_batched_tokens >= kPromptQueries);
+  SFI_CHECK(limits.max_drafts <= kMaxDrafts && limits.max_drafts < Max(limits.max_sampled_tokens, limits.max_num_seqs));
   SFI_CHECK(PagesFor(limits.max_model_len) <= limits.num_pages);
   SFI_CHECK(options_.max_packed_pages == 0 || limits.selector_tokens >= RoundUp(limits.max_model_len, kPageTokens));
   std::iota(free_slots_.rbegin(), free_slots_.rend(), 0);
@@ -20,6 +21,10 @@ Scheduler::Scheduler(SchedulerOptions options)
 void Scheduler::Add(TokenRequest request) {
   const RequestId id = request.id;
   SFI_CHECK(!sequences_.contains(id));
+  if (Policy& policy = request.policy; policy.Verifies()) {
+    policy.max_drafts = Min(policy.max_drafts, options_.limits.max_drafts);
+    if (policy.max_drafts == 0) policy = kDensePolicy;
+  }
   if (absl::Status refusal = CheckFits(request); !refusal.ok()) {
     updates_.push_back({.id = id, .finish = FinishReason::kError, .error = std::move(refusal)});
     return;
@@ -84,6 +89,7 @@ void Scheduler::CommitRow(const Row& row, RowResult& result) {
     Finish(sequence);
     return;
   }
+  AccountForDrafts(row, result);
   // A chunk's KV is worth caching even if its request has gone: a retry or a readmission will look for it.
   if (row.prefill_end > 0) {
     if (residency.exact) residency.exact_length = row.prefill_end;
@@ -103,6 +109,19 @@ void Scheduler::CommitRow(const Row& row, RowResult& result) {
     updates_.push_back(std::move(update));
   }
   PublishExactPages(sequence);
+}
+
+// Draft rows return no token, so the first token of their verify row reports them.
+void Scheduler::AccountForDrafts(const Row& row, RowResult& result) {
+  Sequence& sequence = *row.sequence;
+  sequence.residency.draft_tokens_read += result.draft_tokens_read;
+  if (row.role.gear != Gear::kVerify) return;
+  SFI_CHECK(!result.tokens.empty());
+  OutputToken& first = result.tokens.front();
+  first.drafts = row.role.drafts;
+  first.accepted_drafts = static_cast<int32_t>(result.tokens.size()) - 1;
+  first.tokens_read += std::exchange(sequence.residency.draft_tokens_read, 0);
+  sequence.draft_length.Record(first.drafts, first.accepted_drafts);
 }
 
 void Scheduler::PublishExactPages(Sequence& sequence) {

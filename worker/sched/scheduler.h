@@ -19,8 +19,6 @@ struct SchedulerOptions {
   WorkerLimits limits;
   int32_t max_packed_pages = 0;
   bool prefix_caching = true;
-  // The most tokens that one decode row returns. An Executor that returns several stops at the end of a slot's pages.
-  int32_t max_row_tokens = 1;
 };
 
 // Decides what each step computes. It is pure: no threads, clock or I/O. Steps may be planned before earlier ones are
@@ -32,6 +30,7 @@ struct SchedulerOptions {
 // - Requests are admitted in order of importance (priority, then arrival), and preempted only for a more important one.
 // - With no step uncommitted, Plan gives a step unless the scheduler is idle.
 // - Only KV that a prefill would reproduce enters the prefix index.
+// - Drafts are never sent or cached, and a verify row that accepts them all does not pass max_tokens.
 // - The cost of planning and committing a decode step does not depend on the lengths of the contexts.
 class Scheduler {
  public:
@@ -56,30 +55,32 @@ class Scheduler {
     Sequence* sequence;
     int32_t max_tokens;   // that it can return
     int32_t prefill_end;  // zero for a decode row
+    DecodeRole role;
   };
   // What is left of the step that is being planned.
   struct Budget {
     int32_t tokens = 0;
+    int32_t samples = 0;
     int64_t selector_tokens = 0;
   };
 
   // scheduler.cc: requests come and go.
   absl::Status CheckFits(const TokenRequest& request) const;
   void CommitRow(const Row& row, RowResult& result);
+  static void AccountForDrafts(const Row& row, RowResult& result);
   void PublishExactPages(Sequence& sequence);
   void Finish(Sequence& sequence);
   void Preempt(Sequence& sequence);
   void ReleaseIfDrained(Sequence& sequence);
 
   // planning.cc: the rows of a step.
-  int32_t NextContext(const Sequence& sequence) const;
   bool ReserveDecodePages();
   bool MakeRoom(const Sequence& sequence, int32_t pages);
   void Grow(Sequence& sequence, int32_t context);
   void PlanDecodes();
   void PlanPrefills(bool may_admit);
   bool PlanChunk(Sequence& sequence);
-  void AddRow(Sequence& sequence, int32_t max_tokens, int32_t prefill_end);
+  void AddRow(const Row& row);
 
   // admission.cc: who leaves the queue.
   Sequence* AdmitNext();

@@ -35,6 +35,19 @@ Sequence::Sequence(TokenRequest accepted, int64_t arrival_order)
   if (!request.policy.SelectsAt(last_context())) request.policy = kDensePolicy;
 }
 
+DecodeRole Sequence::NextRole() const {
+  const Policy& policy = request.policy;
+  if (!policy.Verifies()) return {};
+  // Until the first selection every row returns one token, so up to there the bound is the length itself.
+  const bool has_selection = policy.SelectsAt(length_bound() - 1);
+  const DecodeRole draft{.gear = Gear::kDraft};
+  if (has_selection && residency.drafts < draft_length.Choose(policy.max_drafts) &&
+      ContextToReserve(draft) <= last_context()) {
+    return draft;
+  }
+  return {.gear = Gear::kVerify, .drafts = residency.drafts};
+}
+
 std::optional<FinishReason> Sequence::Append(int32_t token) {
   const bool forced = length() - prompt_length < std::ssize(request.forced_tokens);
   tokens.push_back(token);

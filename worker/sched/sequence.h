@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "common/generation.h"
+#include "worker/sched/draft_length.h"
 #include "worker/step/step_plan.h"
 
 namespace sfi {
@@ -24,12 +25,14 @@ struct Residency {
   int32_t prefill_planned = 0;
   int32_t rows_in_flight = 0;
   int32_t tokens_in_flight = 0;  // the most that those rows can return
+  int32_t drafts = 0;            // draft rows since the last verify row
   int64_t last_step = 0;         // the latest step with a row of this sequence
 
   // What has been committed.
-  int32_t exact_length = 0;     // positions whose KV is what a prefill would give
-  bool exact = true;            // false from the first fast step on, or after logits that were not finite
-  int32_t published_pages = 0;  // leading context pages that are in the prefix index
+  int32_t exact_length = 0;       // positions whose KV is what a prefill would give
+  bool exact = true;              // false from the first fast step on, or after logits that were not finite
+  int32_t published_pages = 0;    // leading context pages that are in the prefix index
+  int32_t draft_tokens_read = 0;  // by the draft rows since the last verify row
 
   int32_t held_pages() const { return static_cast<int32_t>(context_pages.size() + packed_pages.size()); }
   bool resident() const { return prefill_length > 0; }
@@ -53,6 +56,13 @@ struct Sequence {
   }
   int32_t PagesAt(int32_t context) const { return PagesFor(context) + PackedPagesAt(context); }
 
+  // What its next decode row should do.
+  DecodeRole NextRole() const;
+  // The longest context that this row can see. A draft also reserves for its verify row, which sees one token more.
+  int32_t ContextToReserve(const DecodeRole& role) const {
+    return length_bound() + residency.drafts + (role.gear == Gear::kDraft ? 1 : 0);
+  }
+
   // Takes the next output token, and says whether it ends the request.
   std::optional<FinishReason> Append(int32_t token);
   // Adds to `plan` what the Executor has not yet been told about the slot.
@@ -64,6 +74,7 @@ struct Sequence {
   int64_t arrival;
   State state = State::kWaiting;
   bool ever_admitted = false;
+  DraftLength draft_length;
   Residency residency;  // outlasts kRunning while it has rows in flight
 };
 

@@ -4,10 +4,39 @@
 #include <vector>
 
 #include "common/generation.h"
+#include "kernels/common/drafts.h"
 
 // What the scheduler and an Executor say to each other. A running request lives in a slot, one of max_num_seqs. The
 // Executor keeps each slot's tokens, length, page tables, trigger state and penalty counts from step to step, so a step
 // can be planned before the tokens of the one ahead of it are known.
+//
+// Decode rows. Let the slot have the KV of n tokens, so that token n is the next to forward. "Sampling for position p"
+// uses NoiseKey(seed, p), and stores its choice as the slot's token p unless that one is forced: it came with the
+// SlotStart.
+//
+// kTriggered, for every policy but those that verify: forwards token n in the way that DecideStep gives, samples for
+// n + 1, and returns that token.
+//
+// kDraft, only once the slot has a selection: forwards token n as a fast step, whatever the trigger says, and samples
+// for n + 1. It notes its choice in the slot's DraftChoices, leaves the penalty counts alone, and returns only
+// draft_tokens_read. It is never non_finite: it then drafts any token of the vocabulary. Drafts decide nothing but the
+// speed, so their penalties may ignore the drafts before them.
+//
+// kVerify of d drafts, where d is the number of kDraft rows since the slot's last other row. With m = n - d:
+// 1. It forwards tokens m to m + d with dense causal attention, and writes their KV anew.
+// 2. If KindOfVerify(policy, m + 1, selected_at) is a refresh, it selects from its first query alone, just as a
+//    kTriggered refresh at length m + 1 would, and selected_at becomes m + 1.
+// 3. For i = 0, 1, ...: it samples for position m + i + 1 from query i, with the bias, ban and penalties that a dense
+//    row would have there (tokens up to m + i count), and returns that token. It goes on while i < d and DraftStands.
+// 4. Having returned k tokens, from 1 to d + 1, the slot has the KV of m + k tokens, and has counted those k.
+// Token i has context_tokens m + i + 1, and the logprobs and logits of query i. Token 0 has the kind of step 2, and
+// tokens_read m + d + 1. The others are kVerified, with tokens_read 0. If step 3 reaches logits that are not finite,
+// the slot ends there as if it had sampled, and the row is non_finite. Logits that it does not reach do not matter.
+//
+// Coverage. A refresh of either gear that replaces an earlier selection sets `coverage` on its first token: the mean,
+// over layers and query heads, of its first query's softmax over the whole context, summed over what
+// ViewOfFastStep(policy, that query's length, the earlier selected_at) names: the first packed_tokens of the outgoing
+// packed buffer, and the positions from window_start on. Echo pages are left out.
 namespace sfi {
 
 // Puts a request into a slot, and forgets whatever the slot held.
@@ -41,18 +70,25 @@ struct PrefillChunk {
 };
 
 // Applied in the order of its fields. A slot has at most one row, prefill or decode, and a plan has at least one.
+// It keeps to WorkerLimits: its tokens to max_num_batched_tokens, its samples to max_sampled_tokens, and its rows that
+// could select to selector_tokens, where a verify row counts with the length of its last query and a draft row not at
+// all.
 struct StepPlan {
   std::vector<SlotStart> starts;
   std::vector<PageAssignment> context_pages;
   std::vector<PageAssignment> packed_pages;  // all of Policy::PackedPages, by the first step that could select
-  std::vector<int32_t> decode_slots;         // each forwards its slot's next token, and samples the one after
+  std::vector<int32_t> decode_slots;         // each has context pages for all that it forwards
   std::vector<PrefillChunk> prefills;
+  std::vector<DecodeRole> decode_roles;  // one for each of decode_slots, or none if all are kTriggered
+
+  DecodeRole RoleOf(size_t decode_row) const { return decode_roles.empty() ? DecodeRole{} : decode_roles[decode_row]; }
 };
 
 struct RowResult {
   int32_t slot = 0;
   bool non_finite = false;          // the logits held NaN or infinity: no tokens, and the slot may still be stepped
-  std::vector<OutputToken> tokens;  // none for a chunk that does not end its prefill
+  std::vector<OutputToken> tokens;  // none for a draft row, or a chunk that does not end its prefill
+  int32_t draft_tokens_read = 0;    // of a draft row: what a fast step gives as tokens_read
 };
 
 struct StepResult {

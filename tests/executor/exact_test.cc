@@ -1,0 +1,223 @@
+// Draft and verify rows, and the coverage that refreshes report. tests/parity holds coverage to a plain computation.
+
+#include <algorithm>
+#include <cmath>
+
+#include "kernels/cpu/sampler.h"
+#include "tests/executor/executor_test.h"
+
+namespace sfi {
+namespace {
+
+constexpr Policy Verifying(Policy policy) {
+  policy.max_drafts = kMaxDrafts;
+  return policy;
+}
+
+// Reads most of a context of 300 tokens, so that a fair share of its drafts stand.
+constexpr Policy kWideExact = Verifying({.selected = 220, .recent = 32, .echo_pages = 2, .reach = 0});
+
+Job WithPolicy(Job job, const Policy& policy) {
+  job.policy = policy;
+  return job;
+}
+
+Job FreeJob(int32_t prompt_length, const SamplingParams& sampling, uint32_t seed) {
+  Job job = ForcedJob(prompt_length, 0, kWideExact, seed);
+  job.num_tokens = 70;
+  job.sampling = sampling;
+  job.logit_biases = {{kPoisonToken, -100}};
+  job.draft_lengths = {7, 2, 0, 5, 1, 7, 3};
+  return job;
+}
+
+std::vector<int32_t> Ids(const Outcome& outcome) {
+  std::vector<int32_t> ids;
+  for (const OutputToken& token : outcome.tokens) ids.push_back(token.token);
+  return ids;
+}
+
+int32_t Total(const Outcome& outcome, int32_t OutputToken::*field) {
+  int32_t total = 0;
+  for (const OutputToken& token : outcome.tokens) total += token.*field;
+  return total;
+}
+
+class ExactTest : public ExecutorTest {
+ protected:
+  void SetUp() override {
+    ExecutorTest::SetUp();
+    if (IsSkipped()) return;
+    executor_ = Create();
+    if (executor_->limits().max_drafts == 0) GTEST_SKIP() << "this executor verifies no drafts";
+  }
+
+  // Rounding may break a tie the other way, after which two runs have nothing in common. So dense is made to follow
+  // this run, and must give the same logits; and each choice must be the one that those logits and its past give.
+  void ExpectDense(const Job& job, Outcome outcome) {
+    Job follower = WithPolicy(job, kDensePolicy);
+    follower.forced = Ids(outcome);
+    const Outcome dense = RunJob(*executor_, follower);
+    ASSERT_EQ(outcome.tokens.size(), dense.tokens.size());
+    for (size_t i = 0; i < outcome.tokens.size(); ++i) {
+      OutputToken& token = outcome.tokens[i];
+      const SamplingContext past{job.sampling, job.logit_biases, job.stop_tokens, job.prompt,
+                                 std::span(follower.forced).first(i)};
+      EXPECT_EQ(token.sampled_token, SampleToken(token.logits, past)) << i;
+      EXPECT_EQ(token.token, i < job.forced.size() ? job.forced[i] : token.sampled_token) << i;
+      const double log_sum = token.logits[token.token] - token.logprob;
+      double mass = 0;
+      for (const float logit : token.logits) mass += std::exp(logit - log_sum);
+      EXPECT_NEAR(mass, 1, 1e-3) << i;
+      const std::vector<TokenLogprob> top = TopLogprobs(token.logits, log_sum, job.sampling.top_logprobs);
+      EXPECT_TRUE(std::ranges::equal(token.top_logprobs, top, {}, &TokenLogprob::token, &TokenLogprob::token)) << i;
+      token.kind = dense.tokens[i].kind;
+      token.tokens_read = dense.tokens[i].tokens_read;
+    }
+    ExpectSame(follower, outcome, dense);
+  }
+
+  std::unique_ptr<Executor> executor_;
+};
+
+TEST_P(ExactTest, GivesTheTokensOfDense) {
+  Job repeats = FreeJob(310, {.repetition_penalty = 1.1F, .frequency_penalty = 0.5F, .min_tokens = 29, .seed = 3}, 3);
+  // A few tokens make up the output, so that those of one verify row change each other's penalties.
+  repeats.logit_biases = {{kPoisonToken, -100}, {5, 25}, {6, 25}, {7, 25}, {8, 25}};
+  repeats.stop_tokens = {8};
+  const Job sampled = FreeJob(301, {.temperature = 2, .top_k = 200, .top_logprobs = 3, .seed = 2}, 2);
+  const Job crossing = FreeJob(275, {.temperature = 3, .presence_penalty = 1, .seed = 4}, 4);
+  int32_t rejected = 0;
+  for (const Job& job : {FreeJob(300, {.temperature = 0}, 1), sampled, repeats, crossing}) {
+    const Outcome outcome = RunJob(*executor_, job, {.steps_in_flight = 2});
+    EXPECT_GT(Total(outcome, &OutputToken::accepted_drafts), 0);
+    rejected += Total(outcome, &OutputToken::drafts) - Total(outcome, &OutputToken::accepted_drafts);
+    ExpectDense(job, outcome);
+    if (options_.device == Device::kCpu && options_.kv_type == KvType::kBf16) {
+      EXPECT_EQ(Ids(outcome), Ids(RunJob(*executor_, WithPolicy(job, kDensePolicy))));
+    }
+  }
+  EXPECT_GT(rejected, 0);
+}
+
+TEST_P(ExactTest, SharesStepsWithOtherPoliciesAndPrefills) {
+  Job forced = ForcedJob(333, 60, Verifying(kSmallFast), 5);
+  forced.sampling.forced_acceptance = 0.8F;
+  Job half_forced = FreeJob(296, {.temperature = 3, .seed = 6}, 6);
+  half_forced.forced = {9, 8, 7, 6, 5, 4, 3, 2, 9, 8, 7};
+  const std::vector<Job> jobs = {forced,      ForcedJob(200, 40, kSinkAndEcho, 7),
+                                 half_forced, ForcedJob(90, 20, kDensePolicy, 8),
+                                 forced,      FreeJob(400, {.temperature = 3, .seed = 9}, 9)};
+  const std::vector<Outcome> outcomes = RunJobs(*executor_, jobs, {.chunk_tokens = 50, .steps_in_flight = 2});
+  for (size_t i = 0; i < jobs.size(); ++i) {
+    if (jobs[i].policy.Verifies()) {
+      ExpectDense(jobs[i], outcomes[i]);
+    } else {
+      ExpectSame(jobs[i], outcomes[i], RunJob(*executor_, jobs[i]));
+    }
+  }
+}
+
+TEST_P(ExactTest, ReportsItsStepsAndFollowsAForcedAcceptance) {
+  Job job = ForcedJob(190, 120, Verifying(kSmallFast), 1);
+  job.sampling = {.seed = 11, .forced_acceptance = 0.8F};
+  const Outcome outcome = RunJob(*executor_, job, {.steps_in_flight = 2});
+  int32_t selected_at = 0;
+  for (size_t i = 1; i < outcome.tokens.size(); i += 1 + outcome.tokens[i].accepted_drafts) {
+    const OutputToken& first = outcome.tokens[i];
+    const auto length = static_cast<int32_t>(job.prompt.size() + i);
+    EXPECT_EQ(first.kind, KindOfVerify(job.policy, length, selected_at)) << i;
+    EXPECT_EQ(first.tokens_read, length + first.drafts) << i;
+    if (IsRefresh(first.kind)) selected_at = length;
+    int32_t standing = 0;
+    while (standing < first.drafts && DraftStands(job.sampling, length + standing, true, 0, 0)) ++standing;
+    ASSERT_EQ(first.accepted_drafts, standing) << i;
+    for (const OutputToken& token : std::span(outcome.tokens).subspan(i + 1, standing)) {
+      EXPECT_EQ(token.kind, StepKind::kVerified);
+      EXPECT_EQ(token.tokens_read, 0);
+    }
+  }
+  EXPECT_GT(Total(outcome, &OutputToken::accepted_drafts), 50);
+}
+
+TEST_P(ExactTest, DraftsAreFastStepsAndStandWhileTheyChooseAsDenseDoes) {
+  Policy never_slow = kSinkAndEcho;
+  never_slow.min_gap = never_slow.max_gap = kNever;
+  constexpr uint32_t kRuns = 10;
+  uint32_t as_foretold = 0;
+  int32_t accepted = 0;
+  for (uint32_t seed = 0; seed < kRuns; ++seed) {
+    Job job = ForcedJob(150, kMaxDrafts + 2, Verifying(kSinkAndEcho), seed);
+    job.sampling = {.temperature = 0.5F * static_cast<float>(seed), .seed = seed};
+    const Outcome exact = RunJob(*executor_, job);
+    const Outcome fast = RunJob(*executor_, WithPolicy(job, never_slow));
+    const Outcome dense = RunJob(*executor_, WithPolicy(job, kDensePolicy));
+    for (int32_t i = 0; i < kMaxDrafts; ++i) EXPECT_EQ(exact.draft_tokens_read.at(i), fast.tokens[i + 1].tokens_read);
+    int32_t same = 0;
+    while (same < kMaxDrafts && fast.tokens[same + 1].sampled_token == dense.tokens[same + 1].sampled_token) ++same;
+    as_foretold += exact.tokens[1].accepted_drafts == same ? 1 : 0;
+    accepted += same;
+  }
+  EXPECT_GE(as_foretold, kRuns - 2);  // rounding may break a tie
+  EXPECT_GT(accepted, kRuns);
+  EXPECT_LT(accepted, kRuns * kMaxDrafts);
+}
+
+TEST_P(ExactTest, SelectsAndMeasuresFromItsFirstQuery) {
+  // With every draft rejected, the first queries are those of a run that selects in every step.
+  Policy always_slow = kSmallFast;
+  always_slow.min_gap = always_slow.max_gap = 1;
+  Job job = ForcedJob(400, 30, Verifying(kSmallFast), 1);
+  job.sampling.forced_acceptance = 0;
+  const Outcome exact = RunJob(*executor_, job, {.steps_in_flight = 2});
+  const Outcome slow = RunJob(*executor_, WithPolicy(job, always_slow));
+  if (options_.device != Device::kCpu && !slow.tokens[1].coverage) GTEST_SKIP() << "this executor measures no coverage";
+  double error = 0;
+  for (int32_t i = 1; i < job.num_tokens; ++i) {
+    error += std::abs(exact.tokens[i].coverage.value_or(NAN) - slow.tokens[i].coverage.value_or(NAN));
+  }
+  EXPECT_LT(error / job.num_tokens, options_.device == Device::kCpu ? 0.003 : 0.02);
+}
+
+TEST_P(ExactTest, ARowThatIsNotFiniteFailsAlone) {
+  std::vector<Job> jobs = {ForcedJob(300, 30, Verifying(kSmallFast), 1), FreeJob(300, {.temperature = 3}, 2)};
+  jobs[0].sampling.forced_acceptance = 1;
+  jobs[0].forced[11] = kPoisonToken;
+  const std::vector<Outcome> outcomes = RunJobs(*executor_, jobs, {.steps_in_flight = 2});
+  EXPECT_EQ(outcomes[0].tokens.size(), 9);
+  EXPECT_EQ(outcomes[0].non_finite_steps, 3);
+  ExpectDense(jobs[1], outcomes[1]);
+}
+
+class CoverageTest : public ExecutorTest {};
+
+TEST_P(CoverageTest, ComesWithEachRefreshThatReplacesASelectionAndGrowsWithSelected) {
+  const auto executor = Create();
+  Policy wider = kSmallFast;
+  wider.selected = 300;
+  const std::vector<Job> jobs = {ForcedJob(500, 60, kSmallFast, 1), ForcedJob(500, 60, wider, 1),
+                                 ForcedJob(180, 60, kSmallFast, 2), ForcedJob(300, 10, kDensePolicy, 3)};
+  const std::vector<Outcome> outcomes = RunJobs(*executor, jobs, {.steps_in_flight = 2});
+  const auto measured = [](const OutputToken& token) { return token.coverage.has_value(); };
+  if (options_.device != Device::kCpu && std::ranges::none_of(outcomes[0].tokens, measured)) {
+    GTEST_SKIP() << "this executor measures no coverage";
+  }
+  std::vector<double> sums;
+  for (const Outcome& outcome : outcomes) {
+    sums.push_back(0);
+    for (const OutputToken& token : outcome.tokens) {
+      EXPECT_EQ(measured(token), IsRefresh(token.kind) && token.kind != StepKind::kRefreshFirst);
+      EXPECT_GT(token.coverage.value_or(1), 0);
+      EXPECT_LE(token.coverage.value_or(1), 1);
+      sums.back() += token.coverage.value_or(0);
+    }
+  }
+  EXPECT_GT(sums[1], 1.5 * sums[0]);
+}
+
+INSTANTIATE_TEST_SUITE_P(, ExactTest, OnBothDevices(AttentionShapes()), TargetName);
+INSTANTIATE_TEST_SUITE_P(Fp8, ExactTest, OnBothDevices({Fp8Shapes()[0]}), TargetName);
+INSTANTIATE_TEST_SUITE_P(, CoverageTest, OnBothDevices({AttentionShapes()[2]}), TargetName);
+
+}  // namespace
+}  // namespace sfi
