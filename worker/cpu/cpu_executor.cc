@@ -200,8 +200,9 @@ class CpuExecutor final : public Executor {
       return {.slot = row.slot, .draft_tokens_read = row.first_token.tokens_read};
     }
     std::vector<OutputToken> tokens = slot.Sample(logits, row.first_token);
-    if (row.refresh >= 0 && !tokens.empty()) tokens.front().coverage = forward_.coverage(row.refresh);
-    return {.slot = row.slot, .non_finite = tokens.empty(), .tokens = std::move(tokens)};
+    if (tokens.empty()) return {.slot = row.slot, .non_finite = true};
+    if (row.refresh >= 0) tokens.front().coverage = forward_.coverage(row.refresh);
+    return {.slot = row.slot, .tokens = std::move(tokens)};
   }
 
   WorkerLimits limits_;
