@@ -2,7 +2,10 @@ version: v2
 modules:
   - path: proto
 # sfi/worker is private to the server and its workers, which are built together. Its C++ twins hold the comments.
+# vllm has the names that vLLM's clients know.
 lint:
+  ignore:
+    - proto/vllm
   use:
     - STANDARD
     - COMMENTS

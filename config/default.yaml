@@ -18,6 +18,8 @@ grpc_port: 50051
 # served_model_name: [qwen3, default]
 # chat_template: templates/mine.jinja
 # default_chat_template_kwargs: {enable_thinking: false}
+tool_call_parser: auto
+reasoning_parser: auto
 
 # Attention
 policy: fast                      # for requests that name none: fast, exact, paper, dense, or one of `policies`

@@ -13,6 +13,7 @@
 #include "server/grpc/grpc_server.h"
 #include "server/http/http_server.h"
 #include "server/http/routes.h"
+#include "server/openai/routes.h"
 
 namespace sfi {
 namespace {
@@ -26,6 +27,12 @@ void RaiseDescriptorLimit() {
   if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
   limit.rlim_cur = limit.rlim_max;
   setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+HttpService AllRoutes(Frontend& frontend) {
+  HttpService service = openai::Service(frontend);
+  for (HttpRoute& route : MonitoringRoutes(frontend)) service.routes.push_back(std::move(route));
+  return service;
 }
 
 // The workers' limits, or nothing if a signal came first.
@@ -67,7 +74,7 @@ absl::Status Serve(const ServerOptions& options, const ServeCallbacks& callbacks
   Frontend frontend(options, std::move(model));
 
   // The ports come before the workers: a clash is reported at once, and probes get an answer during a long load.
-  SFI_ASSIGN_OR_RETURN(const auto http, HttpServer::Start(options.host, options.http_port, MonitoringRoutes(frontend)));
+  SFI_ASSIGN_OR_RETURN(const auto http, HttpServer::Start(options.host, options.http_port, AllRoutes(frontend)));
   SFI_ASSIGN_OR_RETURN(const auto grpc, GrpcServer::Start(http->ip(), options.grpc_port, frontend));
   ready.http_address = http->address();
   ready.grpc_address = grpc->address();

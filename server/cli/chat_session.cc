@@ -51,6 +51,12 @@ class AnswerPrinter {
     // Text can lag its tokens, so a slow step marks the next text that comes.
     slow_ = slow_ || std::ranges::any_of(response.tokens(),
                                          [](const v1::Token& token) { return token.step() == v1::STEP_KIND_SLOW; });
+    // Reasoning stays out of a piped answer.
+    absl::FPrintF(stderr, "%s", response.reasoning());
+    reasoning_ = reasoning_ || !response.reasoning().empty();
+    if (!response.text().empty() || response.has_finish()) {
+      if (std::exchange(reasoning_, false)) absl::FPrintF(stderr, "\n\n");
+    }
     if (response.text().empty()) return;
     text_ += response.text();
     if (!std::exchange(slow_, false) || !mark_slow_) {
@@ -92,6 +98,7 @@ class AnswerPrinter {
 
   bool mark_slow_;
   bool slow_ = false;
+  bool reasoning_ = false;  // its last line has not been ended
   std::string text_;
   int32_t first_tokens_ = 0;  // those of the first response, which the rate leaves out
   Clock::time_point start_ = Clock::now();

@@ -44,11 +44,13 @@ void PrintReady(const ServerOptions& options, const ReadyServer& ready) {
       ready.has_chat_template && ready.has_tokenizer
           ? absl::StrCat(ThisProgram(), " chat --target ", Reachable(ready.grpc_address),
                          options.api_keys.empty() ? "" : " --api-key KEY", " 'Why is the sky blue?'")
-          : absl::StrCat("curl ", http, "/metrics");
+          : absl::StrCat("curl ", http, "/v1/models",
+                         options.api_keys.empty() ? "" : " -H 'Authorization: Bearer KEY'");
   absl::PrintF("Serving %s on %s, with up to %d tokens a request and the %s policy.\n",
                options.served_model_names.front(), ready.limits.device_name, ready.limits.max_model_len,
                options.default_policy);
-  absl::PrintF("  gRPC: %s\n  HTTP: http://%s\n  Try:  %s\n", ready.grpc_address, ready.http_address, command);
+  absl::PrintF("  gRPC: %s\n  HTTP: http://%s\n        An OpenAI client's base URL is %s/v1\n  Try:  %s\n",
+               ready.grpc_address, ready.http_address, http, command);
   static_cast<void>(std::fflush(stdout));
 }
 

@@ -1,5 +1,6 @@
 #include "server/cli/serve_options.h"
 
+#include <array>
 #include <filesystem>
 
 #include "absl/strings/match.h"
@@ -21,6 +22,23 @@ absl::StatusOr<std::string> ReadChatTemplate(const std::string& file_or_text) {
   return text;
 }
 
+// The names are vLLM's.
+Option ToolCallParserOption(std::optional<ToolFormat>& target) {
+  using enum ToolFormat;
+  static constexpr std::array<std::optional<ToolFormat>, 5> kFormats = {std::nullopt, kHermes, kQwenXml, kQwenXml,
+                                                                        kLlama3};
+  return ChoiceOption("tool-call-parser", "The format of the model's tool calls; auto follows the chat template.",
+                      {"auto", "hermes", "qwen3_coder", "qwen3_xml", "llama3_json"},
+                      [&target](size_t choice) { target = kFormats.at(choice); });
+}
+
+Option ReasoningParserOption(std::optional<bool>& target) {
+  static constexpr std::array<std::optional<bool>, 4> kSplits = {std::nullopt, true, true, false};
+  return ChoiceOption("reasoning-parser", "Splits <think> text from content; auto follows the chat template.",
+                      {"auto", "qwen3", "deepseek_r1", "none"},
+                      [&target](size_t choice) { target = kSplits.at(choice); });
+}
+
 Options FrontEndOptions(ServerOptions& server) {
   constexpr int32_t kLastPort = 65535;
   return {
@@ -37,6 +55,8 @@ Options FrontEndOptions(ServerOptions& server) {
                    [&server](const std::string& text) { return Store(ReadChatTemplate(text), server.chat_template); }),
       JsonOption("default-chat-template-kwargs", OptionKind::kJson, "Template variables, which a request can override.",
                  server.default_chat_template_kwargs),
+      ToolCallParserOption(server.tool_format),
+      ReasoningParserOption(server.splits_reasoning),
       IntegerOption("workers", "Worker processes, each with its own copy of the model and its own GPU.", 1, 256,
                     server.num_workers),
       IntegerOption("max-queued-requests", "Requests that may wait beyond those that the workers run at once.", 0,

@@ -25,36 +25,28 @@ Option OnlyChoice(std::string name, std::string help, std::vector<std::string> s
   return ChoiceOption(std::move(name), std::move(help), std::move(spellings), [](size_t /*choice*/) {});
 }
 
-Option WithoutEffect(const std::string& name, OptionKind kind, const char* why, std::vector<std::string>& given) {
-  const auto note = [name, kind, why, &given](const std::string& text) {
-    SFI_ASSIGN_OR_RETURN(const bool asked, kind == OptionKind::kSwitch ? ParseBool(text) : true);
+Option WithoutEffect(const std::string& name, const char* why, std::vector<std::string>& given) {
+  const auto note = [name, why, &given](const std::string& text) {
+    SFI_ASSIGN_OR_RETURN(const bool asked, ParseBool(text));
     if (asked) given.push_back(absl::StrCat("--", name, " (", why, ")"));
     return absl::OkStatus();
   };
-  Option option = CustomOption(name, "NAME", absl::StrCat("No effect: ", why, "."), "", note);
-  option.kind = kind;
+  Option option = CustomOption(name, "", absl::StrCat("No effect: ", why, "."), "", note);
+  option.kind = OptionKind::kSwitch;
   return option;
 }
 
 }  // namespace
 
 Options VllmOptions(std::vector<std::string>& without_effect) {
-  const auto valued = [&](const char* name, const char* why) {
-    return WithoutEffect(name, OptionKind::kValue, why, without_effect);
-  };
-  const auto plain = [&](const char* name, const char* why) {
-    return WithoutEffect(name, OptionKind::kSwitch, why, without_effect);
-  };
-  constexpr const char* kPlainCalls = "tool calls are sent as plain text";
+  const auto plain = [&](const char* name, const char* why) { return WithoutEffect(name, why, without_effect); };
   constexpr const char* kNoRequestLog = "requests are not logged";
   return {
       OnlyChoice("dtype", "Weights are always held in bfloat16.", {"auto", "bfloat16"}),
       OnlyChoice("block-size", "The tokens of a KV page, which are fixed.", {absl::StrCat(kPageTokens)}),
       OnlyChoice("pipeline-parallel-size", "A worker holds all the layers.", {"1"}),
       ChunkedPrefillOption(),
-      valued("tool-call-parser", kPlainCalls),
-      plain("enable-auto-tool-choice", kPlainCalls),
-      valued("reasoning-parser", "reasoning is sent as plain text"),
+      plain("enable-auto-tool-choice", "a request with tools may always call them"),
       plain("trust-remote-code", "a checkpoint's code is never run"),
       plain("enable-log-requests", kNoRequestLog),
       plain("disable-log-requests", kNoRequestLog),

@@ -56,9 +56,13 @@ absl::StatusOr<Admission::Ticket> Frontend::Admit() {
 absl::StatusOr<std::shared_ptr<GenerationStream>> Frontend::Generate(RequestBuilder build,
                                                                      std::function<void()> on_output) {
   SFI_ASSIGN_OR_RETURN(Admission::Ticket ticket, Admit());
-  const GenerationStream::Context context{
-      .model = &model_, .pool = pool_.get(), .metrics = &metrics_, .notifier = &notifier_};
-  auto stream = std::make_shared<GenerationStream>(context, next_id_++, std::move(ticket), std::move(on_output));
+  const GenerationStream::Context context{.model = &model_,
+                                          .pool = pool_.get(),
+                                          .metrics = &metrics_,
+                                          .notifier = &notifier_,
+                                          .next_id = &next_id_,
+                                          .admit = [this] { return Admit(); }};
+  auto stream = std::make_shared<GenerationStream>(context, std::move(ticket), std::move(on_output));
   text_threads_.Post([stream, build = std::move(build)] { stream->Start(build); });
   return stream;
 }

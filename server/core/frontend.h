@@ -35,6 +35,12 @@ class Frontend {
   absl::Status RunTextJob(std::function<void(const ServedModel&)> job);
   // UNAVAILABLE unless the server is open.
   absl::StatusOr<const ServedModel*> model() const;
+  // To be read only for a request that has been admitted.
+  const ServedModel& model_once_admitted() const { return model_; }
+  const ServerOptions& options() const { return options_; }
+  // Only once `model` has been OK.
+  PoolLoad load() const { return pool_->load(); }
+  void ForgetPrefixes() { pool_->ForgetPrefixes(); }
 
   absl::Status Liveness() const;   // OK once the model has loaded, unless the workers are stuck
   absl::Status Readiness() const;  // OK while new requests would run

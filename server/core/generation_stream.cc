@@ -2,6 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -11,16 +12,17 @@
 namespace sfi {
 namespace {
 
-absl::StatusOr<ValidRequest> BuildAndValidate(const RequestBuilder& build, const ServedModel& model) {
-  SFI_ASSIGN_OR_RETURN(const GenerationRequest request, build());
-  return Validate(request, model);
+absl::StatusOr<std::vector<ValidRequest>> BuildAndValidate(const RequestBuilder& build, const ServedModel& model) {
+  SFI_ASSIGN_OR_RETURN(GenerationRequest request, build());
+  return ValidateChoices(std::move(request), model);
 }
 
 }  // namespace
 
-GenerationStream::GenerationStream(const Context& context, RequestId id, Admission::Ticket ticket,
-                                   std::function<void()> on_output)
-    : ticket_(std::move(ticket)), context_(context), id_(id), on_output_(std::move(on_output)) {}
+GenerationStream::GenerationStream(Context context, Admission::Ticket ticket, std::function<void()> on_output)
+    : context_(std::move(context)), on_output_(std::move(on_output)) {
+  tickets_.push_back(std::move(ticket));
+}
 
 void GenerationStream::Start(const RequestBuilder& build) {
   std::unique_lock lock(mutex_);
@@ -34,56 +36,74 @@ void GenerationStream::Start(const RequestBuilder& build) {
   Notify();
   const bool ended = ending_.has_value();
   lock.unlock();
-  if (ended) context_.pool->Cancel(id_);  // a Cancel before the submission found nothing in the pool
+  if (ended) CancelWork();  // a Cancel before the submission found nothing in the pool
 }
 
 absl::Status GenerationStream::Submit(const RequestBuilder& build) {
-  absl::StatusOr<ValidRequest> valid = BuildAndValidate(build, *context_.model);
+  absl::StatusOr<std::vector<ValidRequest>> valid = BuildAndValidate(build, *context_.model);
   if (!valid.ok()) {
     context_.metrics->CountRefusal(Refusal::kInvalid);
     return valid.status();
   }
+  while (tickets_.size() < valid->size()) {
+    SFI_ASSIGN_OR_RETURN(tickets_.emplace_back(), context_.admit());
+  }
   {
     const std::lock_guard lock(mutex_);
-    metrics_ =
-        std::make_unique<RequestMetrics>(*context_.metrics, valid->policy_index, valid->output.prompt_tokens, arrival_);
-    output_ = std::make_unique<OutputBuilder>(std::move(valid->output));
+    first_id_ = context_.next_id->fetch_add(valid->size());
+    for (ValidRequest& choice : *valid) {
+      choice.work.id = first_id_ + choices_.size();
+      const RequestMetrics metrics(*context_.metrics, choice.policy_index, choice.output.prompt_tokens, arrival_);
+      choices_.push_back({OutputBuilder(std::move(choice.output)), metrics});
+    }
   }
-  valid->work.id = id_;
-  absl::Status submitted = context_.pool->Submit(std::move(valid->work), shared_from_this());
-  if (!submitted.ok()) context_.metrics->CountRefusal(Refusal::kUnavailable);
-  return submitted;
+  for (ValidRequest& choice : *valid) {
+    if (absl::Status submitted = context_.pool->Submit(std::move(choice.work), shared_from_this()); !submitted.ok()) {
+      context_.metrics->CountRefusal(Refusal::kUnavailable);
+      return submitted;
+    }
+  }
+  return absl::OkStatus();
 }
 
 void GenerationStream::OnUpdate(const RequestUpdate& update, const UpdateOrigin& origin) {
   std::unique_lock lock(mutex_);
-  const bool was_open = !ending_;
-  if (was_open) Absorb(update, origin);
+  Choice& choice = choices_[update.id - first_id_];
+  const bool was_open = !ending_ && !choice.output.completed();
+  if (was_open) Absorb(choice, update, origin);
   // Recorded under the lock, so that a client who has seen the end finds it in the metrics.
-  if (const std::optional<FinishReason>& completed = output_->completed()) {
-    metrics_->Finished(origin.worker, *completed, origin.received);
+  const std::optional<FinishReason> completed = choice.output.completed();
+  if (completed) {
+    choice.metrics.Finished(origin.worker, *completed, origin.received);
   } else if (update.finish) {
     const bool failed = was_open && update.finish == FinishReason::kError;
-    metrics_->Finished(origin.worker, failed ? FinishReason::kError : FinishReason::kCancelled, origin.received);
+    choice.metrics.Finished(origin.worker, failed ? FinishReason::kError : FinishReason::kCancelled, origin.received);
   }
-  const bool ended_before_worker = was_open && ending_ && !update.finish;
+  const bool stream_failed = ending_ && !ending_->ok();
   lock.unlock();
-  if (ended_before_worker) context_.pool->Cancel(id_);
+  if (!was_open) return;
+  if (stream_failed) {
+    CancelWork();
+  } else if (completed && !update.finish) {
+    context_.pool->Cancel(update.id);
+  }
 }
 
-void GenerationStream::Absorb(const RequestUpdate& update, const UpdateOrigin& origin) {
-  if (update.cached_tokens) metrics_->Scheduled(*update.cached_tokens, origin.step_began);
-  metrics_->Generated(origin.worker, output_->Add(update), origin.received);
-  if (output_->completed()) {
-    ending_ = absl::OkStatus();
+void GenerationStream::Absorb(Choice& choice, const RequestUpdate& update, const UpdateOrigin& origin) {
+  if (update.cached_tokens) choice.metrics.Scheduled(*update.cached_tokens, origin.step_began);
+  const size_t untaken_before = choice.output.untaken_bytes();
+  choice.metrics.Generated(origin.worker, choice.output.Add(update), origin.received);
+  untaken_bytes_ += choice.output.untaken_bytes() - untaken_before;
+  if (choice.output.completed()) {
+    if (++completed_ == choices_.size()) ending_ = absl::OkStatus();
   } else if (update.finish) {
     ending_ = update.error.ok() ? absl::InternalError("the worker dropped the request") : update.error;
-    spdlog::warn("request {} failed: {}", id_, std::string{ending_->message()});
-  } else if (output_->untaken_bytes() > kMaxUnreadBytes) {
+    spdlog::warn("request {} failed: {}", update.id, std::string{ending_->message()});
+  } else if (untaken_bytes_ > kMaxUnreadBytes) {
     ending_ = absl::ResourceExhaustedError(
         absl::StrCat("the client reads too slowly: more than ", kMaxUnreadBytes >> 20U, " MiB of output was waiting"));
   }
-  if (ending_ || !update.tokens.empty()) Notify();
+  if (ending_ || choice.output.has_untaken()) Notify();
 }
 
 void GenerationStream::Cancel() {
@@ -93,14 +113,32 @@ void GenerationStream::Cancel() {
     ending_ = absl::CancelledError("the request was cancelled");
     Notify();
   }
-  context_.pool->Cancel(id_);
+  CancelWork();
+}
+
+void GenerationStream::CancelWork() {
+  std::unique_lock lock(mutex_);
+  const RequestId first = first_id_;
+  const RequestId end = first + choices_.size();
+  lock.unlock();
+  for (RequestId id = first; id < end; ++id) context_.pool->Cancel(id);
 }
 
 GenerationStream::Output GenerationStream::Take() {
   const std::lock_guard lock(mutex_);
   notified_ = false;
   if (!started_) return {};
-  return {.delta = output_ ? output_->Take() : OutputDelta{}, .ending = ending_};
+  Output output;
+  for (size_t tried = 0; tried < choices_.size() && output.delta.empty(); ++tried) {
+    const size_t index = next_turn_++ % choices_.size();
+    untaken_bytes_ -= choices_[index].output.untaken_bytes();
+    output.delta = choices_[index].output.Take();
+    output.delta.choice = static_cast<int32_t>(index);
+  }
+  if (ending_ && std::ranges::none_of(choices_, [](const Choice& choice) { return choice.output.has_untaken(); })) {
+    output.ending = ending_;
+  }
+  return output;
 }
 
 void GenerationStream::Notify() {

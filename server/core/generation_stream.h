@@ -1,11 +1,13 @@
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <cstddef>
 #include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "server/core/output.h"
@@ -25,7 +27,8 @@ inline constexpr size_t kMaxUnreadBytes = size_t{2} << 20U;
 using RequestBuilder = std::function<absl::StatusOr<GenerationRequest>()>;
 
 // One admitted request, from arrival to its one ending. Frontend makes it, and an adapter reads it from any thread.
-// It holds its place in the admission until both the adapter and the worker have let go of it.
+// Each of its choices is a request of its own to the workers, and holds a place in the admission until both the adapter
+// and the workers have let go of the stream.
 class GenerationStream final : public UpdateSink, public std::enable_shared_from_this<GenerationStream> {
  public:
   // What it works with, all of which outlives it.
@@ -34,16 +37,18 @@ class GenerationStream final : public UpdateSink, public std::enable_shared_from
     WorkerPool* pool;
     Metrics* metrics;
     TaskQueue* notifier;
+    std::atomic<RequestId>* next_id;
+    std::function<absl::StatusOr<Admission::Ticket>()> admit;  // for each choice after the first
   };
 
   struct Output {
     OutputDelta delta;
-    std::optional<absl::Status> ending;  // nothing follows; OK exactly if `delta` has the completion
+    std::optional<absl::Status> ending;  // nothing follows; OK once every choice has had its completion
   };
 
-  GenerationStream(const Context& context, RequestId id, Admission::Ticket ticket, std::function<void()> on_output);
+  GenerationStream(Context context, Admission::Ticket ticket, std::function<void()> on_output);
 
-  // Everything since the last call, which may be nothing. Once there is more, `on_output` is called.
+  // What one choice has made since its last turn. After an empty delta, `on_output` is called once there is more.
   Output Take();
   // Stops the work, and ends the stream with CANCELLED unless it has ended.
   void Cancel();
@@ -53,20 +58,28 @@ class GenerationStream final : public UpdateSink, public std::enable_shared_from
   void OnUpdate(const RequestUpdate& update, const UpdateOrigin& origin) override;
 
  private:
+  struct Choice {
+    OutputBuilder output;
+    RequestMetrics metrics;
+  };
+
   absl::Status Submit(const RequestBuilder& build);
+  void CancelWork();
   // These need `mutex_`.
-  void Absorb(const RequestUpdate& update, const UpdateOrigin& origin);
+  void Absorb(Choice& choice, const RequestUpdate& update, const UpdateOrigin& origin);
   void Notify();
 
-  const Admission::Ticket ticket_;
+  std::vector<Admission::Ticket> tickets_;  // only Start adds to them
   const Context context_;
-  const RequestId id_;
   const std::function<void()> on_output_;
   const std::chrono::steady_clock::time_point arrival_ = std::chrono::steady_clock::now();
 
   std::mutex mutex_;  // guards the rest; never held while calling the pool
-  std::unique_ptr<OutputBuilder> output_;
-  std::unique_ptr<RequestMetrics> metrics_;
+  std::vector<Choice> choices_;
+  RequestId first_id_ = 0;  // the choices' ids are consecutive
+  size_t completed_ = 0;
+  size_t next_turn_ = 0;
+  size_t untaken_bytes_ = 0;
   std::optional<absl::Status> ending_;  // the first cause wins
   bool started_ = false;
   bool notified_ = false;  // since the last Take

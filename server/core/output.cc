@@ -1,11 +1,24 @@
 #include "server/core/output.h"
 
+#include <random>
 #include <utility>
+
+#include "absl/strings/str_cat.h"
 
 namespace sfi {
 
+std::string RandomId(const char* prefix) {
+  thread_local std::random_device source;
+  std::string id = prefix;
+  for (int word = 0; word < 4; ++word) absl::StrAppend(&id, absl::Hex(source(), absl::kZeroPad8));
+  return id;
+}
+
 OutputBuilder::OutputBuilder(OutputRules rules)
-    : stop_strings_(rules.stop_strings), rules_(std::move(rules)), usage_{.prompt_tokens = rules_.prompt_tokens} {
+    : stop_strings_(rules.stop_strings),
+      parser_(rules.reply),
+      rules_(std::move(rules)),
+      usage_{.prompt_tokens = rules_.prompt_tokens} {
   if (rules_.tokenizer != nullptr) {
     detokenizer_.emplace(*rules_.tokenizer, rules_.skip_special_tokens, rules_.continues_text);
   }
@@ -21,7 +34,7 @@ std::span<const OutputToken> OutputBuilder::Add(const RequestUpdate& update) {
     if (update.finish == FinishReason::kStop && used == update.tokens.size()) {
       stop_token = token.token;
     } else if (detokenizer_) {
-      AddText(detokenizer_->Push(token.token));
+      AddText(TextOf(token.token, *detokenizer_));
     }
   }
   if (stop_strings_.stopped() || update.finish == FinishReason::kStop) {
@@ -34,6 +47,8 @@ std::span<const OutputToken> OutputBuilder::Add(const RequestUpdate& update) {
 
 OutputDelta OutputBuilder::Take() {
   token_bytes_ = 0;
+  delta_.usage_so_far = usage_;
+  for (ToolCall& call : delta_.tool_calls) call.id = RandomId("call_");
   return std::exchange(delta_, {});
 }
 
@@ -49,8 +64,14 @@ void OutputBuilder::AddToken(const OutputToken& token) {
   usage_.fast_steps += token.FastSteps();
 }
 
+std::string OutputBuilder::TextOf(int32_t token, Detokenizer& detokenizer) const {
+  const std::string_view bytes = rules_.tokenizer->TokenBytes(token);
+  const bool is_special_tag = rules_.tokenizer->IsSpecial(token) && parser_.IsTag(bytes);
+  return is_special_tag ? detokenizer.Finish().append(bytes) : detokenizer.Push(token);
+}
+
 void OutputBuilder::AddText(const std::string& text) {
-  delta_.text += usage_.completion_tokens <= rules_.min_tokens ? text : stop_strings_.Push(text);
+  parser_.Push(usage_.completion_tokens <= rules_.min_tokens ? text : stop_strings_.Push(text), delta_);
 }
 
 void OutputBuilder::Complete(FinishReason reason, std::optional<int32_t> stop_token) {
@@ -60,9 +81,11 @@ void OutputBuilder::Complete(FinishReason reason, std::optional<int32_t> stop_to
     completion.reason = FinishReason::kStop;
     completion.stopped_by = std::string(stop_strings_.matched());
   } else {
-    delta_.text += stop_strings_.Finish();
+    parser_.Push(stop_strings_.Finish(), delta_);
     if (stop_token) completion.stopped_by = *stop_token;
   }
+  parser_.Finish(delta_);
+  completion.calls_tools = completion.reason == FinishReason::kStop && parser_.calls() > 0;
   completed_ = completion.reason;
   delta_.completion = std::move(completion);
 }

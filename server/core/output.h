@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "common/generation.h"
+#include "server/parse/reply_parser.h"
 #include "server/text/detokenizer.h"
 #include "server/text/stop_strings.h"
 
@@ -35,16 +36,22 @@ struct Completion {
   FinishReason reason = FinishReason::kLength;                    // kStop or kLength
   std::variant<std::monostate, int32_t, std::string> stopped_by;  // a token or a stop string
   Usage usage;
+  bool calls_tools = false;  // it stopped by itself, after making calls
 };
 
-// A stretch of one request's output.
-struct OutputDelta {
-  std::string text;  // valid UTF-8
+// A stretch of one choice's output. Its strings are valid UTF-8.
+struct OutputDelta : ReplyDelta {
+  int32_t choice = 0;
   std::vector<GeneratedToken> tokens;
+  Usage usage_so_far;
   std::optional<Completion> completion;
 
-  bool empty() const { return text.empty() && tokens.empty() && !completion; }
+  // Words come only with tokens or with the completion.
+  bool empty() const { return tokens.empty() && !completion; }
 };
+
+// `prefix` and 32 random hexadecimal digits.
+std::string RandomId(const char* prefix);
 
 struct OutputRules {
   const Tokenizer* tokenizer = nullptr;  // without one there is no text
@@ -55,6 +62,7 @@ struct OutputRules {
   int32_t min_tokens = 0;
   int32_t forced_tokens = 0;
   int32_t prompt_tokens = 0;
+  ReplyRules reply;
 };
 
 // Turns a worker's updates into what the client sees, and collects that until it is taken. One thread at a time.
@@ -67,15 +75,18 @@ class OutputBuilder {
   OutputDelta Take();
 
   const std::optional<FinishReason>& completed() const { return completed_; }
-  size_t untaken_bytes() const { return token_bytes_ + delta_.text.size(); }
+  bool has_untaken() const { return !delta_.empty(); }
+  size_t untaken_bytes() const { return token_bytes_ + delta_.text.size() + delta_.reasoning.size(); }
 
  private:
   void AddToken(const OutputToken& token);
+  std::string TextOf(int32_t token, Detokenizer& detokenizer) const;
   void AddText(const std::string& text);
   void Complete(FinishReason reason, std::optional<int32_t> stop_token);
 
   std::optional<Detokenizer> detokenizer_;
   StopStringMatcher stop_strings_;
+  ReplyParser parser_;
   OutputRules rules_;
   Usage usage_;
   OutputDelta delta_;

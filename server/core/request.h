@@ -15,6 +15,10 @@ namespace sfi {
 
 using SharedJson = std::shared_ptr<const nlohmann::ordered_json>;
 
+inline constexpr int32_t kMaxRequestBytes = 32 << 20;  // on the wire: some millions of tokens
+
+enum class ToolChoice { kAuto, kNone };
+
 // The JSON is in OpenAI's form.
 struct ChatPrompt {
   SharedJson messages;
@@ -22,6 +26,9 @@ struct ChatPrompt {
   SharedJson template_kwargs;  // may be null
   std::optional<bool> add_generation_prompt;
   bool continue_final_message = false;
+  std::optional<bool> enable_thinking;  // sets that template variable, unless `template_kwargs` does
+  ToolChoice tool_choice = ToolChoice::kAuto;
+  bool parallel_tool_calls = true;
 };
 
 struct Prompt {
@@ -40,9 +47,20 @@ struct SamplingChoices {
   std::optional<float> frequency_penalty;
 };
 
+// What errors call the fields whose names differ between protocols. The defaults are those of sfi.v1.
+struct FieldNames {
+  const char* max_tokens = "max_tokens";
+  const char* stop_strings = "stop.strings";
+  const char* stop_tokens = "stop.token_ids";
+  const char* top_logprobs = "top_logprobs";
+  const char* forced_tokens = "forced_token_ids";
+};
+
 struct GenerationRequest {
   std::string model;  // may be empty
   Prompt prompt;
+  std::vector<Prompt> further_prompts;  // of a batch, in which all else is shared
+  int32_t n = 1;                        // choices for each prompt
 
   SamplingChoices sampling;
   std::vector<LogitBias> logit_biases;
@@ -62,6 +80,8 @@ struct GenerationRequest {
   int32_t priority = 0;
   std::string cache_salt;
   std::vector<int32_t> forced_tokens;
+
+  FieldNames names;
 };
 
 }  // namespace sfi

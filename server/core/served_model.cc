@@ -10,7 +10,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "common/status_macros.h"
-#include "server/core/json_input.h"
+#include "server/parse/call_syntax.h"
+#include "server/parse/json_input.h"
 #include "server/text/text_util.h"
 #include "server/text/utf8.h"
 #include "worker/model/model_config.h"
@@ -40,6 +41,10 @@ absl::Status LoadText(const ServerOptions& options, ServedModel& model) {
   if (absl::IsNotFound(tokenizer.status())) return absl::OkStatus();
   SFI_ASSIGN_OR_RETURN(model.tokenizer, std::move(tokenizer));
   SFI_ASSIGN_OR_RETURN(model.chat_template, ChatTemplate::Load(folder, options.chat_template));
+  if (!model.chat_template) return absl::OkStatus();
+  const std::string_view source = model.chat_template->source();
+  model.tool_format = options.tool_format.value_or(ToolFormatOf(source));
+  model.splits_reasoning = options.splits_reasoning.value_or(source.find("think>") != std::string_view::npos);
   return absl::OkStatus();
 }
 
@@ -64,6 +69,7 @@ absl::StatusOr<std::string> RenderChat(const ServedModel& model, const ChatPromp
   }
   if (!chat.messages || chat.messages->empty()) return absl::InvalidArgumentError("messages must not be empty");
   Json kwargs = model.default_template_kwargs ? *model.default_template_kwargs : Json::object();
+  if (chat.enable_thinking) kwargs["enable_thinking"] = *chat.enable_thinking;
   if (chat.template_kwargs) {
     if (!chat.template_kwargs->is_object()) return absl::InvalidArgumentError("template kwargs must be an object");
     kwargs.update(*chat.template_kwargs);

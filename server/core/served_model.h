@@ -45,6 +45,8 @@ struct ServedModel {
   std::optional<Tokenizer> tokenizer;
   std::optional<ChatTemplate> chat_template;
   SharedJson default_template_kwargs;  // may be null
+  ToolFormat tool_format = ToolFormat::kNone;
+  bool splits_reasoning = false;
 };
 
 // A client's string as an error may quote it: escaped, and cut short.

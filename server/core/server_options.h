@@ -3,11 +3,13 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "common/worker_options.h"
 #include "kernels/common/policy.h"
+#include "server/parse/reply.h"
 
 namespace sfi {
 
@@ -33,6 +35,8 @@ struct ServerOptions {
   std::string default_policy = "fast";       // --policy
   std::string chat_template;                 // --chat-template: a template's text; empty: the checkpoint's
   std::string default_chat_template_kwargs;  // --default-chat-template-kwargs: a JSON object's text, or empty
+  std::optional<ToolFormat> tool_format;     // --tool-call-parser; unset: as the template writes calls
+  std::optional<bool> splits_reasoning;      // --reasoning-parser; unset: if the template has a <think> tag
 
   std::vector<std::string> api_keys;   // --api-key; with none, calls need no key
   int32_t max_queued_requests = 1024;  // --max-queued-requests: accepted beyond what the workers can run at once

@@ -1,9 +1,12 @@
 #include "server/core/validation.h"
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 #include <random>
 #include <set>
+#include <utility>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
@@ -40,7 +43,8 @@ absl::Status SetPolicy(const GenerationRequest& request, const ServedModel& mode
 absl::Status SetSampling(const GenerationRequest& request, const ServedModel& model, TokenRequest& work) {
   SFI_ASSIGN_OR_RETURN(work.sampling, ResolveSampling(request.sampling, model.defaults.sampling));
   if (work.sampling.top_k >= model.vocab_size) work.sampling.top_k = 0;
-  SFI_RETURN_IF_ERROR(CheckRange("top_logprobs", request.top_logprobs, 0, std::min(kMaxTopLogprobs, model.vocab_size)));
+  SFI_RETURN_IF_ERROR(
+      CheckRange(request.names.top_logprobs, request.top_logprobs, 0, std::min(kMaxTopLogprobs, model.vocab_size)));
   work.sampling.top_logprobs = request.top_logprobs;
   work.sampling.seed = request.seed ? *request.seed : RandomSeed();
 
@@ -58,25 +62,27 @@ absl::Status SetSampling(const GenerationRequest& request, const ServedModel& mo
 }
 
 absl::Status SetStopTokens(const GenerationRequest& request, const ServedModel& model, TokenRequest& work) {
-  SFI_RETURN_IF_ERROR(CheckSize("stop.token_ids", request.stop_tokens.size(), kMaxStopTokens, "ids"));
-  SFI_RETURN_IF_ERROR(model.CheckTokens("stop.token_ids", request.stop_tokens));
+  const char* field = request.names.stop_tokens;
+  SFI_RETURN_IF_ERROR(CheckSize(field, request.stop_tokens.size(), kMaxStopTokens, "ids"));
+  SFI_RETURN_IF_ERROR(model.CheckTokens(field, request.stop_tokens));
   std::set<int32_t> stops(request.stop_tokens.begin(), request.stop_tokens.end());
   if (!request.ignore_eos) stops.insert(model.defaults.end_tokens.begin(), model.defaults.end_tokens.end());
   work.stop_tokens.assign(stops.begin(), stops.end());
   // While min_tokens bans them, some token must be left to choose.
   const auto limit = static_cast<size_t>(std::min(kMaxStopTokens, model.vocab_size - 1));
-  return CheckSize("stop.token_ids, with the model's end tokens,", stops.size(), limit, "ids");
+  return CheckSize(absl::StrCat(field, ", with the model's end tokens,"), stops.size(), limit, "ids");
 }
 
-absl::Status CheckStopStrings(const std::vector<std::string>& strings, const ServedModel& model) {
-  SFI_RETURN_IF_ERROR(CheckSize("stop.strings", strings.size(), kMaxStopStrings, "entries"));
+absl::Status CheckStopStrings(const GenerationRequest& request, const ServedModel& model) {
+  const std::vector<std::string>& strings = request.stop_strings;
+  SFI_RETURN_IF_ERROR(CheckSize(request.names.stop_strings, strings.size(), kMaxStopStrings, "entries"));
   for (size_t i = 0; i < strings.size(); ++i) {
-    const std::string field = absl::StrCat("stop.strings[", i, "]");
+    const std::string field = absl::StrCat(request.names.stop_strings, "[", i, "]");
     if (strings[i].empty()) return absl::InvalidArgumentError(absl::StrCat(field, " is empty"));
     SFI_RETURN_IF_ERROR(CheckSize(field, strings[i].size(), kMaxStopStringBytes, "bytes"));
     SFI_RETURN_IF_ERROR(ValidateUtf8(strings[i], field));
   }
-  return strings.empty() ? absl::OkStatus() : model.TokenizerFor("stop.strings").status();
+  return strings.empty() ? absl::OkStatus() : model.TokenizerFor(request.names.stop_strings).status();
 }
 
 // Needs the prompt.
@@ -88,19 +94,56 @@ absl::Status SetLengths(const GenerationRequest& request, const ServedModel& mod
     return model.ContextOverflow(
         absl::StrFormat("you requested %s%d tokens (%d in the prompt and %d for the completion). Shorten the prompt%s.",
                         request.max_tokens ? "" : "at least ", prompt + wanted, prompt, wanted,
-                        request.max_tokens ? " or lower max_tokens" : ""));
+                        request.max_tokens ? absl::StrCat(" or lower ", request.names.max_tokens) : ""));
   }
   const auto room = static_cast<int32_t>(context - prompt);
   work.max_tokens = request.max_tokens.value_or(std::min(room, model.defaults.max_tokens.value_or(room)));
   if (request.min_tokens < 0 || request.min_tokens > work.max_tokens) {
-    return absl::InvalidArgumentError(
-        absl::StrFormat("min_tokens must be from 0 to max_tokens, %d, but is %d", work.max_tokens, request.min_tokens));
+    return absl::InvalidArgumentError(absl::StrFormat("min_tokens must be from 0 to %s, %d, but is %d",
+                                                      request.names.max_tokens, work.max_tokens, request.min_tokens));
   }
   work.sampling.min_tokens = request.min_tokens;
   if (std::ssize(request.forced_tokens) > work.max_tokens) {
-    return absl::InvalidArgumentError(absl::StrFormat("forced_token_ids has %d ids, but max_tokens is %d",
-                                                      request.forced_tokens.size(), work.max_tokens));
+    return absl::InvalidArgumentError(absl::StrFormat("%s has %d ids, but %s is %d", request.names.forced_tokens,
+                                                      request.forced_tokens.size(), request.names.max_tokens,
+                                                      work.max_tokens));
   }
+  return absl::OkStatus();
+}
+
+// Only the assistant's open turn counts: an earlier message may quote a tag.
+ReasoningStart FindReasoningStart(const ChatPrompt& chat, std::span<const int32_t> prompt, const Tokenizer& tokenizer) {
+  constexpr size_t kTailTokens = 16;  // the tag, even byte by byte, and its newlines
+  if (!chat.continue_final_message) {
+    std::string tail =
+        tokenizer.Decode(prompt.last(std::min(kTailTokens, prompt.size())), /*skip_special_tokens=*/false);
+    absl::StripTrailingAsciiWhitespace(&tail);
+    if (tail.ends_with(kThinkClose)) return ReasoningStart::kNowhere;  // how templates turn thinking off
+    return tail.ends_with(kThinkOpen) ? ReasoningStart::kAtOnce : ReasoningStart::kAtTag;
+  }
+  const nlohmann::ordered_json& last = chat.messages->back();
+  const std::string begun = last.contains("content") ? last["content"].dump() : "";
+  const size_t opened = begun.rfind(kThinkOpen);
+  const bool is_open = opened != std::string::npos && begun.find(kThinkClose, opened) == std::string::npos;
+  return is_open ? ReasoningStart::kAtOnce : ReasoningStart::kNowhere;
+}
+
+// Needs the prompt.
+absl::Status SetChatRules(const ChatPrompt& chat, const ServedModel& model, ValidRequest& valid) {
+  valid.output.continues_text = chat.continue_final_message;
+  ReplyRules& rules = valid.output.reply;
+  if (model.splits_reasoning && model.tokenizer) {
+    rules.reasoning = FindReasoningStart(chat, valid.work.prompt, *model.tokenizer);
+  }
+  if (!chat.tools || chat.tools->empty() || chat.tool_choice == ToolChoice::kNone) return absl::OkStatus();
+  if (model.tool_format == ToolFormat::kNone) {
+    return absl::FailedPreconditionError(
+        "tools need a format for calls, and the model's chat template shows none that is known: set tool_choice to "
+        "none, or start the server with --tool-call-parser and a --chat-template that describes tools");
+  }
+  rules.tool_format = model.tool_format;
+  rules.tools = chat.tools;
+  rules.parallel_tool_calls = chat.parallel_tool_calls;
   return absl::OkStatus();
 }
 
@@ -113,11 +156,12 @@ absl::StatusOr<ValidRequest> Validate(const GenerationRequest& request, const Se
   SFI_RETURN_IF_ERROR(SetPolicy(request, model, valid));
   SFI_RETURN_IF_ERROR(SetSampling(request, model, work));
   SFI_RETURN_IF_ERROR(SetStopTokens(request, model, work));
-  SFI_RETURN_IF_ERROR(CheckStopStrings(request.stop_strings, model));
+  SFI_RETURN_IF_ERROR(CheckStopStrings(request, model));
   SFI_RETURN_IF_ERROR(CheckSize("cache_salt", request.cache_salt.size(), kMaxCacheSaltBytes, "bytes"));
-  SFI_RETURN_IF_ERROR(model.CheckTokens("forced_token_ids", request.forced_tokens));
+  SFI_RETURN_IF_ERROR(model.CheckTokens(request.names.forced_tokens, request.forced_tokens));
   if (request.max_tokens && *request.max_tokens < 1) {
-    return absl::InvalidArgumentError(absl::StrCat("max_tokens must be at least 1, but is ", *request.max_tokens));
+    return absl::InvalidArgumentError(
+        absl::StrCat(request.names.max_tokens, " must be at least 1, but is ", *request.max_tokens));
   }
 
   // The costly part comes after the cheap refusals.
@@ -138,9 +182,25 @@ absl::StatusOr<ValidRequest> Validate(const GenerationRequest& request, const Se
                   .forced_tokens = static_cast<int32_t>(request.forced_tokens.size()),
                   .prompt_tokens = static_cast<int32_t>(work.prompt.size())};
   if (const auto* chat = std::get_if<ChatPrompt>(&request.prompt.content)) {
-    valid.output.continues_text = chat->continue_final_message;
+    SFI_RETURN_IF_ERROR(SetChatRules(*chat, model, valid));
   }
   return valid;
+}
+
+absl::StatusOr<std::vector<ValidRequest>> ValidateChoices(GenerationRequest request, const ServedModel& model) {
+  const size_t prompts = 1 + request.further_prompts.size();
+  SFI_RETURN_IF_ERROR(CheckRange("n", request.n, 1, kMaxChoices));
+  SFI_RETURN_IF_ERROR(CheckSize("n for each prompt", prompts * request.n, kMaxChoices, "choices in all"));
+  std::vector<ValidRequest> choices;
+  for (size_t i = 0; i < prompts; ++i) {
+    if (i > 0) request.prompt = std::move(request.further_prompts[i - 1]);
+    SFI_ASSIGN_OR_RETURN(choices.emplace_back(), Validate(request, model));
+    for (int32_t copy = 1; copy < request.n; ++copy) {
+      choices.push_back(choices.back());
+      ++choices.back().work.sampling.seed;
+    }
+  }
+  return choices;
 }
 
 }  // namespace sfi

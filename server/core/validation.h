@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "common/generation.h"
@@ -14,6 +15,7 @@ namespace sfi {
 inline constexpr size_t kMaxStopStrings = 64;
 inline constexpr size_t kMaxStopStringBytes = 1024;
 inline constexpr size_t kMaxCacheSaltBytes = 1024;
+inline constexpr size_t kMaxChoices = 128;  // of all prompts together
 
 // A request that can run, with every default filled in.
 struct ValidRequest {
@@ -24,5 +26,8 @@ struct ValidRequest {
 
 // Checks, renders and tokenizes. An error names the field at fault. `model` must outlive the result.
 absl::StatusOr<ValidRequest> Validate(const GenerationRequest& request, const ServedModel& model);
+
+// The same for each choice of each prompt, in that order. A prompt's choices differ only in their seeds.
+absl::StatusOr<std::vector<ValidRequest>> ValidateChoices(GenerationRequest request, const ServedModel& model);
 
 }  // namespace sfi

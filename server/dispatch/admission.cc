@@ -1,9 +1,15 @@
 #include "server/dispatch/admission.h"
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "common/status_macros.h"
 
 namespace sfi {
+namespace {
+
+constexpr const char* kQueueFull = "the queue is full";
+
+}  // namespace
 
 void Admission::Open(int64_t running, int64_t queue_depth) {
   running_ = running;
@@ -23,11 +29,15 @@ absl::StatusOr<Admission::Ticket> Admission::Admit() {
   Ticket ticket(this);
   SFI_RETURN_IF_ERROR(CheckOpen());
   if (ahead >= running_ + queue_depth_) {
-    return absl::ResourceExhaustedError(absl::StrCat("the queue is full: the server runs ", running_,
+    return absl::ResourceExhaustedError(absl::StrCat(kQueueFull, ": the server runs ", running_,
                                                      " requests at once and queues ", queue_depth_,
                                                      " more (--max-queued-requests); try again later"));
   }
   return ticket;
+}
+
+bool IsQueueFull(const absl::Status& status) {
+  return absl::IsResourceExhausted(status) && absl::StartsWith(status.message(), kQueueFull);
 }
 
 }  // namespace sfi

@@ -36,4 +36,7 @@ class Admission {
   std::atomic<int64_t> admitted_ = 0;
 };
 
+// Whether `status` is Admit's refusal for want of a place, which a retry may cure, and not some other limit.
+bool IsQueueFull(const absl::Status& status);
+
 }  // namespace sfi

@@ -21,10 +21,11 @@ struct WorkerStanding {
   int64_t tokens = 0;  // prompts and outputs so far
   int64_t max_requests = 1;
   int64_t max_tokens = 1;
+  int64_t prefix_tokens = 0;  // of the request to be placed, that it probably has cached
 };
 
 // The index of the least loaded worker that is up, or else of one that is starting. Rows and KV pages both run out, so
-// load is the sum of the shares used of each.
+// load is the sum of the shares used of each. A cached prefix counts against it, unless the worker is overloaded.
 std::optional<int32_t> ChooseWorker(std::span<const WorkerStanding> workers);
 
 // How long to wait before each restart of one worker.

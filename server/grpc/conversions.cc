@@ -6,18 +6,14 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/status_macros.h"
-#include "server/core/json_input.h"
+#include "server/grpc/calls.h"
+#include "server/parse/json_input.h"
 #include "server/text/utf8.h"
 
 namespace sfi {
 namespace {
 
 using Json = nlohmann::ordered_json;
-
-template <typename T>
-std::optional<T> IfSet(bool is_set, T value) {
-  return is_set ? std::optional(value) : std::nullopt;
-}
 
 void PutIfAny(Json& object, const char* key, const std::string& value) {
   if (!value.empty()) object[key] = value;
@@ -84,7 +80,13 @@ absl::StatusOr<SharedJson> Share(absl::StatusOr<Json> json) {
 
 absl::StatusOr<ChatPrompt> ToChat(const v1::Chat& message) {
   ChatPrompt chat{.add_generation_prompt = IfSet(message.has_add_generation_prompt(), message.add_generation_prompt()),
-                  .continue_final_message = message.continue_final_message()};
+                  .continue_final_message = message.continue_final_message(),
+                  .enable_thinking = IfSet(message.has_enable_thinking(), message.enable_thinking()),
+                  .tool_choice = message.tool_choice() == v1::TOOL_CHOICE_NONE ? ToolChoice::kNone : ToolChoice::kAuto,
+                  .parallel_tool_calls = !message.has_parallel_tool_calls() || message.parallel_tool_calls()};
+  if (!v1::ToolChoice_IsValid(message.tool_choice())) {
+    return absl::InvalidArgumentError(absl::StrCat("chat.tool_choice has the unknown value ", message.tool_choice()));
+  }
   SFI_ASSIGN_OR_RETURN(chat.messages, Share(ToJson(message.messages(), "chat.messages")));
   if (!message.tools().empty()) {
     SFI_ASSIGN_OR_RETURN(chat.tools, Share(ToJson(message.tools(), "chat.tools")));
@@ -137,6 +139,7 @@ void FillToken(const GeneratedToken& token, v1::Token& message) {
 void FillCompletion(const Completion& completion, v1::GenerateResponse& message) {
   v1::Finish& finish = *message.mutable_finish();
   finish.set_reason(completion.reason == FinishReason::kStop ? v1::FINISH_REASON_STOP : v1::FINISH_REASON_LENGTH);
+  if (completion.calls_tools) finish.set_reason(v1::FINISH_REASON_TOOL_CALLS);
   if (const auto* token = std::get_if<int32_t>(&completion.stopped_by)) finish.set_stop_token_id(*token);
   if (const auto* text = std::get_if<std::string>(&completion.stopped_by)) finish.set_stop_string(*text);
   v1::Usage& usage = *message.mutable_usage();
@@ -153,6 +156,7 @@ absl::StatusOr<GenerationRequest> FromProto(const v1::GenerateRequest& message) 
   const v1::StopConditions& stop = message.stop();
   const v1::OutputOptions& output = message.output();
   GenerationRequest request{.model = message.model(),
+                            .n = message.has_n() ? message.n() : 1,
                             .sampling = ToChoices(message.sampling()),
                             .seed = IfSet(message.sampling().has_seed(), message.sampling().seed()),
                             .max_tokens = IfSet(stop.has_max_tokens(), stop.max_tokens()),
@@ -179,7 +183,15 @@ absl::StatusOr<Prompt> FromProto(const v1::TokenizeRequest& message) { return To
 
 v1::GenerateResponse ToProto(OutputDelta delta) {
   v1::GenerateResponse message;
+  message.set_index(delta.choice);
   message.set_text(std::move(delta.text));
+  message.set_reasoning(std::move(delta.reasoning));
+  for (ToolCall& call : delta.tool_calls) {
+    v1::ToolCall& entry = *message.add_tool_calls();
+    entry.set_id(std::move(call.id));
+    entry.set_name(std::move(call.name));
+    entry.set_arguments_json(std::move(call.arguments));
+  }
   for (const GeneratedToken& token : delta.tokens) FillToken(token, *message.add_tokens());
   if (delta.completion) FillCompletion(*delta.completion, message);
   return message;
@@ -209,13 +221,6 @@ v1::GetModelInfoResponse ToProto(const ServedModel& model) {
   sampling.set_presence_penalty(defaults.presence_penalty);
   sampling.set_frequency_penalty(defaults.frequency_penalty);
   return message;
-}
-
-grpc::Status ToGrpc(const absl::Status& status) {
-  // A template's error can quote the request, and clients drop a status whose escaped message passes 8 KB.
-  constexpr size_t kMaxMessageBytes = 2000;
-  return {static_cast<grpc::StatusCode>(status.code()),
-          ReplaceInvalidUtf8(std::string(status.message().substr(0, kMaxMessageBytes)))};
 }
 
 }  // namespace sfi

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <grpcpp/support/status.h>
-
 #include "absl/status/statusor.h"
 #include "server/core/output.h"
 #include "server/core/request.h"
@@ -16,6 +14,5 @@ absl::StatusOr<Prompt> FromProto(const v1::TokenizeRequest& message);
 
 v1::GenerateResponse ToProto(OutputDelta delta);
 v1::GetModelInfoResponse ToProto(const ServedModel& model);
-grpc::Status ToGrpc(const absl::Status& status);
 
 }  // namespace sfi

@@ -16,11 +16,11 @@
 #include "common/status_macros.h"
 #include "server/core/listener.h"
 #include "server/grpc/inference_service.h"
+#include "server/grpc/vllm_service.h"
 
 namespace sfi {
 namespace {
 
-constexpr int kMaxRequestBytes = 32 << 20;  // some millions of tokens
 constexpr auto kLastWordsGrace = std::chrono::milliseconds(500);
 
 void Configure(grpc::ServerBuilder& builder) {
@@ -34,9 +34,10 @@ void Configure(grpc::ServerBuilder& builder) {
 }  // namespace
 
 struct GrpcServer::Impl {
-  explicit Impl(Frontend& frontend) : service(frontend) {}
+  explicit Impl(Frontend& frontend) : service(frontend), vllm_service(MakeVllmService(frontend)) {}
 
   InferenceService service;
+  std::unique_ptr<grpc::Service> vllm_service;
   std::unique_ptr<grpc::Server> server;
   std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor;
   std::unique_ptr<Listener> listener;
@@ -58,6 +59,7 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const std::string&
   impl->acceptor = builder.experimental().AddExternalConnectionAcceptor(
       grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD, grpc::InsecureServerCredentials());
   builder.RegisterService(&impl->service);
+  builder.RegisterService(impl->vllm_service.get());
   impl->server = builder.BuildAndStart();
   SFI_CHECK(impl->server != nullptr);
 
@@ -84,7 +86,7 @@ const std::string& GrpcServer::address() const { return impl_->address; }
 
 void GrpcServer::SetServing(bool serving) {
   if (std::exchange(impl_->serving, serving) == serving) return;  // watchers get a message for every call
-  for (const char* service : {"", v1::InferenceService::service_full_name()}) {
+  for (const char* service : {"", v1::InferenceService::service_full_name(), kVllmServiceName}) {
     impl_->server->GetHealthCheckService()->SetServingStatus(service, serving);
   }
 }

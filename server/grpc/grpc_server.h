@@ -9,7 +9,7 @@
 
 namespace sfi {
 
-// The gRPC port: the inference service, grpc.health.v1 and reflection.
+// The gRPC port: the inference service, vLLM's engine service, grpc.health.v1 and reflection.
 class GrpcServer {
  public:
   // `ip` is numeric, with brackets for IPv6, and known to be this machine's. Port 0 picks a free one.

@@ -3,18 +3,20 @@
 
 #include <unistd.h>
 
+#include <atomic>
 #include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
+#include <boost/asio/write.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
 #include <boost/beast/http/parser.hpp>
 #include <boost/beast/http/read.hpp>
 #include <boost/beast/http/string_body.hpp>
-#include <boost/beast/http/write.hpp>
 #include <chrono>
-#include <string_view>
+#include <limits>
+#include <mutex>
 #include <thread>
 #include <utility>
 
@@ -31,105 +33,232 @@ using boost::system::error_code;
 using Tcp = asio::ip::tcp;
 using Request = http::request<http::string_body>;
 
+using Clock = std::chrono::steady_clock;
+
 constexpr uint32_t kMaxHeaderBytes = 16 << 10;
-constexpr uint64_t kMaxBodyBytes = 64 << 10;                  // no route reads a body
-constexpr auto kExchangeTimeout = std::chrono::seconds(120);  // above the idle time of common proxies' connections
+constexpr size_t kReadBytes = 64 << 10;
+constexpr auto kIdleTimeout = std::chrono::seconds(120);  // above the idle time of common proxies' connections
 constexpr auto kLinger = std::chrono::seconds(2);
+constexpr auto kLastWordsGrace = std::chrono::milliseconds(500);
 
-HttpResponse RefusalFor(const error_code& error) {
-  if (error == http::error::body_limit) {
-    return {.status = 413, .body = absl::StrCat("the body is over the limit of ", kMaxBodyBytes, " bytes\n")};
-  }
-  if (error == http::error::header_limit) {
-    return {.status = 431, .body = absl::StrCat("the header is over the limit of ", kMaxHeaderBytes, " bytes\n")};
-  }
-  return {.status = 400, .body = absl::StrCat("not a valid HTTP/1.1 request: ", error.message(), "\n")};
-}
+// What connections share with the server. Their wake-ups keep it beyond the server's life.
+struct Shared {
+  HttpService service;
+  std::atomic<int64_t> pending_responses = 0;
+  std::mutex mutex;
+  asio::io_context* io = nullptr;  // guarded by `mutex`; null once the server is going
+};
 
-// Lives as long as a read or a write of its own is pending.
+// Serves one request at a time. Lives as long as a read, a write or a wait of its own is pending.
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
-  Connection(Tcp::socket socket, const std::vector<HttpRoute>& routes)
-      : socket_(std::move(socket)), timer_(socket_.get_executor()), routes_(routes) {}
+  Connection(Tcp::socket socket, std::shared_ptr<Shared> shared)
+      : socket_(std::move(socket)), timer_(socket_.get_executor()), shared_(std::move(shared)) {}
+  ~Connection() { DropPending(); }
+  Connection(const Connection&) = delete;
+  Connection& operator=(const Connection&) = delete;
 
   void Read() {
-    CloseAfter(kExchangeTimeout);
+    CloseAt(Clock::now() + kIdleTimeout);
+    exchange_ = {};
     parser_ = std::make_unique<http::request_parser<http::string_body>>();
     parser_->header_limit(kMaxHeaderBytes);
-    parser_->body_limit(kMaxBodyBytes);
-    http::async_read(socket_, buffer_, *parser_, Then(&Connection::OnRead));
+    parser_->body_limit(std::numeric_limits<uint64_t>::max());  // until the route is known
+    http::async_read_header(socket_, buffer_, *parser_, Then(&Connection::OnHeader));
   }
 
  private:
-  using Handler = std::function<void(const error_code&, size_t)>;
+  using Step = void (Connection::*)(const error_code&);
 
-  Handler Then(void (Connection::*next)(const error_code&)) {
+  struct Exchange {
+    const HttpRoute* route = nullptr;  // null if none matches
+    std::string allowed_methods;       // of the path
+    uint64_t max_body_bytes = HttpRoute::kSmallBodyBytes;
+    bool keep_alive = false;  // set once the whole request has been read
+    bool head_sent = false;
+    bool chunked = false;
+    bool writing = false;
+    bool continues = false;
+  };
+
+  std::function<void(const error_code&, size_t)> Then(Step next) {
     return [self = shared_from_this(), next](const error_code& error, size_t /*bytes*/) { (*self.*next)(error); };
   }
 
-  void CloseAfter(std::chrono::seconds timeout) {
-    timer_.expires_after(timeout);
-    timer_.async_wait([weak = weak_from_this()](error_code error) {
-      if (const auto self = weak.lock(); self && !error) self->socket_.close(error);
+  void Write(std::string bytes, Step next) {
+    outgoing_ = std::move(bytes);
+    asio::async_write(socket_, asio::buffer(outgoing_), Then(next));
+  }
+
+  void CloseAt(Clock::time_point deadline) {
+    timer_.expires_at(deadline);
+    timer_.async_wait([weak = weak_from_this()](const error_code& error) {
+      if (const auto self = weak.lock(); self && !error && self->timer_.expiry() <= Clock::now()) self->Close();
     });
   }
 
-  void OnRead(const error_code& error) {
-    const bool is_malformed = error.category() == make_error_code(http::error::end_of_stream).category();
-    if (error && (!is_malformed || error == http::error::end_of_stream)) return;
-    response_ = {};
-    const Request& request = parser_->get();
-    HttpResponse answer = error ? RefusalFor(error) : Route(request);
-    response_.result(answer.status);
-    response_.version(request.version());
-    response_.keep_alive(!error && request.keep_alive());
-    response_.set(http::field::content_type, answer.content_type);
-    response_.content_length(answer.body.size());
-    if (request.method() != http::verb::head) response_.body() = std::move(answer.body);
-    http::async_write(socket_, response_, Then(&Connection::OnWritten));
+  void Close() {
+    error_code ignored;
+    socket_.close(ignored);
+    DropPending();
   }
 
-  HttpResponse Route(const Request& request) {
+  void DropPending() {
+    if (std::exchange(pending_, nullptr)) --shared_->pending_responses;
+  }
+
+  void FindRoute(const Request& request) {
     const std::string_view target = request.target();
     const std::string_view path = target.substr(0, target.find('?'));
     const std::string_view method = request.method() == http::verb::head ? "GET" : request.method_string();
-    std::string allowed;
-    for (const HttpRoute& route : routes_) {
+    for (const HttpRoute& route : shared_->service.routes) {
       if (route.path != path) continue;
-      if (route.method == method) return route.handle();
-      absl::StrAppend(&allowed, allowed.empty() ? "" : ", ", route.method);
+      absl::StrAppend(&exchange_.allowed_methods, exchange_.allowed_methods.empty() ? "" : ", ", route.method);
+      if (route.method == method) exchange_.route = &route;
     }
-    if (allowed.empty()) return {.status = 404, .body = "no such path\n"};
-    response_.set(http::field::allow, allowed);
-    return {.status = 405, .body = absl::StrCat("this path takes ", allowed, "\n")};
   }
 
-  void OnWritten(const error_code& error) {
-    if (error) return;
-    if (response_.keep_alive()) return Read();
+  void OnHeader(const error_code& error) {
+    if (error) return OnReadError(error);
+    const Request& request = parser_->get();
+    FindRoute(request);
+    if (const HttpRoute* route = exchange_.route) {
+      const absl::Status key =
+          route->authorize ? route->authorize(request[http::field::authorization]) : absl::OkStatus();
+      if (!key.ok()) return Refuse(401, std::string(key.message()));
+      exchange_.max_body_bytes = route->max_body_bytes;
+    }
+    if (parser_->content_length().value_or(0) > exchange_.max_body_bytes) return OnReadError(http::error::body_limit);
+    parser_->body_limit(exchange_.max_body_bytes);
+    if (parser_->is_done()) return OnBody({});
+    buffer_.reserve(kReadBytes);  // Beast reads only as much as there is room for
+    if (!boost::beast::iequals(request[http::field::expect], "100-continue")) return ReadBody({});
+    Write("HTTP/1.1 100 Continue\r\n\r\n", &Connection::ReadBody);
+  }
+
+  void ReadBody(const error_code& error) {
+    if (!error) http::async_read(socket_, buffer_, *parser_, Then(&Connection::OnBody));
+  }
+
+  void OnReadError(const error_code& error) {
+    if (error == http::error::body_limit) {
+      Refuse(413, absl::StrCat("the body is over the limit of ", exchange_.max_body_bytes, " bytes"));
+    } else if (error == http::error::header_limit) {
+      Refuse(431, absl::StrCat("the header is over the limit of ", kMaxHeaderBytes, " bytes"));
+    } else if (const error_code end = http::error::end_of_stream; error.category() == end.category() && error != end) {
+      Refuse(400, absl::StrCat("not a valid HTTP/1.1 request: ", error.message()));
+    }
+  }
+
+  void OnBody(const error_code& error) {
+    if (error) return OnReadError(error);
+    exchange_.keep_alive = parser_->get().keep_alive();
+    if (exchange_.allowed_methods.empty()) return Refuse(404, "no such path");
+    if (exchange_.route == nullptr) return Refuse(405, absl::StrCat("this path takes ", exchange_.allowed_methods));
+    HttpAnswer answer = exchange_.route->handle({.body = std::move(parser_->get().body()), .wake = Waker()});
+    if (const auto* response = std::get_if<HttpResponse>(&answer)) return Send(*response);
+    pending_ = std::move(std::get<std::unique_ptr<PendingResponse>>(answer));
+    ++shared_->pending_responses;
+    CloseAt(Clock::time_point::max());
+    WatchForHangUp();
+    Pump();
+  }
+
+  std::function<void()> Waker() {
+    return [shared = shared_, weak = weak_from_this()] {
+      const std::lock_guard lock(shared->mutex);
+      if (shared->io == nullptr) return;
+      asio::post(*shared->io, [weak] {
+        if (const auto self = weak.lock()) self->Pump();
+      });
+    };
+  }
+
+  // A client that leaves must stop the work even while nothing is being written. What it sends early is kept.
+  void WatchForHangUp() {
+    socket_.async_wait(Tcp::socket::wait_read, [self = shared_from_this(), watch = ++watch_](error_code error) {
+      if (watch != self->watch_) return;
+      const size_t room = std::min<size_t>(kMaxHeaderBytes, self->buffer_.max_size() - self->buffer_.size());
+      if (!error) self->buffer_.commit(self->socket_.read_some(self->buffer_.prepare(room), error));
+      if (room == 0 || (error && error != asio::error::would_block)) return self->Close();
+      self->WatchForHangUp();
+    });
+  }
+
+  void Pump() {
+    if (!pending_ || exchange_.writing) return;
+    if (const std::optional<HttpResponse> part = pending_->Next()) Send(*part);
+  }
+
+  void Refuse(uint32_t status, const std::string& reason) { Send(shared_->service.refuse(status, reason)); }
+
+  std::string Head(const HttpResponse& response) {
+    exchange_.chunked = response.continues && parser_->get().version() >= 11;
+    if (response.continues && !exchange_.chunked) exchange_.keep_alive = false;  // closing ends the body
+    const std::string reason(http::obsolete_reason(http::int_to_status(response.status)));
+    std::string head =
+        absl::StrCat("HTTP/1.1 ", response.status, " ", reason, "\r\nContent-Type: ", response.content_type,
+                     "\r\nConnection: ", exchange_.keep_alive ? "keep-alive" : "close", "\r\n");
+    if (response.status == 401) head += "WWW-Authenticate: Bearer\r\n";
+    if (response.status == 405) absl::StrAppend(&head, "Allow: ", exchange_.allowed_methods, "\r\n");
+    if (exchange_.chunked) head += "Transfer-Encoding: chunked\r\n";
+    if (response.continues) return head + "Cache-Control: no-cache\r\nX-Accel-Buffering: no\r\n\r\n";
+    return absl::StrCat(head, "Content-Length: ", response.body.size(), "\r\n\r\n");
+  }
+
+  void Send(const HttpResponse& part) {
+    std::string bytes = std::exchange(exchange_.head_sent, true) ? "" : Head(part);
+    if (exchange_.chunked) {
+      if (!part.body.empty()) absl::StrAppend(&bytes, absl::Hex(part.body.size()), "\r\n", part.body, "\r\n");
+      if (!part.continues) bytes += "0\r\n\r\n";
+    } else if (parser_->get().method() != http::verb::head) {
+      bytes += part.body;
+    }
+    exchange_.writing = true;
+    exchange_.continues = part.continues;
+    CloseAt(Clock::now() + kIdleTimeout);
+    Write(std::move(bytes), &Connection::OnSent);
+  }
+
+  void OnSent(const error_code& error) {
+    if (error) return Close();
+    exchange_.writing = false;
+    if (exchange_.continues) {
+      CloseAt(Clock::time_point::max());
+      return Pump();
+    }
+    DropPending();
+    outgoing_ = std::string();
+    ++watch_;
+    error_code failure;
+    socket_.cancel(failure);
+    if (exchange_.keep_alive) return Read();
     // Closing with input unread would reset the connection, and the client could lose the response.
-    error_code shutdown_error;
-    socket_.shutdown(Tcp::socket::shutdown_send, shutdown_error);
-    CloseAfter(kLinger);
-    Discard(shutdown_error);
+    socket_.shutdown(Tcp::socket::shutdown_send, failure);
+    CloseAt(Clock::now() + kLinger);
+    buffer_.clear();
+    Discard(failure);
   }
 
   void Discard(const error_code& error) {
-    if (!error) socket_.async_read_some(buffer_.prepare(kMaxHeaderBytes), Then(&Connection::Discard));
+    if (!error) socket_.async_read_some(buffer_.prepare(kReadBytes), Then(&Connection::Discard));
   }
 
   Tcp::socket socket_;
   asio::steady_timer timer_;
-  const std::vector<HttpRoute>& routes_;
-  boost::beast::flat_buffer buffer_{kMaxHeaderBytes + 2 * kMaxBodyBytes};
+  const std::shared_ptr<Shared> shared_;
+  boost::beast::flat_buffer buffer_{kMaxHeaderBytes + 2 * kReadBytes};
   std::unique_ptr<http::request_parser<http::string_body>> parser_;
-  http::response<http::string_body> response_;
+  Exchange exchange_;
+  std::unique_ptr<PendingResponse> pending_;
+  std::string outgoing_;
+  uint64_t watch_ = 0;  // the one wait for a hang-up that counts
 };
 
 }  // namespace
 
 struct HttpServer::Impl {
-  std::vector<HttpRoute> routes;
+  std::shared_ptr<Shared> shared = std::make_shared<Shared>();
   asio::io_context io{1};
   std::unique_ptr<Listener> listener;
   std::thread thread;
@@ -143,14 +272,17 @@ struct HttpServer::Impl {
       close(descriptor);
       return;
     }
-    asio::post(io, [connection = std::make_shared<Connection>(std::move(socket), routes)] { connection->Read(); });
+    socket.non_blocking(true, error);  // or Asio would wait in a read that finds nothing
+    if (error) return;
+    asio::post(io, [connection = std::make_shared<Connection>(std::move(socket), shared)] { connection->Read(); });
   }
 };
 
 absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const std::string& host, int32_t port,
-                                                              std::vector<HttpRoute> routes) {
+                                                              HttpService service) {
   auto impl = std::make_unique<Impl>();
-  impl->routes = std::move(routes);
+  impl->shared->service = std::move(service);
+  impl->shared->io = &impl->io;
   SFI_ASSIGN_OR_RETURN(impl->listener, Listener::Bind(host, port, {.protocol = "HTTP", .flag = "--port"}));
   const Tcp protocol = impl->listener->is_ipv6() ? Tcp::v6() : Tcp::v4();
   impl->listener->Start([server = impl.get(), protocol](int socket) { server->Adopt(socket, protocol); });
@@ -165,6 +297,14 @@ HttpServer::HttpServer(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
 
 HttpServer::~HttpServer() {
   impl_->listener.reset();
+  const Clock::time_point deadline = Clock::now() + kLastWordsGrace;
+  while (impl_->shared->pending_responses > 0 && Clock::now() < deadline) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+  {
+    const std::lock_guard lock(impl_->shared->mutex);
+    impl_->shared->io = nullptr;
+  }
   impl_->io.stop();
   impl_->thread.join();
 }

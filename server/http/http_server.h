@@ -3,7 +3,10 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
+#include <string_view>
+#include <variant>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -14,21 +17,48 @@ struct HttpResponse {
   uint32_t status = 200;
   std::string content_type = "text/plain; charset=utf-8";
   std::string body;
+  bool continues = false;  // further parts follow, of which only `body` and `continues` count
 };
 
+// A response that is made elsewhere. It is used on the server's thread, and destroyed once its last part has been
+// written or the client has gone.
+class PendingResponse {
+ public:
+  virtual ~PendingResponse() = default;
+  // The next part, if one is ready. It is not called while a part is being written, so a slow client holds it back.
+  virtual std::optional<HttpResponse> Next() = 0;
+};
+
+struct HttpRequest {
+  std::string body;
+  std::function<void()> wake;  // has Next called again. Safe from any thread, even after the server has gone
+};
+
+using HttpAnswer = std::variant<HttpResponse, std::unique_ptr<PendingResponse>>;
+
+// The functions run on the server's thread, so they must not block.
 struct HttpRoute {
-  std::string method;  // a GET route also answers HEAD
+  std::string method;  // a GET route also answers HEAD, and must answer at once
   std::string path;
-  std::function<HttpResponse()> handle;  // runs on the server's thread, so it must not block
+  std::function<HttpAnswer(HttpRequest)> handle;
+  // If set, gets the Authorization header before the body is read.
+  std::function<absl::Status(std::string_view)> authorize;
+  uint64_t max_body_bytes = kSmallBodyBytes;
+
+  static constexpr uint64_t kSmallBodyBytes = 64 << 10;
+};
+
+struct HttpService {
+  std::vector<HttpRoute> routes;
+  std::function<HttpResponse(uint32_t status, const std::string& reason)> refuse;  // for what reaches no handler
 };
 
 // HTTP/1.1 with keep-alive, asynchronous on one thread of its own.
 class HttpServer {
  public:
   // `host` is a name or an address. Port 0 picks a free one.
-  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const std::string& host, int32_t port,
-                                                           std::vector<HttpRoute> routes);
-  ~HttpServer();  // closes every connection
+  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const std::string& host, int32_t port, HttpService service);
+  ~HttpServer();  // gives responses a moment to end, and closes every connection
   HttpServer(const HttpServer&) = delete;
   HttpServer& operator=(const HttpServer&) = delete;
 

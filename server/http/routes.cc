@@ -17,9 +17,9 @@ HttpResponse MetricsResponse(const Frontend& frontend) {
 }  // namespace
 
 std::vector<HttpRoute> MonitoringRoutes(const Frontend& frontend) {
-  return {{"GET", "/health", [&frontend] { return ProbeResponse(frontend.Liveness()); }},
-          {"GET", "/ready", [&frontend] { return ProbeResponse(frontend.Readiness()); }},
-          {"GET", "/metrics", [&frontend] { return MetricsResponse(frontend); }}};
+  return {{"GET", "/health", [&frontend](const HttpRequest&) { return ProbeResponse(frontend.Liveness()); }},
+          {"GET", "/ready", [&frontend](const HttpRequest&) { return ProbeResponse(frontend.Readiness()); }},
+          {"GET", "/metrics", [&frontend](const HttpRequest&) { return MetricsResponse(frontend); }}};
 }
 
 }  // namespace sfi

@@ -7,6 +7,7 @@
 #include <variant>
 
 #include "absl/strings/str_cat.h"
+#include "server/dispatch/prefix_memory.h"
 #include "server/dispatch/worker_choice.h"
 #include "server/pool/worker_process.h"
 
@@ -34,16 +35,20 @@ struct WorkerPool::Worker {
   wire::LoadProgress progress;
   WorkerLoad load;
   RequestTable requests;
+  PrefixMemory prefixes;
   std::condition_variable has_outgoing;
   // Counted in the watcher's rounds and not by the clock, so that pausing the server does not condemn its workers.
   std::chrono::milliseconds silence{0};
   Clock::time_point last_report;
 
-  WorkerStanding Standing() const {
+  int64_t Running() const { return std::min<int64_t>(load.running, requests.size()); }
+
+  WorkerStanding Standing(const std::vector<uint64_t>& sought) const {
     WorkerStanding standing{.state = state, .requests = requests.size(), .tokens = requests.tokens()};
     if (limits) {
       standing.max_requests = limits->max_num_seqs;
       standing.max_tokens = int64_t{limits->num_pages} * kPageTokens;
+      standing.prefix_tokens = prefixes.MatchingTokens(sought);
     }
     return standing;
   }
@@ -89,23 +94,45 @@ PoolStatus WorkerPool::status() const {
   return status;
 }
 
+PoolLoad WorkerPool::load() const {
+  const std::lock_guard lock(mutex_);
+  PoolLoad load;
+  for (const auto& worker : workers_) {
+    if (!worker->limits) continue;
+    load.requests += worker->requests.size();
+    load.running += worker->Running();
+    load.max_running += worker->limits->max_num_seqs;
+    load.referenced_pages += worker->load.referenced_pages;
+    load.pages += worker->limits->num_pages;
+  }
+  return load;
+}
+
 absl::Status WorkerPool::Submit(TokenRequest request, std::shared_ptr<UpdateSink> sink) {
+  request.cache_salt = absl::StrCat(cache_epoch_.load(), ":", request.cache_salt);
+  const std::vector<uint64_t> prefixes = PrefixesOf(request);
   PooledRequest pooled{
       .id = request.id, .sink = std::move(sink), .submitted = Clock::now(), .tokens = std::ssize(request.prompt)};
   pooled.request = std::make_shared<const TokenRequest>(std::move(request));
   const std::lock_guard lock(mutex_);
-  return Place(pooled);
+  return Place(pooled, prefixes);
 }
 
-absl::Status WorkerPool::Place(const PooledRequest& request) {
+std::vector<uint64_t> WorkerPool::PrefixesOf(const TokenRequest& request) const {
+  if (workers_.size() == 1 || !options_.worker.prefix_caching) return {};
+  return PrefixHashes(request.cache_salt, request.prompt);
+}
+
+absl::Status WorkerPool::Place(const PooledRequest& request, const std::vector<uint64_t>& prefixes) {
   if (stopping_) return absl::UnavailableError("the server is shutting down");
   std::vector<WorkerStanding> standings;
   standings.reserve(workers_.size());
-  for (const auto& worker : workers_) standings.push_back(worker->Standing());
+  for (const auto& worker : workers_) standings.push_back(worker->Standing(prefixes));
   const std::optional<int32_t> chosen = ChooseWorker(standings);
   if (!chosen) return absl::UnavailableError("no worker is running, and restarts are failing; see the server's log");
   Worker& worker = *workers_[*chosen];
   worker.requests.Add(request);
+  worker.prefixes.Remember(prefixes, standings[*chosen].max_tokens);
   worker.has_outgoing.notify_one();
   PublishLoad(worker);
   return absl::OkStatus();
@@ -125,8 +152,7 @@ void WorkerPool::Cancel(RequestId id) {
 }
 
 void WorkerPool::PublishLoad(const Worker& worker) {
-  const int64_t running = std::min<int64_t>(worker.load.running, worker.requests.size());
-  metrics_.SetRequests(worker.index, running, worker.requests.size() - running);
+  metrics_.SetRequests(worker.index, worker.Running(), worker.requests.size() - worker.Running());
   if (worker.limits) {
     metrics_.SetKvUsage(worker.index, static_cast<double>(worker.load.referenced_pages) / worker.limits->num_pages);
   }
@@ -275,6 +301,7 @@ void WorkerPool::Evacuate(Worker& worker) {
     const std::lock_guard lock(mutex_);
     worker.process = nullptr;
     worker.load = {};
+    worker.prefixes = {};
     for (PooledRequest& request : worker.requests.TakeAll()) {
       absl::Status outcome;
       if (stopping_) {
@@ -283,7 +310,7 @@ void WorkerPool::Evacuate(Worker& worker) {
         outcome = absl::UnavailableError(worker.stalled ? "the worker stalled, and is being restarted"
                                                         : "the worker died, and is being restarted");
       } else {
-        outcome = Place(request);
+        outcome = Place(request, PrefixesOf(*request.request));
       }
       if (!outcome.ok()) ended.emplace_back(std::move(request), std::move(outcome));
     }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <cstdint>
@@ -35,6 +36,15 @@ struct PoolStatus {
   bool stuck = false;  // none is up, and one stalled or failed to restart
 };
 
+// Of all workers together.
+struct PoolLoad {
+  int64_t requests = 0;  // running or waiting
+  int64_t running = 0;
+  int64_t max_running = 0;
+  int64_t referenced_pages = 0;
+  int64_t pages = 0;
+};
+
 // Keeps the worker processes running, and carries requests to them and updates back. Each worker has a thread that
 // starts it and reads from it, and one that writes to it. Any thread may call the methods, and none waits for a worker
 // but Stop.
@@ -52,7 +62,11 @@ class WorkerPool {
   // May call the request's sink before it returns. Does nothing if the request has finished.
   void Cancel(RequestId id);
 
+  // Later requests reuse no prefix of earlier ones.
+  void ForgetPrefixes() { ++cache_epoch_; }
+
   PoolStatus status() const;
+  PoolLoad load() const;
 
   // Ends the workers, and their requests with UNAVAILABLE. Only the owner calls it.
   void Stop();
@@ -71,14 +85,17 @@ class WorkerPool {
   void Evacuate(Worker& worker);
   void WatchForStalls();
 
+  std::vector<uint64_t> PrefixesOf(const TokenRequest& request) const;
+
   // These need `mutex_`.
-  absl::Status Place(const PooledRequest& request);
+  absl::Status Place(const PooledRequest& request, const std::vector<uint64_t>& prefixes);
   void NoteStart(Worker& worker, const absl::StatusOr<WorkerLimits>& limits);
   void PublishLoad(const Worker& worker);
 
   const PoolOptions options_;
   Metrics& metrics_;
   const std::function<void()> on_change_;
+  std::atomic<int64_t> cache_epoch_ = 0;  // part of every salt
 
   mutable std::mutex mutex_;  // guards the rest, and the workers' fields
   std::condition_variable stop_signal_;

@@ -54,9 +54,9 @@ def test_a_port_in_use_names_its_flag(sfi):
 
 
 def test_flags_without_effect_get_one_line_at_its_log_level(sfi):
-    arguments = ["serve", "./gone", "--tool-call-parser", "hermes", "--trust-remote-code", "--no-enable-log-requests"]
+    arguments = ["serve", "./gone", "--enable-auto-tool-choice", "--trust-remote-code", "--no-enable-log-requests"]
     (line,) = (line for line in sfi(*arguments).stderr.splitlines() if "No effect" in line)
-    assert re.findall(r"(--[\w-]+) \(", line) == ["--tool-call-parser", "--trust-remote-code"]
+    assert re.findall(r"(--[\w-]+) \(", line) == ["--enable-auto-tool-choice", "--trust-remote-code"]
     assert "No effect" not in sfi(*arguments, "--log-level", "error").stderr
 
 

@@ -3,23 +3,8 @@ import json
 import pytest
 
 from tests.support.server import serve
+from tests.support.tiny_model import TINY_CONFIG
 
-# Steps of well under a millisecond, and a context that no test reaches the end of.
-TINY_CONFIG = {
-    "architectures": ["LlamaForCausalLM"],
-    "model_type": "llama",
-    "hidden_act": "silu",
-    "hidden_size": 64,
-    "intermediate_size": 64,
-    "num_hidden_layers": 1,
-    "num_attention_heads": 1,
-    "num_key_value_heads": 1,
-    "vocab_size": 256,
-    "max_position_embeddings": 1 << 19,
-    "rms_norm_eps": 1e-5,
-    "rope_theta": 10000.0,
-    "tie_word_embeddings": False,
-}
 SMALL = {"base": "fast", "selected": 16, "recent": 16, "echo_pages": 1, "min_gap": 4, "max_gap": 8}
 POLICIES = {
     "small": SMALL,

@@ -5,6 +5,7 @@
 
 #include "server/core/api_keys.h"
 #include "server/dispatch/admission.h"
+#include "server/dispatch/prefix_memory.h"
 #include "server/dispatch/worker_choice.h"
 #include "server/pool/request_table.h"
 
@@ -43,6 +44,36 @@ TEST(ChooseWorker, WaitsForARestartOnlyIfNoneIsUpAndNeverForAFailingOne) {
   EXPECT_EQ(ChooseWorker(std::vector{failing, starting, Standing(WorkerState::kUp, 99, 9999)}), 2);
   EXPECT_EQ(ChooseWorker(std::vector{failing, starting}), 1);
   EXPECT_EQ(ChooseWorker(std::vector{failing}), std::nullopt);
+}
+
+TEST(ChooseWorker, FollowsALongPrefixUnlessItsWorkerIsOverloaded) {
+  const auto choose = [](int64_t requests, int64_t tokens, int64_t prefix_tokens) {
+    std::vector workers = {Standing(WorkerState::kUp, 0, 0), Standing(WorkerState::kUp, requests, tokens)};
+    workers[1].prefix_tokens = prefix_tokens;
+    return ChooseWorker(workers);
+  };
+  EXPECT_EQ(choose(0, 0, 10), 1);
+  EXPECT_EQ(choose(2, 100, 10), 0);
+  EXPECT_EQ(choose(9, 500, 400), 1);
+  EXPECT_EQ(choose(10, 500, 400), 0);
+  EXPECT_EQ(choose(2, 1000, 400), 0);
+}
+
+TEST(PrefixMemory, MatchesUpToADifferenceAndForgetsOldEndsFirst) {
+  constexpr int64_t kCapacity = 4 * kPrefixStride;
+  std::vector<int32_t> prompt(3 * kPrefixStride + 1, 7);
+  const std::vector<uint64_t> first = PrefixHashes("a", prompt);
+  PrefixMemory memory;
+  memory.Remember(first, kCapacity);
+  EXPECT_EQ(memory.MatchingTokens(first), 3 * kPrefixStride);
+  EXPECT_EQ(memory.MatchingTokens(PrefixHashes("b", prompt)), 0);
+  prompt[kPrefixStride] = 8;
+  const std::vector<uint64_t> second = PrefixHashes("a", prompt);
+  EXPECT_EQ(memory.MatchingTokens(second), kPrefixStride);
+
+  memory.Remember(second, kCapacity);
+  EXPECT_EQ(memory.MatchingTokens(second), 3 * kPrefixStride);
+  EXPECT_EQ(memory.MatchingTokens(first), 2 * kPrefixStride);
 }
 
 TEST(RestartBackoff, DoublesToALimitAndForgetsAfterASteadyRun) {

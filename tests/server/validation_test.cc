@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/strings/match.h"
-#include "server/core/json_input.h"
+#include "server/parse/json_input.h"
 #include "tests/server/toy_model.h"
 
 namespace sfi {

@@ -1,4 +1,4 @@
-#include "server/core/json_input.h"
+#include "server/parse/json_input.h"
 
 #include <nlohmann/json.hpp>
 #include <string>

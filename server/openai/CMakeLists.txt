@@ -1,0 +1,1 @@
+sfi_library(sfi_openai SOURCES replies.cc requests.cc routes.cc PUBLIC sfi_core sfi_http PRIVATE spdlog::spdlog)

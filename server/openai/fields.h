@@ -1,0 +1,93 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <limits>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+
+namespace sfi::openai {
+
+// Takes typed fields out of a JSON object, and keeps the first error. A null field is the same as a missing one.
+class Fields {
+ public:
+  using Json = nlohmann::ordered_json;
+
+  explicit Fields(Json object) : object_(std::move(object)) {}
+
+  bool IsExplicitNull(const char* name) const { return object_.contains(name) && object_.at(name).is_null(); }
+
+  Json Take(const char* name) {
+    const auto entry = object_.find(name);
+    return entry == object_.end() ? Json() : std::exchange(*entry, nullptr);
+  }
+
+  // Leaves `target` as it is if the field is missing.
+  template <typename T>
+  void Read(const char* name, T& target) {
+    if (Json value = Take(name); !value.is_null()) Convert(value, name, target);
+  }
+
+  // The names that nothing has taken.
+  std::vector<std::string> Untaken() const {
+    std::vector<std::string> names;
+    for (const auto& entry : object_.items()) {
+      if (!entry.value().is_null()) names.push_back(entry.key());
+    }
+    return names;
+  }
+
+  const absl::Status& status() const { return status_; }
+  void Fail(const std::string& name, const std::string& problem) {
+    if (status_.ok()) status_ = absl::InvalidArgumentError(absl::StrCat(name, " ", problem));
+  }
+  bool Require(bool holds, const char* name, const char* problem) {
+    if (!holds && status_.ok()) Fail(name, problem);
+    return holds;
+  }
+
+  // These may move from `value`.
+  void Convert(Json& value, const char* name, bool& target) {
+    if (Require(value.is_boolean(), name, "must be true or false")) target = value.get<bool>();
+  }
+  void Convert(Json& value, const char* name, std::string& target) {
+    if (Require(value.is_string(), name, "must be a string")) target = std::move(value.get_ref<std::string&>());
+  }
+  void Convert(Json& value, const char* name, float& target) {
+    const bool fits = value.is_number() && std::abs(value.get<double>()) <= std::numeric_limits<float>::max();
+    if (Require(fits, name, "must be a number within the range of a float")) target = value.get<float>();
+  }
+  void Convert(Json& value, const char* name, int32_t& target) {
+    const double number = value.is_number() ? value.get<double>() : NAN;
+    const bool fits = number == std::trunc(number) && std::abs(number) <= std::numeric_limits<int32_t>::max();
+    if (Require(fits, name, "must be a 32-bit integer")) target = static_cast<int32_t>(number);
+  }
+  // A negative number wraps.
+  void Convert(Json& value, const char* name, uint64_t& target) {
+    if (Require(value.is_number_integer(), name, "must be a 64-bit integer")) target = value.get<uint64_t>();
+  }
+  template <typename T>
+  void Convert(Json& value, const char* name, std::optional<T>& target) {
+    Convert(value, name, target.emplace());
+  }
+  template <typename T>
+  void Convert(Json& value, const char* name, std::vector<T>& target) {
+    if (!Require(value.is_array(), name, "must be an array")) return;
+    const std::string each = absl::StrCat("each item of ", name);
+    for (Json& item : value) {
+      if (status_.ok()) Convert(item, each.c_str(), target.emplace_back());
+    }
+  }
+
+ private:
+  Json object_;
+  absl::Status status_;
+};
+
+}  // namespace sfi::openai

@@ -1,0 +1,276 @@
+#include "server/openai/replies.h"
+
+#include <algorithm>
+#include <ctime>
+#include <iterator>
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "server/dispatch/admission.h"
+#include "server/text/utf8.h"
+
+namespace sfi::openai {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr size_t kMaxCollectedLogprobs = size_t{1} << 18U;
+constexpr size_t kMaxSilentTokens = 32;  // a held tool call must not look like a dead connection to a proxy
+constexpr float kLeastLogprob = -9999;   // JSON has no infinity
+
+std::string Dump(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
+
+std::string Event(const Json& json) { return absl::StrCat("data: ", Dump(json), "\n\n"); }
+
+HttpResponse JsonResponse(const Json& json) { return {.content_type = "application/json", .body = Dump(json)}; }
+
+uint32_t HttpStatus(const absl::Status& error) {
+  if (IsQueueFull(error)) return 429;
+  switch (error.code()) {
+    case absl::StatusCode::kInvalidArgument:
+    case absl::StatusCode::kFailedPrecondition:
+    case absl::StatusCode::kResourceExhausted:  // a limit that this request passed, so a retry would not help
+      return 400;
+    case absl::StatusCode::kUnauthenticated:
+      return 401;
+    case absl::StatusCode::kNotFound:
+      return 404;
+    case absl::StatusCode::kUnavailable:
+      return 503;
+    default:
+      return 500;
+  }
+}
+
+Json ErrorCode(uint32_t status, const std::string& message) {
+  if (status == 401) return "invalid_api_key";
+  if (status == 404 && absl::StartsWith(message, "the model ")) return "model_not_found";
+  if (absl::StartsWith(message, "This model's maximum context length")) return "context_length_exceeded";
+  return nullptr;
+}
+
+Json UsageJson(const Usage& usage) {
+  return {{"prompt_tokens", usage.prompt_tokens},
+          {"completion_tokens", usage.completion_tokens},
+          {"total_tokens", int64_t{usage.prompt_tokens} + usage.completion_tokens},
+          {"prompt_tokens_details", {{"cached_tokens", usage.cached_tokens}}},
+          {"sfi", {{"slow_steps", usage.slow_steps}, {"fast_steps", usage.fast_steps}}}};
+}
+
+size_t Characters(const std::string& bytes) {
+  return std::ranges::count_if(bytes, [](char byte) { return (static_cast<unsigned char>(byte) & 0xC0U) != 0x80U; });
+}
+
+template <typename T>
+void MoveToEnd(std::vector<T>& from, std::vector<T>& to) {
+  to.insert(to.end(), std::make_move_iterator(from.begin()), std::make_move_iterator(from.end()));
+}
+
+}  // namespace
+
+HttpResponse ErrorResponse(uint32_t status, const std::string& message) {
+  const char* type = status >= 500 ? "server_error" : status == 429 ? "rate_limit_error" : "invalid_request_error";
+  HttpResponse response = JsonResponse(
+      {{"error", {{"message", message}, {"type", type}, {"param", nullptr}, {"code", ErrorCode(status, message)}}}});
+  response.status = status;
+  return response;
+}
+
+HttpResponse ErrorResponse(const absl::Status& error) {
+  return ErrorResponse(HttpStatus(error), std::string(error.message()));
+}
+
+HttpResponse ModelsResponse(const ServedModel& model, int64_t created) {
+  Json data = Json::array();
+  for (const std::string& name : model.names) {
+    data.push_back({{"id", name},
+                    {"object", "model"},
+                    {"created", created},
+                    {"owned_by", "sfi"},
+                    {"max_model_len", model.limits.max_model_len}});
+  }
+  return JsonResponse({{"object", "list"}, {"data", std::move(data)}});
+}
+
+HttpResponse TokenizeResponse(const ServedModel& model, const std::vector<int32_t>& tokens) {
+  return JsonResponse({{"count", tokens.size()}, {"max_model_len", model.limits.max_model_len}, {"tokens", tokens}});
+}
+
+HttpResponse DetokenizeResponse(const std::string& text) { return JsonResponse({{"prompt", text}}); }
+
+ReplyWriter::ReplyWriter(const ReplyOptions& options, const ServedModel& model)
+    : options_(options),
+      model_(model),
+      id_(RandomId(options.api == Api::kChat ? "chatcmpl-" : "cmpl-")),
+      created_(std::time(nullptr)),
+      choices_(options.prompts * options.choices_per_prompt) {
+  for (size_t i = 0; i < choices_.size(); ++i) {
+    Choice& choice = choices_[i];
+    choice.collected.choice = static_cast<int32_t>(i);
+    if (!options.echoes.empty()) choice.collected.text = options.echoes[i / options.choices_per_prompt];
+  }
+}
+
+// Clients expect the choices to appear in order, each with its role.
+std::string ReplyWriter::FirstEvents() {
+  std::string events;
+  for (const Choice& choice : choices_) {
+    if (options_.api == Api::kCompletions && choice.collected.text.empty()) continue;
+    Json first = ChoiceJson(choice.collected);
+    if (options_.api == Api::kChat) first["delta"] = {{"role", "assistant"}, {"content", ""}};
+    events += Event(Envelope(Json::array({std::move(first)})));
+  }
+  return events;
+}
+
+std::string ReplyWriter::Events(const OutputDelta& delta) {
+  Count(delta);
+  const bool has_words = !delta.text.empty() || (options_.include_reasoning && !delta.reasoning.empty());
+  if (has_words || !delta.tool_calls.empty() || delta.completion || options_.logprobs) {
+    silent_tokens_ = 0;
+    return Event(Envelope(Json::array({ChoiceJson(delta)})));
+  }
+  silent_tokens_ += delta.tokens.size();
+  if (silent_tokens_ < kMaxSilentTokens) return "";
+  silent_tokens_ = 0;
+  return ": generating\n\n";
+}
+
+std::string ReplyWriter::LastEvents(const absl::Status& ending) const {
+  std::string events;
+  if (!ending.ok()) {
+    events = absl::StrCat("data: ", ErrorResponse(ending).body, "\n\n");
+  } else if (options_.include_usage) {
+    Json last = Envelope(Json::array());
+    last["usage"] = UsageJson(usage_);
+    events = Event(last);
+  }
+  return events + "data: [DONE]\n\n";
+}
+
+absl::Status ReplyWriter::Collect(OutputDelta delta) {
+  Count(delta);
+  OutputDelta& all = choices_[delta.choice].collected;
+  all.text += delta.text;
+  all.reasoning += delta.reasoning;
+  MoveToEnd(delta.tool_calls, all.tool_calls);
+  all.completion = std::move(delta.completion);
+  if (!options_.logprobs) return absl::OkStatus();
+  for (const GeneratedToken& token : delta.tokens) collected_logprobs_ += 1 + token.top_logprobs.size();
+  MoveToEnd(delta.tokens, all.tokens);
+  if (collected_logprobs_ <= kMaxCollectedLogprobs) return absl::OkStatus();
+  return absl::ResourceExhaustedError(
+      absl::StrCat("the reply has more than ", kMaxCollectedLogprobs, " logprobs: set stream, or ask for fewer"));
+}
+
+HttpResponse ReplyWriter::Whole() {
+  Json choices = Json::array();
+  for (const Choice& choice : choices_) choices.push_back(ChoiceJson(choice.collected));
+  return JsonResponse(Envelope(std::move(choices)));
+}
+
+Json ReplyWriter::Envelope(Json choices) const {
+  const char* chat_object = options_.stream ? "chat.completion.chunk" : "chat.completion";
+  Json json = {{"id", id_},
+               {"object", options_.api == Api::kChat ? chat_object : "text_completion"},
+               {"created", created_},
+               {"model", options_.model},
+               {"choices", std::move(choices)},
+               {"usage", options_.stream ? Json() : UsageJson(usage_)}};
+  if (options_.stream && !options_.include_usage) json.erase("usage");
+  return json;
+}
+
+Json ReplyWriter::ChoiceJson(const OutputDelta& delta) {
+  const bool is_chat = options_.api == Api::kChat;
+  Json logprobs;
+  if (options_.logprobs && !delta.tokens.empty()) {
+    logprobs = is_chat ? ChatLogprobs(delta.tokens) : CompletionLogprobs(delta);
+  }
+  Json finish_reason;
+  Json stop_reason;
+  if (const std::optional<Completion>& end = delta.completion) {
+    finish_reason = end->reason == FinishReason::kLength ? "length" : end->calls_tools ? "tool_calls" : "stop";
+    if (const auto* text = std::get_if<std::string>(&end->stopped_by)) stop_reason = *text;
+    const auto* token = std::get_if<int32_t>(&end->stopped_by);
+    if (token != nullptr && !std::ranges::binary_search(model_.defaults.end_tokens, *token)) stop_reason = *token;
+  }
+  const char* chat_key = options_.stream ? "delta" : "message";
+  return {{"index", delta.choice},
+          {is_chat ? chat_key : "text", is_chat ? Message(delta) : Json(delta.text)},
+          {"logprobs", std::move(logprobs)},
+          {"finish_reason", std::move(finish_reason)},
+          {"stop_reason", std::move(stop_reason)}};
+}
+
+Json ReplyWriter::Message(const OutputDelta& delta) {
+  Json message = Json::object();
+  if (!options_.stream) {
+    const bool says_nothing = delta.reasoning.empty() && delta.tool_calls.empty();
+    message = {{"role", "assistant"}, {"content", says_nothing ? Json("") : Json()}};
+  }
+  if (!delta.text.empty()) message["content"] = delta.text;
+  if (!delta.reasoning.empty() && options_.include_reasoning) message["reasoning"] = delta.reasoning;
+  for (const ToolCall& call : delta.tool_calls) {
+    Json json = {
+        {"id", call.id}, {"type", "function"}, {"function", {{"name", call.name}, {"arguments", call.arguments}}}};
+    if (options_.stream) json["index"] = choices_[delta.choice].tool_calls++;
+    message["tool_calls"].push_back(std::move(json));
+  }
+  return message;
+}
+
+Json ReplyWriter::ChatLogprobs(std::span<const GeneratedToken> tokens) const {
+  const auto entry = [this](int32_t id, float logprob) -> Json {
+    const std::string bytes = TokenBytes(id);
+    return {{"token", ReplaceInvalidUtf8(bytes)},
+            {"logprob", std::max(logprob, kLeastLogprob)},
+            {"bytes", std::vector<uint8_t>(bytes.begin(), bytes.end())}};
+  };
+  Json content = Json::array();
+  for (const GeneratedToken& token : tokens) {
+    Json& top = content.emplace_back(entry(token.id, token.logprob.value_or(0)))["top_logprobs"] = Json::array();
+    for (const TokenLogprob& other : token.top_logprobs) top.push_back(entry(other.token, other.logprob));
+  }
+  return {{"content", std::move(content)}};
+}
+
+Json ReplyWriter::CompletionLogprobs(const OutputDelta& delta) {
+  Json texts, logprobs, tops, offsets;
+  size_t& offset = choices_[delta.choice].text_offset;
+  for (const GeneratedToken& token : delta.tokens) {
+    const std::string bytes = TokenBytes(token.id);
+    texts.push_back(ReplaceInvalidUtf8(bytes));
+    logprobs.push_back(std::max(token.logprob.value_or(0), kLeastLogprob));
+    offsets.push_back(std::exchange(offset, offset + Characters(bytes)));
+    Json& top = tops.emplace_back();
+    for (const TokenLogprob& other : token.top_logprobs) {
+      top.emplace(ReplaceInvalidUtf8(TokenBytes(other.token)), std::max(other.logprob, kLeastLogprob));
+    }
+    top[ReplaceInvalidUtf8(bytes)] = logprobs.back();
+  }
+  return {{"tokens", std::move(texts)},
+          {"token_logprobs", std::move(logprobs)},
+          {"top_logprobs", std::move(tops)},
+          {"text_offset", std::move(offsets)}};
+}
+
+std::string ReplyWriter::TokenBytes(int32_t id) const {
+  return model_.tokenizer ? std::string(model_.tokenizer->TokenBytes(id)) : absl::StrCat("token_id:", id);
+}
+
+// A prompt counts once, however many choices it has.
+void ReplyWriter::Count(const OutputDelta& delta) {
+  if (!delta.completion) return;
+  const Usage& usage = delta.completion->usage;
+  usage_.completion_tokens += usage.completion_tokens;
+  usage_.slow_steps += usage.slow_steps;
+  usage_.fast_steps += usage.fast_steps;
+  if (delta.choice % options_.choices_per_prompt != 0) return;
+  usage_.prompt_tokens += usage.prompt_tokens;
+  usage_.cached_tokens += usage.cached_tokens;
+}
+
+}  // namespace sfi::openai

@@ -1,0 +1,142 @@
+#include "server/openai/routes.h"
+
+#include <ctime>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <utility>
+
+#include "common/status_macros.h"
+#include "server/openai/replies.h"
+#include "server/openai/requests.h"
+
+namespace sfi::openai {
+namespace {
+
+using SharedUnknownFields = std::shared_ptr<UnknownFields>;
+
+// The status line waits for the first token, so that whatever goes wrong before it gets a status of its own.
+class PendingGeneration final : public PendingResponse {
+ public:
+  PendingGeneration(const ServedModel& model, std::shared_ptr<const ReplyOptions> options,
+                    std::shared_ptr<GenerationStream> stream)
+      : model_(model), options_(std::move(options)), stream_(std::move(stream)) {}
+  ~PendingGeneration() override { stream_->Cancel(); }
+
+  std::optional<HttpResponse> Next() override {
+    GenerationStream::Output output = stream_->Take();
+    std::string events;
+    if (!writer_) {
+      if (output.delta.empty()) return output.ending ? std::optional(ErrorResponse(*output.ending)) : std::nullopt;
+      writer_ = std::make_unique<ReplyWriter>(*options_, model_);
+      if (options_->stream) events = writer_->FirstEvents();
+    }
+    return options_->stream ? NextEvents(std::move(output), std::move(events)) : WholeIfEnded(std::move(output));
+  }
+
+ private:
+  std::optional<HttpResponse> NextEvents(GenerationStream::Output output, std::string events) {
+    for (; !output.delta.empty(); output = stream_->Take()) events += writer_->Events(output.delta);
+    if (output.ending) events += writer_->LastEvents(*output.ending);
+    if (events.empty()) return std::nullopt;
+    return HttpResponse{.content_type = "text/event-stream", .body = std::move(events), .continues = !output.ending};
+  }
+
+  std::optional<HttpResponse> WholeIfEnded(GenerationStream::Output output) {
+    for (; !output.delta.empty(); output = stream_->Take()) {
+      if (const absl::Status kept = writer_->Collect(std::move(output.delta)); !kept.ok()) return ErrorResponse(kept);
+    }
+    if (!output.ending) return std::nullopt;
+    return output.ending->ok() ? writer_->Whole() : ErrorResponse(*output.ending);
+  }
+
+  const ServedModel& model_;
+  const std::shared_ptr<const ReplyOptions> options_;  // a text thread writes them before the stream has output
+  const std::shared_ptr<GenerationStream> stream_;
+  std::unique_ptr<ReplyWriter> writer_;
+};
+
+HttpAnswer Generate(Frontend& frontend, Api api, const SharedUnknownFields& unknown, HttpRequest request) {
+  const ServedModel& model = frontend.model_once_admitted();
+  const auto options = std::make_shared<ReplyOptions>(ReplyOptions{.api = api});
+  auto build = [&model, unknown, options, body = std::move(request.body)] {
+    return ReadGeneration(body, model, *unknown, *options);
+  };
+  auto stream = frontend.Generate(std::move(build), std::move(request.wake));
+  if (!stream.ok()) return ErrorResponse(stream.status());
+  return std::make_unique<PendingGeneration>(model, options, *std::move(stream));
+}
+
+// A response that a text thread makes.
+class PendingText final : public PendingResponse {
+ public:
+  struct Slot {
+    std::mutex mutex;
+    std::optional<HttpResponse> response;
+  };
+
+  explicit PendingText(std::shared_ptr<Slot> slot) : slot_(std::move(slot)) {}
+
+  std::optional<HttpResponse> Next() override {
+    const std::lock_guard lock(slot_->mutex);
+    return std::exchange(slot_->response, std::nullopt);
+  }
+
+ private:
+  const std::shared_ptr<Slot> slot_;
+};
+
+using TextJob = absl::StatusOr<HttpResponse> (*)(std::string_view body, const ServedModel&, UnknownFields&);
+
+HttpAnswer RunTextJob(Frontend& frontend, TextJob job, const SharedUnknownFields& unknown, HttpRequest request) {
+  const auto slot = std::make_shared<PendingText::Slot>();
+  const absl::Status admitted = frontend.RunTextJob([job, unknown, slot, call = std::move(request)](const auto& model) {
+    absl::StatusOr<HttpResponse> response = job(call.body, model, *unknown);
+    const std::lock_guard lock(slot->mutex);
+    slot->response = response.ok() ? *std::move(response) : ErrorResponse(response.status());
+    call.wake();
+  });
+  if (!admitted.ok()) return ErrorResponse(admitted);
+  return std::make_unique<PendingText>(slot);
+}
+
+absl::StatusOr<HttpResponse> Tokenize(std::string_view body, const ServedModel& model, UnknownFields& unknown) {
+  SFI_ASSIGN_OR_RETURN(const Prompt prompt, ReadTokenize(body, model, unknown));
+  SFI_ASSIGN_OR_RETURN(const std::vector<int32_t> tokens, model.Encode(prompt));
+  return TokenizeResponse(model, tokens);
+}
+
+absl::StatusOr<HttpResponse> Detokenize(std::string_view body, const ServedModel& model, UnknownFields& unknown) {
+  SFI_ASSIGN_OR_RETURN(const std::vector<int32_t> tokens, ReadDetokenize(body, model, unknown));
+  SFI_ASSIGN_OR_RETURN(const std::string text, model.Decode(tokens, /*skip_special_tokens=*/false));
+  return DetokenizeResponse(text);
+}
+
+}  // namespace
+
+HttpService Service(Frontend& frontend) {
+  const auto unknown = std::make_shared<UnknownFields>();
+  const auto generate = [&](Api api) {
+    return [&frontend, api, unknown](HttpRequest call) { return Generate(frontend, api, unknown, std::move(call)); };
+  };
+  const auto text_job = [&](TextJob job) {
+    return [&frontend, job, unknown](HttpRequest call) { return RunTextJob(frontend, job, unknown, std::move(call)); };
+  };
+  const auto list_models = [&frontend, created = std::time(nullptr)](const HttpRequest& /*call*/) {
+    const absl::StatusOr<const ServedModel*> model = frontend.model();
+    return model.ok() ? ModelsResponse(**model, created) : ErrorResponse(model.status());
+  };
+  HttpService service{.routes = {{"POST", "/v1/chat/completions", generate(Api::kChat)},
+                                 {"POST", "/v1/completions", generate(Api::kCompletions)},
+                                 {"GET", "/v1/models", list_models},
+                                 {"POST", "/tokenize", text_job(Tokenize)},
+                                 {"POST", "/detokenize", text_job(Detokenize)}},
+                      .refuse = [](uint32_t status, const std::string& why) { return ErrorResponse(status, why); }};
+  for (HttpRoute& route : service.routes) {
+    route.authorize = [&frontend](std::string_view header) { return frontend.Authorize(header); };
+    if (route.method == "POST") route.max_body_bytes = kMaxRequestBytes;
+  }
+  return service;
+}
+
+}  // namespace sfi::openai

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <memory>
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+#include <vector>
+
+namespace sfi {
+
+enum class ToolFormat {
+  kNone,
+  kHermes,   // Qwen3: <tool_call>{"name": ..., "arguments": {...}}</tool_call>
+  kQwenXml,  // Qwen3-Coder: <tool_call><function=NAME><parameter=KEY>VALUE</parameter></function></tool_call>
+  kLlama3,   // the whole reply is {"name": ..., "parameters": {...}}, or several with semicolons between
+};
+
+enum class ReasoningStart {
+  kNowhere,
+  kAtTag,   // if the reply begins with <think>
+  kAtOnce,  // the prompt ends inside <think>
+};
+
+// How to read one reply. By default all of it is content.
+struct ReplyRules {
+  ReasoningStart reasoning = ReasoningStart::kNowhere;
+  ToolFormat tool_format = ToolFormat::kNone;
+  std::shared_ptr<const nlohmann::ordered_json> tools;  // an array in OpenAI's form; may be null
+  bool parallel_tool_calls = true;                      // if not, calls after the first are dropped
+};
+
+struct ToolCall {
+  std::string name;
+  std::string arguments;  // a JSON object
+  std::string id;         // left empty by the parser
+
+  bool operator==(const ToolCall&) const = default;
+};
+
+// A stretch of a reply.
+struct ReplyDelta {
+  std::string reasoning;
+  std::string text;
+  std::vector<ToolCall> tool_calls;
+
+  bool operator==(const ReplyDelta&) const = default;
+};
+
+}  // namespace sfi

@@ -1,0 +1,116 @@
+"""Tool calls and reasoning, with real chat templates and forced tokens."""
+
+import itertools
+import json
+
+import pytest
+
+from tests.support.chat_models import END, client_of, saying
+
+USER = {"role": "user", "content": "Will it rain?"}
+SCHEMA = {
+    "type": "object",
+    "properties": {"zip": {"type": "string"}, "days": {"type": "integer"}, "si": {"type": "boolean"}},
+}
+TOOLS = [
+    {"type": "function", "function": {"name": "weather", "description": "A forecast", "parameters": SCHEMA}},
+    {"type": "function", "function": {"name": "now", "description": "The time", "parameters": {"type": "object"}}},
+]
+CALLS = [("weather", {"zip": "10115", "days": 2, "si": True}), ("now", {})]
+ARGUMENTS = json.dumps(CALLS[0][1])
+HERMES = (
+    f'<tool_call>\n{{"name": "weather", "arguments": {ARGUMENTS}}}\n</tool_call>\n'
+    '<tool_call>\n{"name": "now", "arguments": {}}\n</tool_call>'
+)
+XML = (
+    "<tool_call>\n<function=weather>\n<parameter=zip>\n10115\n</parameter>\n<parameter=days>\n2\n</parameter>\n"
+    "<parameter=si>\nTrue\n</parameter>\n</function>\n</tool_call>\n<tool_call>\n<function=now>\n</function>\n</tool_call>"
+)
+LLAMA = f'<|python_tag|>{{"name": "weather", "parameters": {ARGUMENTS}}}; {{"name": "now", "parameters": {{}}}}'
+
+
+def calls_of(message):
+    return [(call.function.name, json.loads(call.function.arguments)) for call in message.tool_calls or []]
+
+
+@pytest.mark.parametrize(
+    ("template", "text", "reasoning", "content"),
+    [
+        ("qwen3", f"<think>\nAsk.\n</think>\n\nOne moment.\n{HERMES}", "Ask.", "One moment."),
+        ("qwen3_thinking_2507", f"Ask.\n</think>\n\n{HERMES}", "Ask.", ""),
+        ("qwen3_coder", f"One moment.\n\n{XML}", "", "One moment."),
+        ("llama3_1", LLAMA, "", ""),
+    ],
+    ids=["qwen3", "thinking", "coder", "llama"],
+)
+def test_the_templates_format_is_parsed_on_every_api(server_with, template, text, reasoning, content):
+    server = server_with(template)
+    fields = saying(server, text) | {"messages": [USER], "tools": TOOLS}
+    with client_of(server) as client:
+        replies = [client.chat.completions.create(**fields)]
+        with client.chat.completions.stream(**fields) as stream:
+            replies.append(stream.get_final_completion())
+    for (choice,) in (reply.choices for reply in replies):
+        message = choice.message
+        assert (getattr(message, "reasoning", ""), message.content or "") == (reasoning, content)
+        assert (calls_of(message), choice.finish_reason) == (CALLS, "tool_calls")
+        assert len({call.id for call in message.tool_calls}) == 2
+
+    tools = [{"name": "weather", "parameters_json": json.dumps(SCHEMA)}, {"name": "now", "parameters_json": "{}"}]
+    native = server.generate(
+        chat={"messages": [USER], "tools": tools},
+        forced_token_ids=server.tokenize(text),
+        sampling={"logit_bias": {END: 100}},
+    )
+    assert ("".join(part.reasoning for part in native.responses), native.text) == (reasoning, content)
+    calls = [call for part in native.responses for call in part.tool_calls]
+    assert [(call.name, json.loads(call.arguments_json)) for call in calls] == CALLS
+    assert native.finish.reason == server.enum("FINISH_REASON_TOOL_CALLS")
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "content", "calls"),
+    [
+        (HERMES, {"tool_choice": "none"}, HERMES, []),
+        (HERMES, {"tools": []}, HERMES, []),
+        (HERMES, {"parallel_tool_calls": False}, None, CALLS[:1]),
+        ('<tool_call>\n{"name": now}\n</tool_call>', {}, '<tool_call>\n{"name": now}\n</tool_call>', []),
+    ],
+    ids=["none", "no tools", "single", "malformed"],
+)
+def test_what_is_not_a_call(server, client, text, options, content, calls):
+    (choice,) = client.chat.completions.create(
+        **saying(server, text) | {"tools": TOOLS} | options, messages=[USER]
+    ).choices
+    assert (choice.message.content, calls_of(choice.message)) == (content, calls)
+    assert choice.finish_reason == ("tool_calls" if calls else "stop")
+
+
+@pytest.mark.parametrize("off", [{"chat_template_kwargs": {"enable_thinking": False}}, {"reasoning_effort": "none"}])
+def test_thinking_can_be_turned_off(server, client, off):
+    on, without = (
+        client.chat.completions.create(**saying(server, "Yes", **extra), messages=[USER]) for extra in ({}, off)
+    )
+    assert without.usage.prompt_tokens - on.usage.prompt_tokens == len(server.tokenize("<think>\n\n</think>\n\n"))
+    assert without.choices[0].message.content == "Yes"
+
+
+@pytest.mark.parametrize("policy", ["small", "dense"])
+def test_each_turn_prefills_only_what_is_new_and_never_reuses_sparse_kv(server, client, policy):
+    messages, usages = [USER], []
+    for turn in range(10):
+        fields = saying(server, HERMES, sfi_policy=policy, cache_salt=policy)
+        reply = client.chat.completions.create(**fields, messages=messages, tools=TOOLS)
+        usages.append(reply.usage)
+        messages.append(reply.choices[0].message)
+        for call in reply.choices[0].message.tool_calls:
+            messages.append({"role": "tool", "tool_call_id": call.id, "content": f"Result {turn}"})
+
+    for before, after in itertools.pairwise(usages):
+        cached = after.prompt_tokens_details.cached_tokens
+        assert cached >= before.prompt_tokens - 2 * 16
+        if policy == "small":  # its first decode step is fast
+            assert before.sfi["fast_steps"] > 2 * 16
+            assert cached <= before.prompt_tokens
+        else:  # the control: the same pages are reused when they are exact
+            assert cached > before.prompt_tokens + 2 * 16

@@ -1,0 +1,182 @@
+#include "server/parse/reply_parser.h"
+
+#include <gtest/gtest.h>
+
+#include <nlohmann/json.hpp>
+#include <random>
+#include <string>
+#include <vector>
+
+namespace sfi {
+
+void PrintTo(const ReplyDelta& reply, std::ostream* out) {
+  *out << "reasoning [" << reply.reasoning << "] text [" << reply.text << "]";
+  for (const ToolCall& call : reply.tool_calls) *out << " " << call.name << call.arguments;
+}
+
+namespace {
+
+using enum ToolFormat;
+using enum ReasoningStart;
+
+constexpr const char* kTools = R"([
+  {"function": {"name": "now"}},
+  {"function": {"name": "f", "parameters": {"$defs": {"Code": {"enum": ["1"]}, "Loop": {"$ref": "#/$defs/Loop"}},
+    "properties": {"s": {"type": "string"}, "i": {"type": "integer"}, "b": {"type": "boolean"},
+      "o": {"type": "object"}, "maybe": {"anyOf": [{"type": "array"}, {"type": "null"}]},
+      "either": {"type": ["string", "number"]}, "code": {"$ref": "#/$defs/Code"}, "any": {"$ref": "#/$defs/Loop"}}}}}
+])";
+
+ReplyRules Rules(ToolFormat format, ReasoningStart reasoning = kAtTag) {
+  static const auto tools = std::make_shared<const nlohmann::ordered_json>(nlohmann::ordered_json::parse(kTools));
+  return {.reasoning = reasoning, .tool_format = format, .tools = tools};
+}
+
+ReplyDelta Parse(const ReplyRules& rules, const std::vector<std::string>& pieces) {
+  ReplyParser parser(rules);
+  ReplyDelta reply;
+  for (const std::string& piece : pieces) parser.Push(piece, reply);
+  parser.Finish(reply);
+  return reply;
+}
+
+// Checks the text whole, and cut in two at every byte.
+void Expect(const ReplyRules& rules, const std::string& text, const ReplyDelta& expected) {
+  for (size_t cut = 0; cut <= text.size(); ++cut) {
+    ASSERT_EQ(Parse(rules, {text.substr(0, cut), text.substr(cut)}), expected) << text << " cut at " << cut;
+  }
+}
+
+std::string Tagged(const std::string& call) { return "<tool_call>\n" + call + "\n</tool_call>"; }
+
+TEST(Reasoning, IsSplitFromContent) {
+  Expect(Rules(kNone), "\n<think>\na\n\n<</b\n</think>\n\n c</think>\n", {"a\n\n<</b", " c</think>\n"});
+  Expect(Rules(kNone), "<think>\n\n</think>\n\nc", {"", "c"});
+  Expect(Rules(kNone), "<think>cut off</thi", {"cut off</thi", ""});
+  Expect(Rules(kNone), " <thin <think>a</think>", {"", " <thin <think>a</think>"});
+  Expect(Rules(kNone, kNowhere), "<think>a</think>", {"", "<think>a</think>"});
+}
+
+TEST(Reasoning, MayBeOpenedByThePrompt) {
+  Expect(Rules(kNone, kAtOnce), "a\n</think>\n\nb", {"a", "b"});
+  Expect(Rules(kNone, kAtOnce), "</think>b", {"", "b"});
+  Expect(Rules(kNone, kAtOnce), "<think>a</think>b", {"a", "b"});
+}
+
+TEST(Reasoning, HoldsNoCalls) {
+  const std::string call = Tagged(R"({"name": "now"})");
+  Expect(Rules(kHermes), "<think>" + call + "</think>" + call, {call, "", {{"now", "{}"}}});
+}
+
+TEST(Hermes, ReadsParallelCallsAmongContent) {
+  const std::string calls = Tagged(R"({"name": "f", "arguments": {"z": "\"</tool_call>中\\", "a": [1]}})") + "\n" +
+                            Tagged(R"({"arguments": "{\"i\": 1}", "name": "g"})");
+  const ToolCall first = {"f", R"({"z":"\"</tool_call>中\\","a":[1]})"};
+  Expect(Rules(kHermes), "a <b\n" + calls + "\nc ", {"", "a <b\nc ", {first, {"g", R"({"i":1})"}}});
+  ReplyRules single = Rules(kHermes);
+  single.parallel_tool_calls = false;
+  Expect(single, calls + "\n", {"", "", {first}});
+  Expect(Rules(kHermes), R"(<tool_call>{"name": "now", "arguments": null})", {"", "", {{"now", "{}"}}});
+}
+
+TEST(Hermes, GivesMalformedCallsBackAsContent) {
+  const std::string deep = R"({"name": "f", "arguments": {"a": )" + std::string(99, '[') + std::string(99, ']') + "}}";
+  for (const char* call : {R"({"name": "f", "arguments": {"a": }})", R"({"name": "f)", R"({"name": 1})", "[]", "",
+                           R"({"name": "f", "arguments": [1]})", R"({"name": "f", "args": {"a": 1}})", deep.c_str()}) {
+    const std::string bad = "a\n" + Tagged(call);
+    Expect(Rules(kHermes), bad + Tagged(R"({"name": "now"})"), {"", bad, {{"now", "{}"}}});
+  }
+  for (const char* cut_off : {"a <tool_", R"(<tool_call>{"name": "f", "argu)"}) {
+    Expect(Rules(kHermes), cut_off, {"", cut_off});
+  }
+}
+
+TEST(QwenXml, TypesValuesByTheSchema) {
+  const std::vector<std::vector<std::string>> cases = {
+      {"s", "12", R"("12")"},     {"s", "\n x\n", R"("\n x\n")"},
+      {"s", "", R"("")"},         {"s", "a</parameter></tool_call>b", R"("a</parameter></tool_call>b")"},
+      {"i", "12", "12"},          {"i", "twelve", R"("twelve")"},
+      {"b", "True", "true"},      {"o", R"({"k": [1.5]})", R"({"k":[1.5]})"},
+      {"maybe", "None", "null"},  {"maybe", "[1]", "[1]"},
+      {"either", "2", "2"},       {"either", "true", R"("true")"},
+      {"code", "1", R"("1")"},    {"any", "false", "false"},
+      {"unlisted", "1", R"("1")"}};
+  for (const auto& row : cases) {
+    Expect(Rules(kQwenXml),
+           Tagged("<function=f>\n<parameter=" + row[0] + ">\n" + row[1] + "\n</parameter>\n</function>"),
+           {"", "", {{"f", "{\"" + row[0] + "\":" + row[2] + "}"}}});
+  }
+}
+
+TEST(QwenXml, ReadsParallelCallsAndGivesMalformedOnesBack) {
+  Expect(Rules(kQwenXml),
+         "a\n\n" + Tagged("<function=now>\n</function>") + "\n" +
+             Tagged("<function=f>\n<parameter=s>\nx\n<parameter=i>\n1\n</function>"),
+         {"", "a", {{"now", "{}"}, {"f", R"({"s":"x","i":1})"}}});
+  for (const char* call : {"<function=f>\nx\n</function>", "<function=>\n</function>", "<function=f>\n<parameter=s>"}) {
+    Expect(Rules(kQwenXml), Tagged(call), {"", Tagged(call)});
+  }
+}
+
+TEST(Llama3, ReadsCallsOnlyAtTheStart) {
+  Expect(Rules(kLlama3), R"(<|python_tag|>{"name": "f", "parameters": {"s": "}"}}; {"name": "now"} )",
+         {"", "", {{"f", R"({"s":"}"})"}, {"now", "{}"}}});
+  for (const char* answer :
+       {R"( {"name": "Ada"} {"name": "now"})", R"(Use {"name": "now"})", R"({"name": "f")", "<|"}) {
+    Expect(Rules(kLlama3), answer, {"", answer});
+  }
+}
+
+TEST(ReplyParser, SendsTextAsSoonAsItCannotBeATag) {
+  ReplyParser parser(Rules(kHermes));
+  ReplyDelta reply;
+  parser.Push("<think>a</th", reply);
+  EXPECT_EQ(reply, (ReplyDelta{"a", ""}));
+  parser.Push("ink>b <tool", reply);
+  EXPECT_EQ(reply, (ReplyDelta{"a", "b"}));
+  parser.Push("s" + Tagged(R"({"name": "now"})"), reply);
+  EXPECT_EQ(reply, (ReplyDelta{"a", "b <tools", {{"now", "{}"}}}));
+}
+
+TEST(ReplyParser, AnySplitOfAnyTextGivesTheSameReply) {
+  const std::vector<std::string> parts = {"<think>",
+                                          "</think>",
+                                          "<tool_call>",
+                                          "</tool_call>",
+                                          "<|python_tag|>",
+                                          R"({"name": "now"})",
+                                          "\n",
+                                          " ",
+                                          "<",
+                                          "\"",
+                                          "\\",
+                                          "{",
+                                          "}",
+                                          ";",
+                                          "中",
+                                          "</function>",
+                                          "<function=f><parameter=i>1</parameter></function>",
+                                          Tagged(R"({"name": "f"})"),
+                                          Tagged("<function=now></function>")};
+  std::mt19937 random(1);
+  for (const ToolFormat format : {kHermes, kQwenXml, kLlama3}) {
+    size_t calls = 0;
+    for (int round = 0; round < 3000; ++round) {
+      const ReplyRules rules = Rules(format, static_cast<ReasoningStart>(round % 3));
+      std::string text;
+      for (size_t count = random() % 10; count > 0; --count) text += parts[random() % parts.size()];
+      std::vector<std::string> pieces;
+      for (size_t at = 0; at < text.size(); at += pieces.back().size()) pieces.push_back(text.substr(at, random() % 8));
+      const ReplyDelta whole = Parse(rules, {text});
+      ASSERT_EQ(Parse(rules, pieces), whole) << text;
+      if (rules.reasoning == kNowhere && whole.tool_calls.empty()) {
+        ASSERT_EQ(whole.text, text) << "text was lost";
+      }
+      calls += whole.tool_calls.size();
+    }
+    EXPECT_GT(calls, 50);
+  }
+}
+
+}  // namespace
+}  // namespace sfi
