@@ -8,6 +8,7 @@
 #include "server/cli/bench_command.h"
 #include "server/cli/chat_command.h"
 #include "server/cli/command.h"
+#include "server/cli/eval_command.h"
 #include "server/cli/serve_command.h"
 
 namespace {
@@ -27,7 +28,8 @@ int main(int argc, char** argv) {
   spdlog::set_default_logger(spdlog::stderr_color_mt("sfi"));
   spdlog::set_pattern("%Y-%m-%d %H:%M:%S.%e %^%l%$ %v");
 
-  const std::vector<sfi::Command> commands = {sfi::ServeCommand(), sfi::ChatCommand(), sfi::BenchCommand()};
+  const std::vector<sfi::Command> commands = {sfi::ServeCommand(), sfi::ChatCommand(), sfi::BenchCommand(),
+                                              sfi::EvalCommand()};
   const absl::StatusOr<const sfi::Command*> command = sfi::ParseCommandLine(commands, {argv + 1, argv + argc});
   if (!command.ok()) return Fail(command.status(), kBadUsage);
   const absl::Status status = *command != nullptr ? (*command)->run() : absl::OkStatus();

@@ -26,10 +26,19 @@ def test_the_page_gives_each_serve_flag_and_its_default(settings):
     assert documented_flags("`sfi serve`") == table | {"config": ""}
 
 
+def flags_in_help(bin_dir, command):
+    usage = subprocess.run([bin_dir / "sfi", command, "--help"], capture_output=True, text=True, check=True).stdout
+    return dict(re.findall(r"^  --([\w-]+).*?(?: Default: (\S+)\.)?$", usage, re.MULTILINE))
+
+
 def test_the_page_gives_each_chat_flag_and_its_default(bin_dir):
-    usage = subprocess.run([bin_dir / "sfi", "chat", "--help"], capture_output=True, text=True, check=True).stdout
-    flags = dict(re.findall(r"^  --([\w-]+).*?(?: Default: (\S+)\.)?$", usage, re.MULTILINE))
-    assert documented_flags("`sfi chat`") == flags
+    assert documented_flags("`sfi chat`") == flags_in_help(bin_dir, "chat")
+
+
+def test_the_page_gives_each_eval_flag_and_its_default(bin_dir):
+    flags = flags_in_help(bin_dir, "eval")
+    shared = flags_in_help(bin_dir, "serve").keys() - {"policy"}
+    assert documented_flags("`sfi eval`") == {name: flags[name] for name in flags.keys() - shared}
 
 
 def test_the_page_gives_the_built_in_policies(settings):

@@ -1,0 +1,164 @@
+#include "server/cli/eval_command.h"
+
+#include <algorithm>
+#include <cerrno>
+#include <chrono>
+#include <cstdio>
+#include <fstream>
+#include <memory>
+#include <system_error>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "common/status_macros.h"
+#include "server/cli/policies.h"
+#include "server/cli/shared_options.h"
+#include "server/cli/values.h"
+#include "server/eval/budget.h"
+#include "server/eval/evaluation.h"
+
+namespace sfi {
+namespace {
+
+using Names = std::vector<std::string>;
+
+constexpr int32_t kMaxTokens = 1 << 22;
+constexpr int32_t kMaxCases = 10000;
+constexpr auto kSaveInterval = std::chrono::seconds(5);
+
+struct EvalSettings {
+  CheckpointRequest model;
+  eval::Plan plan;
+  Names task_names;
+  Names policy_names;
+  NamedPolicies policies = ServerOptions().policies;
+  int32_t budget = 0;
+  std::string json_path;
+};
+
+Names TaskNames() {
+  Names names;
+  for (const eval::Task& task : eval::Tasks()) names.emplace_back(task.name);
+  return names;
+}
+
+// Commas separate names too. Each is kept once.
+Names Distinct(const Names& typed) {
+  Names names;
+  for (const std::string& list : typed) {
+    const Names split = absl::StrSplit(list, ',');
+    for (const std::string& name : split) {
+      if (std::ranges::count(names, name) == 0) names.push_back(name);
+    }
+  }
+  return names;
+}
+
+Option TokensOption(std::string name, std::string help, int32_t least, int32_t& target) {
+  return CustomOption(
+      std::move(name), "N", std::move(help), target == 0 ? "" : absl::StrCat(target),
+      [least, &target](const std::string& text) { return Store(ParseCount(text, least, kMaxTokens), target); });
+}
+
+Options PlanOptions(EvalSettings& settings) {
+  eval::Plan& plan = settings.plan;
+  return {
+      ListOption("task", "NAME", absl::StrJoin(TaskNames(), ", ") + ". All if unset, or none with --prompts.",
+                 settings.task_names),
+      TextOption("prompts", "FILE", "JSONL of your own: a `prompt` or `messages` on each line.", plan.prompts_path),
+      ListOption("policy", "NAME", "What to compare with dense. If unset: fast, paper and all from the file.",
+                 settings.policy_names),
+      PoliciesOption(settings.policies),
+      TokensOption("budget", "Resize every policy to read this many tokens in a fast step.", 1, settings.budget),
+      TokensOption("length", "The prompt of a generated case, in tokens.", 1, plan.length),
+      IntegerOption("cases", "Of each task, apart from drift, which has one.", 1, kMaxCases, plan.cases),
+      TokensOption("tokens", "The most output of a case.", 2, plan.tokens),
+      TokensOption("drift-tokens", "The output of the drift task.", 2, plan.drift_tokens),
+      IntegerOption("seed", "Of the generated cases, and of sampling.", 0, INT32_MAX, plan.seed),
+      TextOption("json", "FILE", "Also write the results and all outputs here, as cases end.", settings.json_path),
+  };
+}
+
+absl::Status ChooseTasks(EvalSettings& settings) {
+  const Names known = TaskNames();
+  if (settings.task_names.empty() && settings.plan.prompts_path.empty()) settings.task_names = known;
+  for (const std::string& name : Distinct(settings.task_names)) {
+    const auto found = std::ranges::find(known, name);
+    if (found == known.end()) return UnknownName("task", name, known);
+    settings.plan.tasks.push_back(&eval::Tasks()[found - known.begin()]);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ChoosePolicies(EvalSettings& settings) {
+  if (settings.policy_names.empty()) {
+    settings.policy_names = {"fast", "paper"};
+    const NamedPolicies built_in = ServerOptions().policies;
+    for (const auto& [name, policy] : settings.policies) {
+      if (!built_in.contains(name)) settings.policy_names.push_back(name);
+    }
+  }
+  for (const std::string& name : Distinct(settings.policy_names)) {
+    absl::StatusOr<Policy> policy = FindPolicy(settings.policies, name);
+    SFI_RETURN_IF_ERROR(At("--policy", policy.status()));
+    if (!policy->sparse) continue;  // dense always runs
+    if (settings.budget > 0) policy = eval::WithBudget(*policy, settings.budget);
+    SFI_RETURN_IF_ERROR(At("--budget: " + name, policy.status()));
+    settings.plan.policies.emplace_back(name, *policy);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Run(EvalSettings& settings) {
+  eval::Plan& plan = settings.plan;
+  SFI_RETURN_IF_ERROR(ChooseTasks(settings));
+  SFI_RETURN_IF_ERROR(ChoosePolicies(settings));
+  if (!plan.prompts_path.empty()) {
+    SFI_RETURN_IF_ERROR(At("--prompts", Store(ReadTextFile(plan.prompts_path), plan.prompts_text)));
+  }
+  plan.model = settings.model.model;
+  SFI_RETURN_IF_ERROR(PrepareModel(settings.model, plan.worker));
+
+  eval::Report report;
+  // Before the first case this only tries the path, and leaves earlier results there.
+  const auto save = [&, &path = settings.json_path] {
+    if (path.empty()) return absl::OkStatus();
+    std::ofstream file(path, report.cases.empty() ? std::ios::app : std::ios::trunc);
+    if (!report.cases.empty()) file << FormatJson(plan, report);
+    if (file.flush()) return absl::OkStatus();
+    return At("--json: cannot write " + path, absl::FailedPreconditionError(std::generic_category().message(errno)));
+  };
+  SFI_RETURN_IF_ERROR(save());
+  const auto show = [](const std::string& line) { absl::FPrintF(stderr, "%s\n", line); };
+  auto saved = std::chrono::steady_clock::now();
+  const auto save_now_and_then = [&] {
+    const auto now = std::chrono::steady_clock::now();
+    if (now - saved < kSaveInterval) return absl::OkStatus();
+    saved = now;
+    return save();
+  };
+  absl::Status status = Evaluate(plan, report, show, save_now_and_then);
+  if (!report.cases.empty()) absl::PrintF("%s", FormatTable(plan, report));
+  status.Update(save());
+  return status;
+}
+
+}  // namespace
+
+Command EvalCommand() {
+  auto settings = std::make_shared<EvalSettings>();
+  Options options = ModelOptions(settings->model);
+  Append(options, PlanOptions(*settings));
+  Append(options, EngineOptions(settings->plan.worker));
+  // The policies share each case's prefill through the cache.
+  std::erase_if(options, [](const Option& option) { return option.name == "enable-prefix-caching"; });
+  return {.name = "eval",
+          .description = "Measure how far each policy's output is from dense attention's.",
+          .options = std::move(options),
+          .reads_config_file = true,
+          .run = [settings] { return Run(*settings); }};
+}
+
+}  // namespace sfi

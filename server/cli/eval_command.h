@@ -1,0 +1,9 @@
+#pragma once
+
+#include "server/cli/command.h"
+
+namespace sfi {
+
+Command EvalCommand();
+
+}  // namespace sfi

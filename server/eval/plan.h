@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "common/worker_options.h"
+#include "kernels/common/policy.h"
+#include "server/eval/tasks.h"
+
+namespace sfi::eval {
+
+// The first two rows of every report. The policies follow.
+inline constexpr const char* kDenseRow = "dense";
+inline constexpr const char* kNoiseFloorRow = "noise floor";  // no policy's name has a space
+
+inline constexpr const char* kAllTasks = "all";  // the rows that add up every case
+
+struct Plan {
+  std::string model;  // as the report names it
+  WorkerOptions worker;
+  std::vector<std::pair<std::string, Policy>> policies;
+  std::vector<const Task*> tasks;
+  int32_t length = 7400;
+  int32_t cases = 8;
+  int32_t tokens = 200;
+  int32_t drift_tokens = 2000;
+  int32_t seed = 1;
+  std::string prompts_path;  // empty without a file of the user's
+  std::string prompts_text;
+};
+
+}  // namespace sfi::eval

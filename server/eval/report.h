@@ -1,0 +1,20 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "server/eval/figures.h"
+#include "server/eval/plan.h"
+
+namespace sfi::eval {
+
+struct Report {
+  WorkerLimits limits;
+  size_t planned_cases = 0;
+  std::map<size_t, CaseResult> cases;  // those that have run, by their place in the plan
+};
+
+std::string FormatTable(const Plan& plan, const Report& report);
+std::string FormatJson(const Plan& plan, const Report& report);
+
+}  // namespace sfi::eval

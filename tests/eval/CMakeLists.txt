@@ -1,0 +1,1 @@
+sfi_test(eval_test SOURCES eval_test.cc LIBRARIES sfi_eval)

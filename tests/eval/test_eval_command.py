@@ -1,0 +1,162 @@
+"""`sfi eval` with a real worker, on SmolLM2's tokenizer and one tiny layer of random weights."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+CONFIG = Path(__file__).parents[2] / "config/eval.yaml"
+TINY = {
+    "num_hidden_layers": 1,
+    "hidden_size": 64,
+    "intermediate_size": 64,
+    "num_attention_heads": 1,
+    "num_key_value_heads": 1,
+    "head_dim": 64,
+}
+TASKS = "copy-code copy-prose lookup needles chain json second-question edit chinese continue drift"
+SMALL = "--length 1K --tokens 12 --drift-tokens 41 --cases 2 --budget 196"
+
+
+@pytest.fixture(scope="module")
+def tiny_eval(run_eval):
+    def run(flags, *more, fails=False):
+        model = ["--load-format", "dummy", "--hf-overrides", json.dumps(TINY), "--device", "cpu", "--cpu-threads", 1]
+        process = run_eval(*model, "--config", CONFIG, *flags.split(), *more)
+        assert (process.returncode != 0) == fails, process.stderr
+        return process
+
+    return run
+
+
+@pytest.fixture
+def prompts(tmp_path):
+    def write(content):
+        path = tmp_path / "mine.jsonl"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return write
+
+
+def test_reports_every_task_and_policy(tiny_eval):
+    run = tiny_eval(SMALL)
+    policies = ["dense", "noise floor", "fast", "paper", "snapkv", "streaming"]
+    assert list(run.rows) == [(task, policy) for task in [*TASKS.split(), "all"] for policy in policies]
+    assert run.report["complete"]
+    assert "All 21 cases done" in run.stderr
+    assert all(700 < case["prompt_tokens"] <= 1024 for case in run.report["cases"])
+    assert (run.rows["drift", "fast"]["cases"], run.rows["drift", "fast"]["steps"]) == (1, 40)
+    assert "drift: agreement % in quarter" in run.stdout
+
+    dense, floor, *sparse = (run.rows["all", policy] for policy in policies)
+    assert (dense["slow_share"], dense["kv_read_share"], dense["same_outputs"]) == (1, 1, 21)
+    assert (floor["slow_share"], floor["kv_read_share"]) == (0, 1)
+    for row in sparse:
+        assert 0.19 < row["kv_read_share"] < 0.25 + row["slow_share"]
+        assert 196 <= row["fast_step_tokens"] < 230
+        assert row["kl"]["value"] > 100 * floor["kl"]["value"]
+        assert f"{100 * row['agreement']['value']:.1f} [" in run.stdout
+    assert run.rows["all", "streaming"]["slow_share"] == run.rows["all", "snapkv"]["slow_share"] == 0
+
+
+def test_exact_drafts_and_gives_the_output_of_dense(tiny_eval):
+    row = tiny_eval(f"{SMALL} --task continue --policy exact").rows["continue", "exact"]
+    assert (row["same_outputs"], row["agreement"]["value"]) == (2, 1)
+    assert row["slow_share"] < 0.6
+
+
+def test_a_budget_resizes_the_selection_or_else_the_window(tiny_eval):
+    run = tiny_eval("--task continue --cases 1 --length 500 --tokens 4 --budget 1540")
+    sizes = {name: (p["selected"], p["recent"], p["echo_pages"]) for name, p in run.report["policies"].items()}
+    expected = {"fast": (768, 512, 16), "paper": (1280, 256, 0), "snapkv": (1280, 256, 0), "streaming": (0, 1536, 0)}
+    assert sizes == expected
+    assert "fast took no fast step on continue" in run.stdout
+
+
+def test_a_case_depends_on_the_seed_but_not_on_the_other_tasks_or_the_pool(tiny_eval):
+    def lookup(flags):
+        return next(
+            case for case in tiny_eval(f"{SMALL} --cases 1 {flags}").report["cases"] if case["task"] == "lookup"
+        )
+
+    alone = lookup("--task lookup")
+    crowded = lookup("--task json,lookup --num-gpu-blocks-override 100")  # too few pages for all policies at once
+    assert crowded["answers"] == alone["answers"] != lookup("--task lookup --seed 2")["answers"]
+    for name, figures in alone["policies"].items():
+        assert crowded["policies"][name]["kl"] == pytest.approx(figures["kl"], rel=0.01, abs=1e-9)
+
+
+def test_reads_prompts_and_chats_and_scores_what_is_expected(tiny_eval, prompts):
+    text = {"prompt": "one two three " * 100, "id": 7}
+    output = tiny_eval(SMALL, "--prompts", prompts(json.dumps(text))).report["cases"][0]["policies"]["dense"]["output"]
+    lines = [
+        text | {"expected": [output, "never written"]},
+        {"prompt": None, "messages": [{"role": "user", "content": "你好"}], "max_tokens": 1, "expected": "x"},
+        text | {"task": "warm", "temperature": 2},
+    ]
+    content = "\ufeff" + "\r\n\r\n".join(json.dumps(line, ensure_ascii=False) for line in lines)
+    first, second, third = tiny_eval(SMALL, "--prompts", prompts(content)).report["cases"]
+    assert (first["prompt_tokens"], first["policies"]["dense"]["right"]) == (301, [True, False])
+    assert second["name"].endswith("mine.jsonl:3")
+    assert (second["answers"], second["policies"]["fast"]["steps"]) == (["x"], 0)
+    assert second["prompt_tokens"] > 20  # the template's
+    assert (first["task"], third["task"]) == ("prompts", "warm")
+    assert third["policies"]["dense"]["output"] != output
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        (b'{"prompt": "a",}', "not valid JSON at byte 16"),
+        (b'["a"]', "must be a JSON object"),
+        (b'{"prompt": "caf\xe9"}', "UTF-8"),
+        (b'{"text": "a"}', 'exactly one of "prompt" and "messages"'),
+        (b'{"prompt": ""}', "not empty"),
+        (b'{"messages": [{"content": "a"}]}', "role"),
+        (b'{"prompt": "a", "expected": 7}', '"expected" must be'),
+        (b'{"prompt": "a", "max_tokens": 1.5}', '"max_tokens" must be'),
+        (b'{"prompt": "a", "temperature": -1}', '"temperature" must be'),
+        (b'{"prompt": "a", "task": "all"}', '"task" must be'),
+        (b'{"prompt": "a", "max_tokens": 9000}', "do not fit the context of 8192"),
+    ],
+)
+def test_a_bad_line_is_named(tiny_eval, prompts, line, cause):
+    run = tiny_eval("", "--prompts", prompts(b'{"prompt": "fine"}\n' + line), fails=True)
+    assert "mine.jsonl:2: " in run.stderr
+    assert cause in run.stderr
+
+
+@pytest.mark.parametrize(("content", "cause"), [("\n", "has no prompts"), ("{}".encode("utf-16"), "save it as UTF-8")])
+def test_a_bad_file_is_refused(tiny_eval, prompts, content, cause):
+    assert cause in tiny_eval("", "--prompts", prompts(content), fails=True).stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--task lookups", "the nearest is 'lookup'"),
+        ("--policy quick", "there is no policy 'quick'"),
+        ("--budget 10", "--budget: fast: 10 tokens are too few"),
+        ("--length 50", "raise --length"),
+        ("--length 8K", "--length 8192 and --tokens 200 do not fit the context of 8192"),
+        ("--task drift --drift-tokens 8K", "--drift-tokens 8192 do not fit"),
+        (f"{SMALL} --num-gpu-blocks-override 70", "the KV pool has 70"),
+        ("--json /missing/results.json", "--json: cannot write"),
+        ("--prompts /missing.jsonl", "--prompts: "),
+    ],
+)
+def test_bad_settings_are_refused_before_any_case_runs(tiny_eval, flags, cause):
+    run = tiny_eval(flags, fails=True)
+    assert cause in run.stderr
+    assert run.stdout == ""
+
+
+def test_the_prompts_of_real_text_load_and_fill_their_length(tiny_eval, prompts, smollm2_dir):
+    script = [sys.executable, "-m", "benchmarks.eval_prompts", smollm2_dir / "tokenizer.json", "--length", "1000"]
+    lines = subprocess.run([*script, "--cases", "1"], cwd=CONFIG.parents[1], capture_output=True, check=True).stdout
+    cases = tiny_eval(SMALL, "--prompts", prompts(lines)).report["cases"]
+    assert [case["task"] for case in cases] == ["real-copy-code", "real-copy-prose", "real-explain", "real-continue"]
+    assert all(600 < case["prompt_tokens"] <= 1000 for case in cases)
