@@ -29,33 +29,13 @@ set(CMAKE_CUDA_STANDARD_REQUIRED ON)
 set(CUDA_nvToolsExt_LIBRARY unused CACHE STRING "")
 find_package(CUDAToolkit REQUIRED)
 
-set(SFI_PYTHON python3 CACHE STRING "A Python interpreter with pip, which downloads FlashInfer's headers")
-set(flashinfer_version 0.7.2.post1)
-set(flashinfer_sha256 bfdc18b9e1e4d8d0730fe4343dc0e284cd0c160086de80f99888bc4867922d49)
-if(NOT "$ENV{XDG_CACHE_HOME}" STREQUAL "")
-  set(flashinfer_dir "$ENV{XDG_CACHE_HOME}/sfi/flashinfer-${flashinfer_version}")
-else()
-  set(flashinfer_dir "$ENV{HOME}/.cache/sfi/flashinfer-${flashinfer_version}")
-endif()
-
-file(LOCK "${flashinfer_dir}.lock")
-if(NOT EXISTS "${flashinfer_dir}/complete")
-  message(STATUS "Downloading FlashInfer ${flashinfer_version}")
-  file(REMOVE_RECURSE "${flashinfer_dir}")
-  file(WRITE "${flashinfer_dir}/requirement.txt"
-    "flashinfer-python==${flashinfer_version} --hash=sha256:${flashinfer_sha256}\n")
-  execute_process(
-    COMMAND "${SFI_PYTHON}" -m pip download --quiet --no-deps --only-binary=:all: --require-hashes
-            -r "${flashinfer_dir}/requirement.txt" -d "${flashinfer_dir}"
-    COMMAND_ERROR_IS_FATAL ANY)
-  file(GLOB wheel "${flashinfer_dir}/*.whl")
-  file(ARCHIVE_EXTRACT INPUT "${wheel}" DESTINATION "${flashinfer_dir}" PATTERNS
+download_from_pypi(flashinfer_dir flashinfer-0.7.2.post1
+  REQUIREMENT flashinfer-python==0.7.2.post1
+  SHA256 bfdc18b9e1e4d8d0730fe4343dc0e284cd0c160086de80f99888bc4867922d49
+  FORMAT --only-binary=:all:
+  PATTERNS
     flashinfer/data/include flashinfer/data/cutlass/include flashinfer/data/cutlass/tools/util/include
     flashinfer/data/cccl/cub flashinfer/data/cccl/libcudacxx/include flashinfer/data/cccl/thrust)
-  file(REMOVE "${wheel}")
-  file(TOUCH "${flashinfer_dir}/complete")
-endif()
-file(LOCK "${flashinfer_dir}.lock" RELEASE)
 
 # FlashInfer's own CCCL must come before the toolkit's.
 set(SFI_FLASHINFER_INCLUDES cccl/cub cccl/libcudacxx/include cccl/thrust include cutlass/include

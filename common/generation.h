@@ -15,6 +15,16 @@ namespace sfi {
 
 using RequestId = uint64_t;  // chosen by the server, and never used twice
 
+// What the output must match, from its first token until a stop token.
+struct GrammarSpec {
+  std::string structural_tag;  // in xgrammar's JSON; empty for none
+  bool strict = false;         // refuse it if a part, such as a keyword of a schema, cannot be enforced
+  std::string field;           // what errors call it
+
+  bool empty() const { return structural_tag.empty(); }
+  bool operator==(const GrammarSpec&) const = default;
+};
+
 // Validated by the server: ids are in the vocabulary, and prompt + max_tokens is within the model's context.
 struct TokenRequest {
   RequestId id = 0;
@@ -28,6 +38,7 @@ struct TokenRequest {
   int32_t priority = 0;        // lower goes first
   std::string cache_salt;      // requests share cached prefixes only if their salts are equal
   bool return_logits = false;  // for comparisons between policies and implementations
+  GrammarSpec grammar;         // needs a stop token, and no min_tokens
 
   bool operator==(const TokenRequest&) const = default;
 };

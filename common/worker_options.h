@@ -33,6 +33,7 @@ struct WorkerOptions {
   bool cuda_graphs = true;
   bool overlap_selection = true;         // select and pack on a second stream
   std::vector<int32_t> boundary_tokens;  // ids that can trigger a slow step
+  std::vector<std::string> token_bytes;  // by id, for grammars, which never allow a token that has none
 
   bool operator==(const WorkerOptions&) const = default;
 };

@@ -80,6 +80,7 @@ class Reader {
     to.priority = from.priority();
     to.cache_salt = from.cache_salt();
     to.return_logits = from.return_logits();
+    to.grammar = {from.grammar().structural_tag(), from.grammar().strict(), from.grammar().field()};
   }
 
   static void Read(const pb::Commands& from, Commands& to) {
@@ -106,6 +107,7 @@ class Reader {
     to.cuda_graphs = from.cuda_graphs();
     to.overlap_selection = from.overlap_selection();
     to.boundary_tokens.assign(from.boundary_tokens().begin(), from.boundary_tokens().end());
+    to.token_bytes.assign(from.token_bytes().begin(), from.token_bytes().end());
   }
 
   static void Read(const pb::LoadProgress& from, LoadProgress& to) {

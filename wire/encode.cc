@@ -54,6 +54,12 @@ void Write(const LogitBias& from, pb::LogitBias& to) {
   to.set_bias(from.bias);
 }
 
+void Write(const GrammarSpec& from, pb::GrammarSpec& to) {
+  to.set_structural_tag(from.structural_tag);
+  to.set_strict(from.strict);
+  to.set_field(from.field);
+}
+
 void Write(const TokenRequest& from, pb::TokenRequest& to) {
   to.set_id(from.id);
   to.mutable_prompt()->Add(from.prompt.begin(), from.prompt.end());
@@ -66,6 +72,7 @@ void Write(const TokenRequest& from, pb::TokenRequest& to) {
   to.set_priority(from.priority);
   to.set_cache_salt(from.cache_salt);
   to.set_return_logits(from.return_logits);
+  Write(from.grammar, *to.mutable_grammar());
 }
 
 void Write(const Commands& from, pb::Commands& to) {
@@ -92,6 +99,7 @@ void Write(const WorkerOptions& from, pb::WorkerOptions& to) {
   to.set_cuda_graphs(from.cuda_graphs);
   to.set_overlap_selection(from.overlap_selection);
   to.mutable_boundary_tokens()->Add(from.boundary_tokens.begin(), from.boundary_tokens.end());
+  to.mutable_token_bytes()->Add(from.token_bytes.begin(), from.token_bytes.end());
 }
 
 void Write(const LoadProgress& from, pb::LoadProgress& to) {

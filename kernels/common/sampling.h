@@ -11,8 +11,14 @@ inline constexpr int32_t kMaxTopLogprobs = 20;
 inline constexpr int32_t kMaxLogitBiases = 1024;
 inline constexpr int32_t kMaxStopTokens = 256;
 
-// Applied in this order: bias, the ban on stop tokens, penalties, temperature, min-p, top-k, top-p. Tokens tied with
-// the last one that a filter keeps are kept too. Logprobs are those of the model's logits, before all of it.
+// A mask allows token t if bit t % 32 of its word t / 32 is set.
+SFI_HOST_DEVICE constexpr int32_t MaskWords(int32_t vocab_size) { return (vocab_size + 31) / 32; }
+SFI_HOST_DEVICE constexpr bool MaskAllows(const uint32_t* mask, int32_t token) {
+  return (mask[token / 32] >> (token % 32) & 1U) != 0;
+}
+
+// Applied in this order: bias, the mask, the ban on stop tokens, penalties, temperature, min-p, top-k, top-p. Tokens
+// tied with the last one that a filter keeps are kept too. Logprobs are those of the model's logits, before all of it.
 struct SamplingParams {
   float temperature = 1.0F;  // 0 is greedy, with ties to the lower id
   int32_t top_k = 0;         // 0 keeps all

@@ -12,6 +12,9 @@ constexpr float kLargestNoise = 23.0F;  // GumbelNoise stays below 33 ln 2
 std::vector<float> Adjust(std::span<const float> logits, const SamplingContext& context) {
   std::vector<float> adjusted(logits.begin(), logits.end());
   for (const LogitBias& bias : context.biases) adjusted[bias.token] += bias.bias;
+  for (int32_t token = 0; context.mask != nullptr && token < std::ssize(adjusted); ++token) {
+    if (!MaskAllows(context.mask, token)) adjusted[token] = -INFINITY;
+  }
   if (std::ssize(context.output) < context.params.min_tokens) {
     for (const int32_t token : context.stop_tokens) adjusted[token] = -INFINITY;
   }

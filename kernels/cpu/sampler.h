@@ -15,6 +15,7 @@ struct SamplingContext {
   std::span<const int32_t> stop_tokens;
   std::span<const int32_t> prompt;
   std::span<const int32_t> output;  // so far
+  const uint32_t* mask = nullptr;
 };
 
 // The next token, by the rules of kernels/common/sampling.h. The logits are finite.

@@ -6,6 +6,7 @@
 
 #include "common/status_macros.h"
 #include "server/core/api_keys.h"
+#include "server/core/grammar.h"
 #include "server/pool/worker_process.h"
 #include "server/text/boundary_tokens.h"
 
@@ -25,7 +26,10 @@ PoolOptions MakePoolOptions(const ServerOptions& options, const ServedModel& mod
   for (const auto& [name, policy] : model.policies) {
     worker.max_packed_pages = std::max(worker.max_packed_pages, policy.PackedPages());
   }
-  if (model.tokenizer) worker.boundary_tokens = BoundaryTokens(*model.tokenizer);
+  if (model.tokenizer) {
+    worker.boundary_tokens = BoundaryTokens(*model.tokenizer);
+    worker.token_bytes = GrammarVocabulary(*model.tokenizer, model.vocab_size);
+  }
   std::erase_if(worker.boundary_tokens, [&](int32_t token) { return token >= model.vocab_size; });
   return pool;
 }

@@ -98,7 +98,9 @@ void GenerationStream::Absorb(Choice& choice, const RequestUpdate& update, const
     if (++completed_ == choices_.size()) ending_ = absl::OkStatus();
   } else if (update.finish) {
     ending_ = update.error.ok() ? absl::InternalError("the worker dropped the request") : update.error;
-    spdlog::warn("request {} failed: {}", update.id, std::string{ending_->message()});
+    // The refusal of a grammar may quote it.
+    if (!absl::IsInvalidArgument(*ending_))
+      spdlog::warn("request {} failed: {}", update.id, std::string{ending_->message()});
   } else if (untaken_bytes_ > kMaxUnreadBytes) {
     ending_ = absl::ResourceExhaustedError(
         absl::StrCat("the client reads too slowly: more than ", kMaxUnreadBytes >> 20U, " MiB of output was waiting"));

@@ -22,6 +22,7 @@ OutputBuilder::OutputBuilder(OutputRules rules)
   if (rules_.tokenizer != nullptr) {
     detokenizer_.emplace(*rules_.tokenizer, rules_.skip_special_tokens, rules_.continues_text);
   }
+  if (rules_.echoed_token) delta_.tokens.push_back({.id = *rules_.echoed_token});
 }
 
 std::span<const OutputToken> OutputBuilder::Add(const RequestUpdate& update) {

@@ -63,6 +63,7 @@ struct OutputRules {
   int32_t forced_tokens = 0;
   int32_t prompt_tokens = 0;
   ReplyRules reply;
+  std::optional<int32_t> echoed_token;  // is given before the output
 };
 
 // Turns a worker's updates into what the client sees, and collects that until it is taken. One thread at a time.

@@ -17,7 +17,18 @@ using SharedJson = std::shared_ptr<const nlohmann::ordered_json>;
 
 inline constexpr int32_t kMaxRequestBytes = 32 << 20;  // on the wire: some millions of tokens
 
-enum class ToolChoice { kAuto, kNone };
+enum class ToolChoice { kAuto, kNone, kRequired, kNamed };
+
+// What the output must match: of a chat, what follows the reasoning.
+struct Constraint {
+  enum class Kind { kJsonSchema, kRegex, kChoice, kGrammar, kStructuralTag };
+  static constexpr const char* kAnyObject = R"({"type": "object", "additionalProperties": true})";
+
+  Kind kind = Kind::kJsonSchema;
+  std::string field;  // as the client wrote it
+  std::string text;
+  std::vector<std::string> choices;  // for kChoice, in place of `text`
+};
 
 // The JSON is in OpenAI's form.
 struct ChatPrompt {
@@ -28,6 +39,7 @@ struct ChatPrompt {
   bool continue_final_message = false;
   std::optional<bool> enable_thinking;  // sets that template variable, unless `template_kwargs` does
   ToolChoice tool_choice = ToolChoice::kAuto;
+  std::string tool_name;  // for kNamed
   bool parallel_tool_calls = true;
 };
 
@@ -71,9 +83,13 @@ struct GenerationRequest {
   std::vector<std::string> stop_strings;
   std::vector<int32_t> stop_tokens;
   bool ignore_eos = false;
+  std::optional<Constraint> constraint;
 
   bool logprobs = false;
   int32_t top_logprobs = 0;
+  // After all choices comes one more for each prompt. Its tokens are the prompt's, the first without a logprob, and one
+  // more that means nothing.
+  bool scores_prompts = false;
   bool skip_special_tokens = true;
 
   std::string policy;  // empty: the default

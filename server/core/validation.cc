@@ -11,6 +11,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "common/status_macros.h"
+#include "server/core/grammar.h"
 #include "server/core/sampling_rules.h"
 #include "server/text/utf8.h"
 
@@ -135,7 +136,10 @@ absl::Status SetChatRules(const ChatPrompt& chat, const ServedModel& model, Vali
   if (model.splits_reasoning && model.tokenizer) {
     rules.reasoning = FindReasoningStart(chat, valid.work.prompt, *model.tokenizer);
   }
-  if (!chat.tools || chat.tools->empty() || chat.tool_choice == ToolChoice::kNone) return absl::OkStatus();
+  const bool has_tools = chat.tools && !chat.tools->empty();
+  if (chat.tool_choice == ToolChoice::kNone || (chat.tool_choice == ToolChoice::kAuto && !has_tools))
+    return absl::OkStatus();
+  if (!has_tools) return absl::InvalidArgumentError("tool_choice asks for a call, but there are no tools");
   if (model.tool_format == ToolFormat::kNone) {
     return absl::FailedPreconditionError(
         "tools need a format for calls, and the model's chat template shows none that is known: set tool_choice to "
@@ -145,6 +149,35 @@ absl::Status SetChatRules(const ChatPrompt& chat, const ServedModel& model, Vali
   rules.tools = chat.tools;
   rules.parallel_tool_calls = chat.parallel_tool_calls;
   return absl::OkStatus();
+}
+
+// Needs the stop tokens and the chat's rules.
+absl::Status SetGrammar(const GenerationRequest& request, const ServedModel& model, ValidRequest& valid) {
+  SFI_ASSIGN_OR_RETURN(valid.work.grammar, MakeGrammar(request, valid.output.reply));
+  if (valid.work.grammar.empty()) return absl::OkStatus();
+  const std::string& field = valid.work.grammar.field;
+  SFI_RETURN_IF_ERROR(model.TokenizerFor(field.c_str()).status());
+  SFI_RETURN_IF_ERROR(CheckSize(field, valid.work.grammar.structural_tag.size(), kMaxGrammarBytes, "bytes"));
+  if (request.ignore_eos || request.min_tokens > 0 || valid.work.stop_tokens.empty()) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        field, " decides where the output ends, so it needs an end token, and neither ignore_eos nor min_tokens"));
+  }
+  valid.output.skip_special_tokens = false;  // those that a grammar allows are part of the text that it matched
+  return absl::OkStatus();
+}
+
+// A prefill gives only its last token's logits, so a prompt is scored by forcing it, one dense step a token.
+ValidRequest ScoringOf(const ValidRequest& choice, const ServedModel& model) {
+  const std::vector<int32_t>& prompt = choice.work.prompt;
+  return {.work = {.prompt = {prompt.front()},
+                   .forced_tokens = {prompt.begin() + 1, prompt.end()},
+                   .max_tokens = static_cast<int32_t>(prompt.size()),
+                   .sampling = {.temperature = 0, .top_logprobs = choice.work.sampling.top_logprobs},
+                   .policy = kDensePolicy,
+                   .priority = choice.work.priority,
+                   .cache_salt = choice.work.cache_salt},
+          .output = {.logprobs = true, .prompt_tokens = 1, .echoed_token = prompt.front()},
+          .policy_index = static_cast<int32_t>(std::distance(model.policies.begin(), model.policies.find("dense")))};
 }
 
 }  // namespace
@@ -184,6 +217,7 @@ absl::StatusOr<ValidRequest> Validate(const GenerationRequest& request, const Se
   if (const auto* chat = std::get_if<ChatPrompt>(&request.prompt.content)) {
     SFI_RETURN_IF_ERROR(SetChatRules(*chat, model, valid));
   }
+  SFI_RETURN_IF_ERROR(SetGrammar(request, model, valid));
   return valid;
 }
 
@@ -200,6 +234,8 @@ absl::StatusOr<std::vector<ValidRequest>> ValidateChoices(GenerationRequest requ
       ++choices.back().work.sampling.seed;
     }
   }
+  for (size_t i = 0; request.scores_prompts && i < prompts; ++i)
+    choices.push_back(ScoringOf(choices[i * request.n], model));
   return choices;
 }
 

@@ -5,6 +5,7 @@
 
 #include <functional>
 #include <optional>
+#include <string>
 
 #include "server/core/frontend.h"
 
@@ -16,6 +17,20 @@ using ModelAnswer = std::function<absl::Status(const ServedModel&)>;
 template <typename T>
 std::optional<T> IfSet(bool is_set, T value) {
   return is_set ? std::optional(value) : std::nullopt;
+}
+
+// Both services have a oneof with these fields. `prefix` leads their names in errors.
+template <typename Message, typename Strings>
+std::optional<Constraint> ToConstraint(const Message& message, const Strings& choices, const std::string& prefix) {
+  using enum Constraint::Kind;
+  if (message.has_json_schema()) return Constraint{kJsonSchema, prefix + "json_schema", message.json_schema()};
+  if (message.json_object()) return Constraint{kJsonSchema, prefix + "json_object", Constraint::kAnyObject};
+  if (message.has_regex()) return Constraint{kRegex, prefix + "regex", message.regex()};
+  if (message.has_choice()) return Constraint{kChoice, prefix + "choice", "", {choices.begin(), choices.end()}};
+  if (message.has_grammar()) return Constraint{kGrammar, prefix + "grammar", message.grammar()};
+  if (message.has_structural_tag())
+    return Constraint{kStructuralTag, prefix + "structural_tag", message.structural_tag()};
+  return std::nullopt;
 }
 
 grpc::Status ToGrpc(const absl::Status& status);

@@ -45,6 +45,7 @@ absl::StatusOr<Json> ToJson(const v1::Tool& tool, const std::string& path) {
     SFI_ASSIGN_OR_RETURN(json["function"]["parameters"],
                          ParseJsonObject(tool.parameters_json(), path + ".parameters_json"));
   }
+  if (tool.strict()) json["function"]["strict"] = true;
   return json;
 }
 
@@ -82,10 +83,16 @@ absl::StatusOr<ChatPrompt> ToChat(const v1::Chat& message) {
   ChatPrompt chat{.add_generation_prompt = IfSet(message.has_add_generation_prompt(), message.add_generation_prompt()),
                   .continue_final_message = message.continue_final_message(),
                   .enable_thinking = IfSet(message.has_enable_thinking(), message.enable_thinking()),
-                  .tool_choice = message.tool_choice() == v1::TOOL_CHOICE_NONE ? ToolChoice::kNone : ToolChoice::kAuto,
+                  .tool_name = message.tool_name(),
                   .parallel_tool_calls = !message.has_parallel_tool_calls() || message.parallel_tool_calls()};
   if (!v1::ToolChoice_IsValid(message.tool_choice())) {
     return absl::InvalidArgumentError(absl::StrCat("chat.tool_choice has the unknown value ", message.tool_choice()));
+  }
+  if (message.tool_choice() == v1::TOOL_CHOICE_NONE) chat.tool_choice = ToolChoice::kNone;
+  if (message.tool_choice() == v1::TOOL_CHOICE_REQUIRED) {
+    chat.tool_choice = chat.tool_name.empty() ? ToolChoice::kRequired : ToolChoice::kNamed;
+  } else if (!chat.tool_name.empty()) {
+    return absl::InvalidArgumentError("chat.tool_name needs TOOL_CHOICE_REQUIRED");
   }
   SFI_ASSIGN_OR_RETURN(chat.messages, Share(ToJson(message.messages(), "chat.messages")));
   if (!message.tools().empty()) {
@@ -155,22 +162,24 @@ void FillCompletion(const Completion& completion, v1::GenerateResponse& message)
 absl::StatusOr<GenerationRequest> FromProto(const v1::GenerateRequest& message) {
   const v1::StopConditions& stop = message.stop();
   const v1::OutputOptions& output = message.output();
-  GenerationRequest request{.model = message.model(),
-                            .n = message.has_n() ? message.n() : 1,
-                            .sampling = ToChoices(message.sampling()),
-                            .seed = IfSet(message.sampling().has_seed(), message.sampling().seed()),
-                            .max_tokens = IfSet(stop.has_max_tokens(), stop.max_tokens()),
-                            .min_tokens = stop.min_tokens(),
-                            .stop_strings = {stop.strings().begin(), stop.strings().end()},
-                            .stop_tokens = {stop.token_ids().begin(), stop.token_ids().end()},
-                            .ignore_eos = stop.ignore_eos(),
-                            .logprobs = output.logprobs(),
-                            .top_logprobs = output.top_logprobs(),
-                            .skip_special_tokens = !output.has_skip_special_tokens() || output.skip_special_tokens(),
-                            .policy = message.sfi_policy(),
-                            .priority = message.priority(),
-                            .cache_salt = message.cache_salt(),
-                            .forced_tokens = {message.forced_token_ids().begin(), message.forced_token_ids().end()}};
+  GenerationRequest request{
+      .model = message.model(),
+      .n = message.has_n() ? message.n() : 1,
+      .sampling = ToChoices(message.sampling()),
+      .seed = IfSet(message.sampling().has_seed(), message.sampling().seed()),
+      .max_tokens = IfSet(stop.has_max_tokens(), stop.max_tokens()),
+      .min_tokens = stop.min_tokens(),
+      .stop_strings = {stop.strings().begin(), stop.strings().end()},
+      .stop_tokens = {stop.token_ids().begin(), stop.token_ids().end()},
+      .ignore_eos = stop.ignore_eos(),
+      .constraint = ToConstraint(message.constraint(), message.constraint().choice().texts(), "constraint."),
+      .logprobs = output.logprobs(),
+      .top_logprobs = output.top_logprobs(),
+      .skip_special_tokens = !output.has_skip_special_tokens() || output.skip_special_tokens(),
+      .policy = message.sfi_policy(),
+      .priority = message.priority(),
+      .cache_salt = message.cache_salt(),
+      .forced_tokens = {message.forced_token_ids().begin(), message.forced_token_ids().end()}};
   for (const auto& entry : message.sampling().logit_bias()) request.logit_biases.push_back({entry.first, entry.second});
   SFI_ASSIGN_OR_RETURN(request.prompt, ToPrompt(message));
   if (message.has_token_ids()) {

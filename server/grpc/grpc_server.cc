@@ -14,6 +14,7 @@
 
 #include "common/check.h"
 #include "common/status_macros.h"
+#include "grpc/health/v1/health.pb.h"
 #include "server/core/listener.h"
 #include "server/grpc/inference_service.h"
 #include "server/grpc/vllm_service.h"
@@ -49,6 +50,7 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const std::string&
   // gRPC's own "errors" are about single connections, or repeat at length what is reported here.
   gpr_set_log_function([](gpr_log_func_args* entry) { spdlog::debug("gRPC: {}", entry->message); });
   grpc::EnableDefaultHealthCheckService(true);
+  grpc::health::v1::HealthCheckRequest::descriptor();  // links in what reflection says of it
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
 
   auto impl = std::make_unique<Impl>(frontend);

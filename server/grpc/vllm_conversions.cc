@@ -31,7 +31,6 @@ absl::Status RefuseUnsupported(const vllm_api::GenerateRequest& message) {
                                      {!message.extra_mm_inputs().empty(), "extra_mm_inputs"},
                                      {!message.media_refs().empty(), "media_refs"},
                                      {message.data_parallel_rank() != 0, "a data_parallel_rank other than 0"},
-                                     {params.constraint_case() != 0, "a constraint"},
                                      {params.has_prompt_logprobs(), "prompt_logprobs"},
                                      {params.has_truncate_prompt_tokens(), "truncate_prompt_tokens"}}) {
     if (is_set) return absl::InvalidArgumentError(absl::StrCat(name, " is not supported"));
@@ -83,6 +82,7 @@ absl::StatusOr<GenerationRequest> FromProto(const vllm_api::GenerateRequest& mes
       .stop_strings = {params.stop().begin(), params.stop().end()},
       .stop_tokens = {params.stop_token_ids().begin(), params.stop_token_ids().end()},
       .ignore_eos = params.ignore_eos(),
+      .constraint = ToConstraint(params, params.choice().choices(), ""),
       .logprobs = params.has_logprobs(),
       .top_logprobs = params.logprobs(),
       .skip_special_tokens = params.skip_special_tokens(),

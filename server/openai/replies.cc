@@ -105,7 +105,8 @@ ReplyWriter::ReplyWriter(const ReplyOptions& options, const ServedModel& model)
       model_(model),
       id_(RandomId(options.api == Api::kChat ? "chatcmpl-" : "cmpl-")),
       created_(std::time(nullptr)),
-      choices_(options.prompts * options.choices_per_prompt) {
+      choices_(options.prompts * options.choices_per_prompt),
+      scored_prompts_(options.prompts) {
   for (size_t i = 0; i < choices_.size(); ++i) {
     Choice& choice = choices_[i];
     choice.collected.choice = static_cast<int32_t>(i);
@@ -151,15 +152,23 @@ std::string ReplyWriter::LastEvents(const absl::Status& ending) const {
 }
 
 absl::Status ReplyWriter::Collect(OutputDelta delta) {
+  if (delta.choice >= std::ssize(choices_)) {
+    if (delta.completion) delta.tokens.pop_back();
+    return KeepLogprobs(delta.tokens, scored_prompts_[delta.choice - choices_.size()], options_.choices_per_prompt);
+  }
   Count(delta);
   OutputDelta& all = choices_[delta.choice].collected;
   all.text += delta.text;
   all.reasoning += delta.reasoning;
   MoveToEnd(delta.tool_calls, all.tool_calls);
   all.completion = std::move(delta.completion);
-  if (!options_.logprobs) return absl::OkStatus();
-  for (const GeneratedToken& token : delta.tokens) collected_logprobs_ += 1 + token.top_logprobs.size();
-  MoveToEnd(delta.tokens, all.tokens);
+  return options_.logprobs ? KeepLogprobs(delta.tokens, all.tokens, /*uses=*/1) : absl::OkStatus();
+}
+
+absl::Status ReplyWriter::KeepLogprobs(std::vector<GeneratedToken>& from, std::vector<GeneratedToken>& to,
+                                       size_t uses) {
+  for (const GeneratedToken& token : from) collected_logprobs_ += uses * (1 + token.top_logprobs.size());
+  MoveToEnd(from, to);
   if (collected_logprobs_ <= kMaxCollectedLogprobs) return absl::OkStatus();
   return absl::ResourceExhaustedError(
       absl::StrCat("the reply has more than ", kMaxCollectedLogprobs, " logprobs: set stream, or ask for fewer"));
@@ -167,7 +176,11 @@ absl::Status ReplyWriter::Collect(OutputDelta delta) {
 
 HttpResponse ReplyWriter::Whole() {
   Json choices = Json::array();
-  for (const Choice& choice : choices_) choices.push_back(ChoiceJson(choice.collected));
+  for (Choice& choice : choices_) {
+    const std::vector<GeneratedToken>& prompt = scored_prompts_[choice.collected.choice / options_.choices_per_prompt];
+    choice.collected.tokens.insert(choice.collected.tokens.begin(), prompt.begin(), prompt.end());
+    choices.push_back(ChoiceJson(choice.collected));
+  }
   return JsonResponse(Envelope(std::move(choices)));
 }
 
@@ -243,13 +256,13 @@ Json ReplyWriter::CompletionLogprobs(const OutputDelta& delta) {
   for (const GeneratedToken& token : delta.tokens) {
     const std::string bytes = TokenBytes(token.id);
     texts.push_back(ReplaceInvalidUtf8(bytes));
-    logprobs.push_back(std::max(token.logprob.value_or(0), kLeastLogprob));
+    logprobs.push_back(token.logprob ? Json(std::max(*token.logprob, kLeastLogprob)) : Json());
     offsets.push_back(std::exchange(offset, offset + Characters(bytes)));
     Json& top = tops.emplace_back();
     for (const TokenLogprob& other : token.top_logprobs) {
       top.emplace(ReplaceInvalidUtf8(TokenBytes(other.token)), std::max(other.logprob, kLeastLogprob));
     }
-    top[ReplaceInvalidUtf8(bytes)] = logprobs.back();
+    if (token.logprob) top[ReplaceInvalidUtf8(bytes)] = logprobs.back();
   }
   return {{"tokens", std::move(texts)},
           {"token_logprobs", std::move(logprobs)},

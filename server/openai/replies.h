@@ -53,6 +53,7 @@ class ReplyWriter {
   Json ChatLogprobs(std::span<const GeneratedToken> tokens) const;
   Json CompletionLogprobs(const OutputDelta& delta);
   std::string TokenBytes(int32_t id) const;
+  absl::Status KeepLogprobs(std::vector<GeneratedToken>& from, std::vector<GeneratedToken>& to, size_t uses);
   void Count(const OutputDelta& delta);
 
   const ReplyOptions& options_;
@@ -60,6 +61,7 @@ class ReplyWriter {
   const std::string id_;
   const int64_t created_;
   std::vector<Choice> choices_;
+  std::vector<std::vector<GeneratedToken>> scored_prompts_;  // see GenerationRequest::scores_prompts
   Usage usage_;
   size_t collected_logprobs_ = 0;
   size_t silent_tokens_ = 0;  // since the last event

@@ -7,6 +7,7 @@
 #include "absl/strings/numbers.h"
 #include "common/status_macros.h"
 #include "server/core/validation.h"
+#include "server/openai/constraints.h"
 #include "server/openai/fields.h"
 #include "server/parse/json_input.h"
 
@@ -17,7 +18,6 @@ using Json = Fields::Json;
 
 constexpr size_t kMaxLoggedNames = 100;
 constexpr int32_t kCompletionTokens = 16;  // OpenAI's default for /v1/completions
-constexpr const char* kNoGrammars = "is not supported: this server cannot constrain output by a grammar";
 
 absl::StatusOr<Fields> Open(std::string_view body) {
   SFI_ASSIGN_OR_RETURN(Json object, ParseJsonObject(body, "the request body"));
@@ -40,17 +40,12 @@ void RefuseUnsupported(Fields& fields) {
       fields.Require(value.empty() || value == false || value == "", name, problem);
     }
   };
-  refuse({"structured_outputs", "guided_json", "guided_regex", "guided_choice", "guided_grammar", "structural_tag"},
-         kNoGrammars);
   refuse({"functions", "function_call"}, "is not supported: use tools and tool_choice");
   refuse({"chat_template"}, "is not supported in a request: start the server with --chat-template");
   refuse({"allowed_token_ids", "audio", "bad_words", "documents", "include_stop_str_in_output", "logits_processors",
           "prompt_embeds", "prompt_logprobs", "return_token_ids", "return_token_strs", "return_tokens_as_token_ids",
           "suffix", "truncate_prompt_tokens", "use_beam_search", "web_search_options"},
          "is not supported");
-  const Json format = fields.Take("response_format");
-  fields.Require(format.is_null() || (format.contains("type") && format["type"] == "text"),
-                 "response_format other than text", kNoGrammars);
   const Json modalities = fields.Take("modalities");
   fields.Require(modalities.is_null() || modalities == Json::array({"text"}), "modalities",
                  "other than text are not supported");
@@ -117,13 +112,16 @@ SharedJson ReadTools(Fields& fields) {
 
 void ReadToolChoice(Fields& fields, ChatPrompt& chat) {
   fields.Read("parallel_tool_calls", chat.parallel_tool_calls);
-  const Json choice = fields.Take("tool_choice");
+  Json choice = fields.Take("tool_choice");
   if (choice == "none") {
     chat.tool_choice = ToolChoice::kNone;
-  } else if (choice == "required" || choice.is_object()) {
-    fields.Fail("tool_choice other than none or auto", kNoGrammars);
+  } else if (choice == "required") {
+    chat.tool_choice = ToolChoice::kRequired;
+  } else if (choice.contains("function") && choice["function"].contains("name")) {
+    chat.tool_choice = ToolChoice::kNamed;
+    fields.Convert(choice["function"]["name"], "tool_choice.function.name", chat.tool_name);
   } else {
-    fields.Require(choice.is_null() || choice == "auto", "tool_choice", "must be none or auto");
+    fields.Require(choice.is_null() || choice == "auto", "tool_choice", "must be none, auto, required or a function");
   }
 }
 
@@ -214,6 +212,7 @@ absl::StatusOr<GenerationRequest> ReadGeneration(std::string_view body, const Se
   reply.api == Api::kChat ? ReadChatFields(fields, request, reply) : ReadCompletionFields(fields, request);
   ReadSampling(fields, request);
   ReadStops(fields, request);
+  request.constraint = ReadConstraint(fields);
   ReadStreaming(fields, reply);
   fields.Read("skip_special_tokens", request.skip_special_tokens);
   fields.Read("priority", request.priority);
@@ -223,7 +222,8 @@ absl::StatusOr<GenerationRequest> ReadGeneration(std::string_view body, const Se
   bool echo = false;
   fields.Read("echo", echo);
   fields.Require(!echo || reply.api == Api::kCompletions, "echo", "is not supported for chat");
-  fields.Require(!echo || !request.logprobs, "echo with logprobs", "is not supported: prompts get no logprobs");
+  request.scores_prompts = echo && request.logprobs;
+  fields.Require(!request.scores_prompts || !reply.stream, "echo with logprobs", "is not supported with stream");
   SFI_RETURN_IF_ERROR(Close(fields, model, unknown, request.model));
 
   reply.model = request.model.empty() ? model.names.front() : request.model;

@@ -108,6 +108,21 @@ def test_completion_logprobs(server, client):
         assert top[token] == logprob <= max(top.values()) < 0
 
 
+def test_echo_gives_the_prompts_logprobs(server, client):
+    prompts = [list(range(300, 340)), [77]]
+    reply = client.completions.create(model="toy", prompt=prompts, echo=True, logprobs=1, max_tokens=1, n=2)
+    assert (reply.usage.prompt_tokens, reply.usage.completion_tokens) == (41, 4)
+    assert [len(choice.logprobs.tokens) for choice in reply.choices] == [41, 41, 2, 2]
+    scored = reply.choices[1].logprobs
+    assert (scored.token_logprobs[0], scored.top_logprobs[0]) == (None, None)
+    for position in (1, 17, 39):  # against what a prefill gives
+        fields = {"prompt": prompts[0][:position], "extra_body": {"sfi_forced_token_ids": [prompts[0][position]]}}
+        expected = client.completions.create(model="toy", **fields, logprobs=1, max_tokens=1).choices[0].logprobs
+        assert scored.top_logprobs[position] == pytest.approx(expected.top_logprobs[0], abs=1e-3)
+        assert scored.token_logprobs[position] == pytest.approx(expected.token_logprobs[0], abs=1e-3)
+    assert post(server, "/v1/completions", {"prompt": "a", "echo": True, "logprobs": 1, "stream": True})[0] == 400
+
+
 def test_tokenize_and_detokenize(server):
     _, counted = post(server, "/tokenize", {"messages": USER, "chat_template_kwargs": {"enable_thinking": False}})
     assert (counted["count"], counted["max_model_len"]) == (len(counted["tokens"]), 8192)

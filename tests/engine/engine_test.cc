@@ -91,13 +91,15 @@ TEST_P(EngineTest, ReportsEveryStepAndWakesForLaterRequests) {
 }
 
 TEST_P(EngineTest, ReportsRefusalsAndCancelsThatNeedNoStep) {
-  const std::vector requests = {MakeRequest(1, 10, 1'000'000, 1), MakeRequest(2, 10, 5, 2)};
+  std::vector requests = {MakeRequest(1, 10, 1'000'000, 1), MakeRequest(2, 10, 5, 2), MakeRequest(3, 10, 5, 3)};
+  requests[2].grammar = {"{}", true, "regex"};
   Start(requests);
   inbox_.Post({.add = requests, .cancel = {2, 99}});
   ReadUntil([&] { return !reports_.empty(); });
   Stop();
   EXPECT_EQ(transcripts_[1].finish, FinishReason::kError);
   EXPECT_EQ(transcripts_[2].finish, FinishReason::kCancelled);
+  EXPECT_EQ(transcripts_[3].error, absl::InvalidArgumentError("regex cannot be enforced on this device"));
   EXPECT_EQ(executor_.deepest, 0);
 }
 

@@ -88,6 +88,7 @@ class Driver {
   bool SubmitStep() {
     StepPlan plan;
     std::vector<SubmittedRow> rows;
+    std::vector<uint32_t> masks;
     std::vector<Running*> order;
     for (Running& running : running_) {
       if (!running.fully_submitted()) order.push_back(&running);
@@ -108,12 +109,24 @@ class Driver {
       samples_left -= samples ? role.NumTokens() : 0;
       selector_left -= selector_tokens;
       AddRow(*running, end, could_select, plan);
+      if (samples) AddMask(*running, plan, masks);
       rows.push_back({running, samples, role});
     }
     if (rows.empty()) return false;
     executor_.Submit(plan);
     in_flight_.push_back(std::move(rows));
+    if (masks.empty()) return true;
+    while (in_flight_.size() > 1) CollectStep();
+    executor_.SupplyMasks(masks);
     return true;
+  }
+
+  static void AddMask(const Running& running, StepPlan& plan, std::vector<uint32_t>& masks) {
+    const std::vector<std::vector<uint32_t>>& own = running.job->masks;
+    const int32_t token = running.length - running.prefill_length;
+    if (token >= std::ssize(own) || own[token].empty()) return;
+    plan.masked_slots.insert(plan.masked_slots.begin(), running.slot);  // not in the order of the rows
+    masks.insert(masks.begin(), own[token].begin(), own[token].end());
   }
 
   int32_t EndOfNextRow(const Running& running, int32_t tokens_left) const {

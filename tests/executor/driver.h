@@ -32,6 +32,7 @@ struct Job {
   bool return_logits = true;
   std::vector<int32_t> cached_pages;                  // already hold the start of the prompt
   std::vector<int32_t> draft_lengths = {kMaxDrafts};  // taken in turn, if the policy verifies
+  std::vector<std::vector<uint32_t>> masks;  // for each of the first tokens; an empty one leaves its token free
 };
 
 struct Outcome {

@@ -25,6 +25,7 @@ struct PendingRow {
   int32_t first_sample = -1;  // its index in Batch::sampled_tokens, or -1 if the row does not sample
   int32_t refresh = -1;       // its index in Batch::selections, if it replaces a selection
   OutputToken first_token;    // how the row attended
+  int32_t mask = -1;          // its index in StepPlan::masked_slots
 };
 
 std::span<const int32_t> AssignedPages(const std::vector<int32_t>& table, int32_t count) {
@@ -50,9 +51,10 @@ class CpuExecutor final : public Executor {
 
   const WorkerLimits& limits() const override { return limits_; }
   int preferred_steps_in_flight() const override { return 1; }
+  bool takes_masks() const override { return true; }
 
   void Submit(const StepPlan& plan) override {
-    SFI_CHECK(std::ssize(results_) < kMaxStepsInFlight);
+    SFI_CHECK(std::ssize(results_) < kMaxStepsInFlight && unsampled_.empty());
     for (const SlotStart& start : plan.starts) Start(start);
     for (const PageAssignment& entry : plan.context_pages) Assign(entry, SlotAt(entry.slot).context_pages);
     for (const PageAssignment& entry : plan.packed_pages) Assign(entry, SlotAt(entry.slot).packed_pages);
@@ -71,11 +73,24 @@ class CpuExecutor final : public Executor {
       has_row[row.slot] = true;
     }
 
-    const std::span<const float> logits = forward_.Run(batch);
+    for (size_t i = 0; i < plan.masked_slots.size(); ++i) {
+      const auto row = std::ranges::find(rows, plan.masked_slots[i], &PendingRow::slot);
+      SFI_CHECK(row != rows.end() && row->first_sample >= 0 && row->role.gear == Gear::kTriggered);
+      row->mask = static_cast<int32_t>(i);
+    }
+
+    logits_ = forward_.Run(batch);
+    unsampled_ = std::move(rows);
+    if (plan.masked_slots.empty()) SupplyMasks({});
+  }
+
+  void SupplyMasks(std::span<const uint32_t> masks) override {
+    const std::vector<PendingRow> rows = std::exchange(unsampled_, {});
+    SFI_CHECK(!rows.empty());
     StepResult& result = results_.emplace_back();
     result.rows.resize(rows.size());
     threads_->ForEach(static_cast<int32_t>(rows.size()),
-                      [&](int32_t index) { result.rows[index] = Finish(rows[index], logits); });
+                      [&](int32_t index) { result.rows[index] = Finish(rows[index], masks); });
   }
 
   StepResult Collect() override {
@@ -190,16 +205,19 @@ class CpuExecutor final : public Executor {
   }
 
   // Rows finish on several threads at once.
-  RowResult Finish(const PendingRow& row, std::span<const float> step_logits) {
+  RowResult Finish(const PendingRow& row, std::span<const uint32_t> masks) {
     if (row.first_sample < 0) return {.slot = row.slot};
     const size_t vocab_size = limits_.vocab_size;
-    const auto logits = step_logits.subspan(row.first_sample * vocab_size, row.role.NumTokens() * vocab_size);
+    const auto logits = logits_.subspan(row.first_sample * vocab_size, row.role.NumTokens() * vocab_size);
     Slot& slot = slots_[row.slot];
     if (row.role.gear == Gear::kDraft) {
       slot.Draft(logits);
       return {.slot = row.slot, .draft_tokens_read = row.first_token.tokens_read};
     }
-    std::vector<OutputToken> tokens = slot.Sample(logits, row.first_token);
+    const int64_t words = MaskWords(limits_.vocab_size);
+    SFI_CHECK((row.mask + 1) * words <= std::ssize(masks));
+    std::vector<OutputToken> tokens =
+        slot.Sample(logits, row.first_token, row.mask < 0 ? nullptr : &masks[row.mask * words]);
     if (tokens.empty()) return {.slot = row.slot, .non_finite = true};
     if (row.refresh >= 0) tokens.front().coverage = forward_.coverage(row.refresh);
     return {.slot = row.slot, .tokens = std::move(tokens)};
@@ -210,6 +228,8 @@ class CpuExecutor final : public Executor {
   std::vector<Slot> slots_;
   std::unique_ptr<ThreadPool> threads_;
   ForwardPass forward_;
+  std::vector<PendingRow> unsampled_;  // of the step that waits for its masks
+  std::span<const float> logits_;      // of the latest step
   std::deque<StepResult> results_;
 };
 

@@ -1,1 +1,1 @@
-sfi_library(sfi_engine SOURCES engine.cc PUBLIC sfi_sched Threads::Threads)
+sfi_library(sfi_engine SOURCES engine.cc PUBLIC sfi_grammar sfi_sched Threads::Threads)

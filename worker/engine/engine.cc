@@ -10,20 +10,27 @@ namespace {
 
 int64_t NowNs() { return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count(); }
 
+GrammarOptions WithVocabulary(GrammarOptions grammars, const WorkerOptions& options, const WorkerLimits& limits) {
+  grammars.token_bytes = options.token_bytes;
+  grammars.vocab_size = limits.vocab_size;
+  return grammars;
+}
+
 }  // namespace
 
 Engine::Engine(const WorkerOptions& options, Executor& executor, Mailbox<wire::Commands>& inbox,
-               Mailbox<wire::FromWorker>& outbox)
+               Mailbox<wire::FromWorker>& outbox, GrammarOptions grammars)
     : executor_(executor),
       inbox_(inbox),
       outbox_(outbox),
       scheduler_({.limits = executor.limits(),
                   .max_packed_pages = options.max_packed_pages,
-                  .prefix_caching = options.prefix_caching}) {}
+                  .prefix_caching = options.prefix_caching}),
+      constraints_(WithVocabulary(std::move(grammars), options, executor.limits()), [&inbox] { inbox.Post({}); }) {}
 
 void Engine::Run() {
   while (ApplyCommands()) {
-    SubmitSteps();
+    if (SubmitSteps()) continue;
     if (in_flight_.empty()) {
       SFI_CHECK(scheduler_.idle());
     } else {
@@ -38,31 +45,62 @@ bool Engine::ApplyCommands() {
   auto batches = inbox_.Take(/*wait=*/scheduler_.idle());
   if (!batches) return false;
   for (wire::Commands& commands : *batches) {
-    for (TokenRequest& request : commands.add) scheduler_.Add(std::move(request));
-    for (const RequestId id : commands.cancel) scheduler_.Cancel(id);
+    for (TokenRequest& request : commands.add) Add(std::move(request));
+    for (const RequestId id : commands.cancel) {
+      constraints_.Cancel(id);
+      scheduler_.Cancel(id);
+    }
+    for (auto& [request, status] : constraints_.TakeReady()) Schedule(std::move(request), std::move(status));
     commands_unreported_ = true;
   }
   return true;
 }
 
-void Engine::SubmitSteps() {
+void Engine::Add(TokenRequest request) {
+  if (request.grammar.empty()) return Schedule(std::move(request), absl::OkStatus());
+  if (executor_.takes_masks()) return constraints_.Add(std::move(request));
+  absl::Status refusal = absl::InvalidArgumentError(request.grammar.field + " cannot be enforced on this device");
+  Schedule(std::move(request), std::move(refusal));
+}
+
+// A request that may not run passes through the scheduler too, which gives every request its one ending.
+void Engine::Schedule(TokenRequest request, absl::Status may_run) {
+  const RequestId id = request.id;
+  scheduler_.Add(std::move(request));
+  if (!may_run.ok()) scheduler_.Cancel(id, std::move(may_run));
+}
+
+// True if it stopped at a step with masks, for which it has collected all earlier ones.
+bool Engine::SubmitSteps() {
   while (std::ssize(in_flight_) < executor_.preferred_steps_in_flight()) {
     const StepPlan* plan = scheduler_.Plan();
     // Before the step, which may be long: the server times the queue by these reports.
     ReportChanges();
-    if (plan == nullptr) return;
+    if (plan == nullptr) return false;
     StepSize size{.decode_rows = static_cast<int32_t>(plan->decode_slots.size())};
     for (const PrefillChunk& chunk : plan->prefills) size.prefill_tokens += chunk.end - chunk.begin;
     in_flight_.push_back(size);
     executor_.Submit(*plan);
+    if (!plan->masked_slots.empty()) {
+      SupplyMasks();
+      return true;
+    }
   }
+  return false;
+}
+
+void Engine::SupplyMasks() {
+  while (in_flight_.size() > 1) FinishOldestStep();
+  auto failures = constraints_.FillMasks(scheduler_.masked_requests(), masks_);
+  executor_.SupplyMasks(masks_);
+  for (auto& [id, error] : failures) scheduler_.Cancel(id, std::move(error));
 }
 
 void Engine::FinishOldestStep() {
   StepResult result = executor_.Collect();
   const int64_t finished_at_ns = NowNs();
   scheduler_.Commit(std::move(result));
-  outbox_.Post(wire::StepReport{.updates = scheduler_.TakeUpdates(),
+  outbox_.Post(wire::StepReport{.updates = TakeUpdates(),
                                 .load = scheduler_.load(),
                                 .prefill_tokens = in_flight_.front().prefill_tokens,
                                 .decode_rows = in_flight_.front().decode_rows,
@@ -71,9 +109,15 @@ void Engine::FinishOldestStep() {
 }
 
 void Engine::ReportChanges() {
-  std::vector<RequestUpdate> updates = scheduler_.TakeUpdates();
+  std::vector<RequestUpdate> updates = TakeUpdates();
   if (!std::exchange(commands_unreported_, false) && updates.empty()) return;
   outbox_.Post(wire::StepReport{.updates = std::move(updates), .load = scheduler_.load(), .finished_at_ns = NowNs()});
+}
+
+std::vector<RequestUpdate> Engine::TakeUpdates() {
+  std::vector<RequestUpdate> updates = scheduler_.TakeUpdates();
+  constraints_.Observe(updates);
+  return updates;
 }
 
 }  // namespace sfi

@@ -2,10 +2,12 @@
 
 #include <cstdint>
 #include <deque>
+#include <vector>
 
 #include "common/worker_options.h"
 #include "wire/messages.h"
 #include "worker/engine/mailbox.h"
+#include "worker/grammar/constraints.h"
 #include "worker/sched/scheduler.h"
 #include "worker/step/executor.h"
 
@@ -15,8 +17,9 @@ namespace sfi {
 // scheduling state, and meets other threads only at the two mailboxes. The executor and mailboxes outlive the engine.
 class Engine {
  public:
+  // Fills in the vocabulary of `grammars`.
   Engine(const WorkerOptions& options, Executor& executor, Mailbox<wire::Commands>& inbox,
-         Mailbox<wire::FromWorker>& outbox);
+         Mailbox<wire::FromWorker>& outbox, GrammarOptions grammars = {});
 
   // Sleeps while there is no request. Returns once the inbox is closed, with no step left on the device.
   void Run();
@@ -28,14 +31,20 @@ class Engine {
   };
 
   bool ApplyCommands();
-  void SubmitSteps();
+  void Add(TokenRequest request);
+  void Schedule(TokenRequest request, absl::Status may_run);
+  bool SubmitSteps();
+  void SupplyMasks();
   void FinishOldestStep();
   void ReportChanges();
+  std::vector<RequestUpdate> TakeUpdates();
 
   Executor& executor_;
   Mailbox<wire::Commands>& inbox_;
   Mailbox<wire::FromWorker>& outbox_;
   Scheduler scheduler_;
+  Constraints constraints_;
+  std::vector<uint32_t> masks_;
   std::deque<StepSize> in_flight_;
   bool commands_unreported_ = false;
 };

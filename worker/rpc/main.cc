@@ -15,6 +15,7 @@
 #include "wire/channel.h"
 #include "worker/cpu/cpu_executor.h"
 #include "worker/engine/engine.h"
+#include "worker/grammar/compiler_process.h"
 #include "worker/model/model_config.h"
 #include "worker/model/model_weights.h"
 #include "worker/rpc/device_choice.h"
@@ -78,6 +79,7 @@ int ExplainUse() {
 }
 
 int RunWorker(const std::vector<std::string>& arguments) {
+  if (arguments.size() == 1 && arguments[0] == kCompileGrammarsFlag) return CompileGrammars();
   if (arguments.size() == 2 && arguments[0] == "--log-level") {
     spdlog::set_level(spdlog::level::from_str(arguments[1]));
   } else if (!arguments.empty()) {

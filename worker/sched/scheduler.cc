@@ -23,7 +23,8 @@ void Scheduler::Add(TokenRequest request) {
   SFI_CHECK(!sequences_.contains(id));
   if (Policy& policy = request.policy; policy.Verifies()) {
     policy.max_drafts = Min(policy.max_drafts, options_.limits.max_drafts);
-    if (policy.max_drafts == 0) policy = kDensePolicy;
+    // A verify row's masks would depend on drafts that the host has not seen.
+    if (policy.max_drafts == 0 || !request.grammar.empty()) policy = kDensePolicy;
   }
   if (absl::Status refusal = CheckFits(request); !refusal.ok()) {
     updates_.push_back({.id = id, .finish = FinishReason::kError, .error = std::move(refusal)});
@@ -53,10 +54,14 @@ absl::Status Scheduler::CheckFits(const TokenRequest& request) const {
   return absl::OkStatus();
 }
 
-void Scheduler::Cancel(RequestId id) {
+void Scheduler::Cancel(RequestId id, absl::Status why) {
   const auto found = sequences_.find(id);
   if (found == sequences_.end() || found->second.state == Sequence::State::kFinished) return;
-  updates_.push_back({.id = id, .finish = FinishReason::kCancelled});
+  if (absl::IsCancelled(why)) {
+    updates_.push_back({.id = id, .finish = FinishReason::kCancelled});
+  } else {
+    updates_.push_back({.id = id, .finish = FinishReason::kError, .error = std::move(why)});
+  }
   Finish(found->second);
   ReleaseIfDrained(found->second);
 }

@@ -38,10 +38,12 @@ class Scheduler {
 
   // A request that can never run ends at once with kError.
   void Add(TokenRequest request);
-  // Ends the request at once. An id that is unknown or has finished is ignored.
-  void Cancel(RequestId id);
+  // Ends the request at once: with kError if `why` is not CANCELLED. An id that is unknown or has finished is ignored.
+  void Cancel(RequestId id, absl::Status why = absl::CancelledError());
   // The next step, valid until the next call. Null if nothing can run before a Commit or an Add.
   const StepPlan* Plan();
+  // The request in each of that step's masked_slots.
+  const std::vector<RequestId>& masked_requests() const { return masked_requests_; }
   // Takes the result of the oldest uncommitted step.
   void Commit(StepResult result);
 
@@ -106,6 +108,7 @@ class Scheduler {
 
   // The step that is being planned.
   StepPlan plan_;
+  std::vector<RequestId> masked_requests_;
   Budget budget_;
   std::vector<Sequence*> decodable_;
   std::vector<Row> rows_;

@@ -1,5 +1,9 @@
 #pragma once
 
+#include <cstdint>
+#include <span>
+
+#include "common/check.h"
 #include "common/worker_options.h"
 #include "worker/step/step_plan.h"
 
@@ -17,8 +21,15 @@ class Executor {
   // How many submitted, uncollected steps keep this device busiest. Up to kMaxStepsInFlight always work.
   virtual int preferred_steps_in_flight() const = 0;
 
-  // Starts a step, and keeps no reference to `plan`.
+  // Starts a step, and keeps no reference to `plan`. If the plan has masked_slots, it starts only the forward pass. No
+  // row of that step samples until SupplyMasks, and the only calls before that are Collects of earlier steps, which
+  // must not wait for it. So the host can compute masks from the last step's tokens while the device works.
   virtual void Submit(const StepPlan& plan) = 0;
+  // Lets that step sample, and keeps no reference to `masks`, which are [masked_slots][MaskWords(vocab_size)]. A mask
+  // changes nothing but the sampler's choice, and always leaves it a token. Bits past the vocabulary mean nothing.
+  virtual void SupplyMasks(std::span<const uint32_t> /*masks*/) { SFI_CHECK(takes_masks()); }
+  // An Executor that implements SupplyMasks must say so here. Otherwise requests with a grammar are refused.
+  virtual bool takes_masks() const { return false; }
   // Waits for the oldest uncollected step.
   virtual StepResult Collect() = 0;
 };

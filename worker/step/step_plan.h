@@ -80,6 +80,8 @@ struct StepPlan {
   std::vector<int32_t> decode_slots;         // each has context pages for all that it forwards
   std::vector<PrefillChunk> prefills;
   std::vector<DecodeRole> decode_roles;  // one for each of decode_slots, or none if all are kTriggered
+  // Those whose sampling waits for Executor::SupplyMasks. Each has a kTriggered row, or a chunk that ends its prefill.
+  std::vector<int32_t> masked_slots;
 
   DecodeRole RoleOf(size_t decode_row) const { return decode_roles.empty() ? DecodeRole{} : decode_roles[decode_row]; }
 };

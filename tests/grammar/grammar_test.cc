@@ -1,0 +1,176 @@
+// Grammars in the engine, on a tiny random model whose tokens are bytes.
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <map>
+#include <semaphore>
+#include <string>
+#include <thread>
+
+#include "worker/cpu/cpu_executor.h"
+#include "worker/engine/engine.h"
+#include "worker/grammar/grammar_cache.h"
+
+namespace sfi {
+namespace {
+
+using testing::HasSubstr;
+using testing::MatchesRegex;
+
+constexpr int32_t kEnd = 0;
+constexpr const char* kConfig = R"({"model_type": "qwen3", "num_hidden_layers": 1, "hidden_size": 64,
+  "intermediate_size": 64, "num_attention_heads": 1, "vocab_size": 140, "max_position_embeddings": 128,
+  "rope_theta": 1e4})";
+
+// Each of its million places needs a mask.
+std::string SlowRegex(char letter) {
+  std::string pattern;
+  for (int i = 0; i < 30'000; ++i) pattern += letter + std::to_string(i) + ".{30}";
+  return pattern;
+}
+
+std::vector<std::string> AsciiTokens() {
+  std::vector<std::string> tokens(128);
+  for (int32_t id = 1; id < 128; ++id) tokens[id] = std::string(1, static_cast<char>(id));
+  return tokens;
+}
+
+GrammarSpec Regex(const std::string& pattern) {
+  return {R"({"type": "structural_tag", "format": {"type": "regex", "pattern": ")" + pattern + R"("}})", true, "regex"};
+}
+
+TokenRequest Request(RequestId id, GrammarSpec grammar) {
+  return {.id = id,
+          .prompt = {1, 2, 3},
+          .max_tokens = 100,
+          .stop_tokens = {kEnd},
+          .sampling = {.seed = id},
+          .policy = kDensePolicy,
+          .grammar = std::move(grammar)};
+}
+
+// The CPU executor, asking to be driven as a GPU is.
+class Pipelined final : public Executor {
+ public:
+  Pipelined(const WorkerOptions& options, int depth) : depth_(depth) {
+    const ModelConfig config = ParseModelConfig(kConfig).value();
+    cpu_ = CreateCpuExecutor(options, config, RandomWeights(config), [](int64_t, int64_t) {}).value();
+  }
+
+  const WorkerLimits& limits() const override { return cpu_->limits(); }
+  int preferred_steps_in_flight() const override { return depth_; }
+  bool takes_masks() const override { return true; }
+  void Submit(const StepPlan& plan) override {
+    masked_steps_ahead += in_flight_++ > 0 && !plan.masked_slots.empty() ? 1 : 0;
+    cpu_->Submit(plan);
+  }
+  void SupplyMasks(std::span<const uint32_t> masks) override { cpu_->SupplyMasks(masks); }
+  StepResult Collect() override {
+    --in_flight_;
+    return cpu_->Collect();
+  }
+
+  int masked_steps_ahead = 0;
+
+ private:
+  std::unique_ptr<Executor> cpu_;
+  int depth_;
+  int in_flight_ = 0;
+};
+
+struct Results {
+  std::map<RequestId, std::string> texts;
+  std::map<RequestId, RequestUpdate> endings;
+  int64_t preemptions = 0;
+  int masked_steps_ahead = 0;
+
+  std::string Error(RequestId id) const { return endings.at(id).error.ToString(); }
+};
+
+Results RunToEnd(const wire::Commands& commands, GrammarOptions grammars = {}, int depth = 1, int32_t pages = 64) {
+  const WorkerOptions options{.cpu_threads = 1, .num_pages_override = pages, .token_bytes = AsciiTokens()};
+  Pipelined executor(options, depth);
+  Mailbox<wire::Commands> inbox;
+  Mailbox<wire::FromWorker> outbox;
+  grammars.program = SFI_WORKER;
+  inbox.Post(commands);
+  std::thread engine([&] { Engine(options, executor, inbox, outbox, grammars).Run(); });
+  Results results;
+  while (results.endings.size() < commands.add.size()) {
+    for (const wire::FromWorker& message : outbox.Take(/*wait=*/true).value_or(std::vector<wire::FromWorker>())) {
+      const auto& report = std::get<wire::StepReport>(message);
+      results.preemptions = report.load.preemptions;
+      for (const RequestUpdate& update : report.updates) {
+        for (const OutputToken& token : update.tokens) {
+          if (token.token != kEnd) results.texts[update.id] += static_cast<char>(token.token);
+        }
+        if (update.finish) results.endings[update.id] = update;
+      }
+    }
+  }
+  inbox.Close();
+  engine.join();
+  results.masked_steps_ahead = executor.masked_steps_ahead;
+  return results;
+}
+
+TEST(Grammars, HoldWhileStepsAreSubmittedAheadAndRequestsArePreempted) {
+  const std::string pattern = "(x[0-9][a-f]){30}!";
+  wire::Commands commands{.add = {Request(9, {})}};
+  for (const RequestId id : {1, 2, 3, 4}) commands.add.push_back(Request(id, Regex(pattern)));
+  for (const int depth : {1, kMaxStepsInFlight}) {
+    const Results results = RunToEnd(commands, {}, depth, /*pages=*/10);
+    EXPECT_GT(results.preemptions, 0);
+    EXPECT_EQ(results.masked_steps_ahead > 90, depth > 1) << results.masked_steps_ahead;
+    for (const RequestId id : {1, 2, 3, 4}) {
+      EXPECT_THAT(results.texts.at(id), MatchesRegex(pattern));
+      EXPECT_EQ(results.endings.at(id).finish, FinishReason::kStop);
+    }
+    EXPECT_NE(results.texts.at(1), results.texts.at(2));
+  }
+}
+
+TEST(Grammars, ThatCannotBeEnforcedFailAlone) {
+  wire::Commands commands{.add = {Request(1, Regex(SlowRegex('a'))), Request(2, Regex("(")), Request(3, Regex("aé")),
+                                  Request(4, Regex("ab")), Request(5, Regex("c")), Request(6, Regex("ok"))},
+                          .cancel = {5}};
+  commands.add[3].forced_tokens = {'b'};
+  const Results results = RunToEnd(commands, {.compile_seconds = 0.2}, kMaxStepsInFlight);
+  EXPECT_EQ(results.Error(1), "INVALID_ARGUMENT: regex cannot be enforced: compiling it takes over 0.2 s");
+  EXPECT_THAT(results.Error(2), HasSubstr("INVALID_ARGUMENT: regex cannot be enforced"));
+  EXPECT_THAT(results.Error(3), HasSubstr("no token can continue"));
+  EXPECT_THAT(results.Error(4), HasSubstr("the forced token 98 breaks it"));
+  EXPECT_EQ(results.endings.at(5).finish, FinishReason::kCancelled);
+  EXPECT_EQ(results.texts.at(6), "ok");
+}
+
+TEST(Grammars, WhoseMasksAreTooSlowFail) {
+  EXPECT_THAT(RunToEnd({.add = {Request(1, Regex("a"))}}, {.mask_seconds = 0}).Error(1), HasSubstr("too slow"));
+}
+
+TEST(GrammarCache, CompilesOnceKeepsToItsBoundAndOutlivesItsCompilers) {
+  GrammarOptions options{
+      .token_bytes = AsciiTokens(), .vocab_size = 128, .program = SFI_WORKER, .compile_seconds = 0.05};
+  std::counting_semaphore<> compiled(0);
+  GrammarCache cache(options, [&] { compiled.release(); });
+  const auto compile = [&](const std::string& pattern) {
+    std::shared_ptr<const Compilation> result = cache.Get(Regex(pattern));
+    compiled.acquire();
+    return result;
+  };
+  for (const char letter : {'a', 'b', 'c'}) EXPECT_FALSE(compile(SlowRegex(letter))->grammar.ok());
+  EXPECT_TRUE(cache.Get(Regex(SlowRegex('a')))->done) << "a refusal is kept too";
+
+  const auto first = compile("a");
+  ASSERT_TRUE(first->grammar.ok()) << first->grammar.status();
+  options.cache_bytes = 2 * first->bytes;
+  const auto second = compile("b");
+  EXPECT_EQ(cache.Get(Regex("a")), first);
+  compile("c");
+  EXPECT_EQ(cache.Get(Regex("a")), first);
+  EXPECT_NE(cache.Get(Regex("b")), second);
+}
+
+}  // namespace
+}  // namespace sfi

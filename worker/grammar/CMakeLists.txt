@@ -1,0 +1,6 @@
+include(XGrammar)
+
+sfi_library(sfi_grammar
+  SOURCES compiler_process.cc constraints.cc grammar_cache.cc
+  PUBLIC sfi_common
+  PRIVATE sfi_kernels_cpu xgrammar Threads::Threads)
