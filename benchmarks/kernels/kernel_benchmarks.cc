@@ -82,7 +82,7 @@ Scene SlowRows(const benchmark::State& state) {
 Scene FastRows(const benchmark::State& state) {
   Scene scene = SlowRows(state);
   for (int32_t layer = 0; layer < kLayers; ++layer) {
-    DecodeAttention(scene.DecodeLayerOf(layer), nullptr);
+    DecodeAttention(scene.DecodeLayerOf(layer), true, nullptr);
     SelectAndPack(scene.SelectorLayerOf(layer), nullptr);
   }
   scene.BeginDecodeStep();
@@ -91,7 +91,8 @@ Scene FastRows(const benchmark::State& state) {
 
 void Attention(benchmark::State& state, const Scene& scene) {
   const Stream stream = CreateStream();
-  TimeLaunches(state, stream.get(), [&](int32_t layer) { DecodeAttention(scene.DecodeLayerOf(layer), stream.get()); });
+  TimeLaunches(state, stream.get(),
+               [&](int32_t layer) { DecodeAttention(scene.DecodeLayerOf(layer), true, stream.get()); });
   int64_t pages = 0;
   for (const StepRow& row : Download(scene.state().step.rows, Argument(state, 0))) pages += row.NumListedPages();
   SetRate(state, "bytes", static_cast<double>(pages * kPageTokens * 2 * scene.config().kv_width() * sizeof(Bf16)));
@@ -102,7 +103,7 @@ void FastAttention(benchmark::State& state) { Attention(state, FastRows(state));
 void Selection(benchmark::State& state) {
   const Scene scene = SlowRows(state);
   const Stream stream = CreateStream();
-  DecodeAttention(scene.DecodeLayerOf(0), nullptr);
+  DecodeAttention(scene.DecodeLayerOf(0), true, nullptr);
   TimeLaunches(state, stream.get(), [&](int32_t layer) { SelectAndPack(scene.SelectorLayerOf(layer), stream.get()); });
 }
 

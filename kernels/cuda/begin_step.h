@@ -19,6 +19,10 @@ struct PlannedRow {
   int32_t slot;
   int32_t prefill_length;  // 0 for a decode row
   int32_t last_token;
+  DecodeRole role;
+  int32_t drafts_before;
+  int32_t verify_index;
+  int32_t mask = -1;
 };
 
 // The arrays may be in pinned host memory: each element is read once.
@@ -36,7 +40,7 @@ struct StepInput {
 // the prefill chunks' tokens.
 void BeginStep(const StepInput& input, const Slots& slots, const Step& step, cudaStream_t stream);
 
-// Inside a graph: makes `condition` true if any row selects.
-void SetIfAnyRowSelects(cudaGraphConditionalHandle condition, const Step& step, cudaStream_t stream);
+// Inside a graph: makes `condition` true if any row selects, or the step is long.
+void SetIfHeavy(cudaGraphConditionalHandle condition, const Step& step, cudaStream_t stream);
 
 }  // namespace sfi::cuda

@@ -8,8 +8,8 @@ namespace sfi::cuda {
 inline constexpr int kWarpSize = 32;
 inline constexpr uint32_t kAllLanes = 0xFFFFFFFFU;
 
-__device__ __forceinline__ int Lane() { return static_cast<int>(threadIdx.x) % kWarpSize; }
-__device__ __forceinline__ int Warp() { return static_cast<int>(threadIdx.x) / kWarpSize; }
+__device__ __forceinline__ int Lane() { return static_cast<int>(threadIdx.x % kWarpSize); }
+__device__ __forceinline__ int Warp() { return static_cast<int>(threadIdx.x / kWarpSize); }
 
 struct Add {
   template <typename T>

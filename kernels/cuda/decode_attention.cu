@@ -11,7 +11,7 @@ constexpr int kThreads = kAttentionWarps * kWarpSize;
 template <int kHeadDim, typename Element>
 struct SharedLayout {
   using Stream = PageStream<kHeadDim, Element>;
-  static constexpr int kVectorStride = WarpSoftmax<kHeadDim, Element>::kQueryStride;
+  static constexpr int kVectorStride = kHeadDim + 8;  // padded against bank conflicts
   // The queries come first. The new key and value follow as the cache holds them, each with its exponent after it.
   static constexpr int kNewKey = kTileHeads;
   static constexpr int kVectorBytes = (kTileHeads + 2) * kVectorStride * sizeof(Bf16);
@@ -33,10 +33,10 @@ struct Piece {
   int32_t newest_page;
   bool has_newest;
 
-  __device__ static Piece From(const DecodeLayer& layer, int32_t num_rows, int32_t item, int32_t block_end) {
+  __device__ static Piece From(const DecodeLayer& layer, const RowItems& items, int32_t item, int32_t block_end) {
     Piece piece;
-    piece.segment = Segment::Of(layer, num_rows, item);
-    piece.row = layer.step.rows[piece.segment.row_index];
+    piece.segment = Segment::Of(layer, items, item);
+    piece.row = items.row;
     piece.end_item = Min(piece.segment.end_item, block_end);
     piece.newest_item = piece.segment.first_item + piece.row.NumListedPages() - 1;
     piece.newest_page = layer.slots.ContextPages(piece.row.slot)[(piece.row.length - 1) / kPageTokens];
@@ -52,7 +52,7 @@ __device__ void PrepareVectors(const DecodeLayer& layer, const Piece& piece, con
                                const HeadVector<kHeadDim>& key_gain, Bf16* vectors) {
   using Vector = HeadVector<kHeadDim>;
   using Layout = SharedLayout<kHeadDim, Element>;
-  constexpr int kQueriesPerWarp = kTileHeads / kAttentionWarps;
+  constexpr int kQueriesPerWarp = CeilDiv(kTileHeads, kAttentionWarps);
   const Segment& segment = piece.segment;
   const int32_t kv_heads = layer.pool.layout.num_kv_heads;
   const Bf16* projections = layer.qkv + int64_t{segment.row_index} * (layer.num_heads + 2 * kv_heads) * kHeadDim;
@@ -128,22 +128,26 @@ __device__ void FinishPiece(const DecodeLayer& layer, const Segment& segment, in
     const int32_t place = 2 * block + (segment.first_item > block * items_per_block ? 1 : 0);
     return layer.scratch.partials + (place * kTileHeads + head) * kStride;
   };
-  Bf16* output = layer.output + (int64_t{segment.row_index} * layer.num_heads + segment.first_head) * kHeadDim;
+  const auto finish = [&](const MergedSlice& merged, int i) {
+    const int32_t first_head = segment.row_index * layer.num_heads + segment.first_head;
+    merged.StoreNormalised(layer.output + int64_t{first_head} * kHeadDim + 4 * i);
+    if (i % kSlices == 0) layer.recorded.normalisers[first_head + i / kSlices] = merged.Normalisers();
+  };
 
   for (int i = threadIdx.x; i < segment.num_heads * kSlices; i += kThreads) {
     MergedSlice merged;
 #pragma unroll
     for (int warp = 0; warp < kAttentionWarps; ++warp) {
       const float* part = warp_partials + (warp * segment.num_heads + i / kSlices) * kStride;
-      merged.Add(reinterpret_cast<const float4*>(part)[i % kSlices], *reinterpret_cast<const float2*>(part + kHeadDim));
+      merged.Add(reinterpret_cast<const float4*>(part)[i % kSlices], *reinterpret_cast<const float4*>(part + kHeadDim));
     }
     if (first_block == last_block) {
-      merged.StoreNormalised(output + 4 * i);
+      finish(merged, i);
       continue;
     }
     float* part = block_partial(blockIdx.x, i / kSlices);
     reinterpret_cast<float4*>(part)[i % kSlices] = merged.values;
-    if (i % kSlices == 0) *reinterpret_cast<float2*>(part + kHeadDim) = {merged.largest, merged.total};
+    if (i % kSlices == 0) *reinterpret_cast<SoftmaxSums*>(part + kHeadDim) = merged.sums;
   }
   if (first_block == last_block) return;
   if (!IsLastBlockToArrive(layer.scratch.arrivals + first_block, last_block - first_block + 1)) return;
@@ -153,24 +157,26 @@ __device__ void FinishPiece(const DecodeLayer& layer, const Segment& segment, in
     MergedSlice merged;
     for (int32_t first = first_block; first <= last_block; first += kBatch) {
       float4 values[kBatch];
-      float2 stats[kBatch];
+      float4 stats[kBatch];
 #pragma unroll
       for (int j = 0; j < kBatch; ++j) {
         const float* part = block_partial(Min(first + j, last_block), i / kSlices);
         values[j] = __ldcg(reinterpret_cast<const float4*>(part) + i % kSlices);
-        stats[j] = __ldcg(reinterpret_cast<const float2*>(part + kHeadDim));
+        stats[j] = __ldcg(reinterpret_cast<const float4*>(part + kHeadDim));
       }
 #pragma unroll
       for (int j = 0; j < kBatch; ++j) {
         if (first + j <= last_block) merged.Add(values[j], stats[j]);
       }
     }
-    merged.StoreNormalised(output + 4 * i);
+    finish(merged, i);
   }
 }
 
+// The registers for a third block are for the Selector.
 template <int kHeadDim, typename Element>
-__global__ void __launch_bounds__(kThreads, 2) DecodeKernel(const __grid_constant__ DecodeLayer layer) {
+__global__ void __launch_bounds__(kThreads, 3)
+    DecodeKernel(const __grid_constant__ DecodeLayer layer, int32_t multiprocessors) {
   using Layout = SharedLayout<kHeadDim, Element>;
   constexpr int kRingBytes = Layout::RingBytes(kCompiledArchitecture);
   extern __shared__ __align__(128) char shared[];
@@ -178,29 +184,34 @@ __global__ void __launch_bounds__(kThreads, 2) DecodeKernel(const __grid_constan
   auto* partials = reinterpret_cast<float*>(shared + kAttentionWarps * kRingBytes + Layout::kVectorBytes);
 
   LetNextStart();
-  const StepHeader header = *layer.step.header;
-  const int32_t block_first = blockIdx.x * header.items_per_block;
-  const int32_t block_end = Min(block_first + header.items_per_block, layer.step.first_item[header.num_decode_rows]);
-  if (block_first >= block_end) return WaitForPrevious();
-
-  // Earlier steps wrote these pages, so they load while this layer's projection still runs.
-  int32_t item = block_first + Warp();
-  PageStream<kHeadDim, Element> pages(layer, header.num_decode_rows, item, block_end, shared + Warp() * kRingBytes);
+  const Stretch stretch = layer.step.stretches[blockIdx.x];
   const auto query_gain = HeadVector<kHeadDim>::LoadIfAny(layer.transform.query_gain);
   const auto key_gain = HeadVector<kHeadDim>::LoadIfAny(layer.transform.key_gain);
-  Piece piece = Piece::From(layer, header.num_decode_rows, block_first, block_end);
+  if (stretch.first_item == stretch.end_item) {
+    // The first blocks keep their places even when idle, so that the next kernel's spread evenly.
+    if (blockIdx.x < multiprocessors) WaitForPrevious();
+    return;
+  }
+
+  // Earlier steps wrote these pages, so they load while this layer's projection still runs.
+  RowItems row = stretch.first_row;
+  Piece piece = Piece::From(layer, row, stretch.first_item, stretch.end_item);
+  PageStream<kHeadDim, Element> pages(layer, stretch, shared + Warp() * kRingBytes);
+  int32_t item = stretch.first_item + Warp();
+
   WaitForPrevious();
 
   while (true) {
     const Segment& segment = piece.segment;
     PrepareVectors<kHeadDim, Element>(layer, piece, query_gain, key_gain, vectors);
     __syncthreads();
-    WarpSoftmax<kHeadDim, Element> softmax(vectors, segment.num_heads);
+
+    WarpSoftmax<kHeadDim, Element> softmax(vectors, Layout::kVectorStride, segment.num_heads);
     const int32_t own_head = Lane() % 4 * 2;
     const int32_t heads_to_record = IsRefresh(piece.row.kind) ? segment.num_heads - own_head : 0;
     const int32_t head_stride = RoundUp(piece.row.length, kPageTokens);
     float* recorded =
-        layer.logits + Lane() / 4 +
+        layer.recorded.logits + Lane() / 4 +
         LogitOffset(piece.row.scratch_token, piece.row.length, layer.num_heads, segment.first_head + own_head);
 
     for (; item < piece.end_item; item += kAttentionWarps) {
@@ -211,33 +222,37 @@ __global__ void __launch_bounds__(kThreads, 2) DecodeKernel(const __grid_constan
         mask |= 1U << piece.NewestToken();
       }
       if (mask != 0) {
+        const int32_t position = (item - segment.first_item) * kPageTokens;  // if the row selects
         float logits[4];
         softmax.Logits(page, logits);
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
           if (i % 2 >= heads_to_record) continue;
-          recorded[i % 2 * head_stride + (item - segment.first_item) * kPageTokens + i / 2 * 8] = logits[i];
+          recorded[i % 2 * head_stride + position + i / 2 * 8] = logits[i];
         }
-        softmax.Accumulate(page, mask, logits);
+        softmax.Accumulate(page, mask, CandidatesInPage(piece.row, position), logits);
       }
       pages.Pop();
     }
+
     softmax.Store(partials + Warp() * segment.num_heads * kPartialFloats<kHeadDim>, segment.num_heads);
     __syncthreads();
-    FinishPiece<kHeadDim>(layer, segment, header.items_per_block, partials);
-    if (piece.end_item == block_end) return;
-    piece = Piece::From(layer, header.num_decode_rows, piece.end_item, block_end);
+    FinishPiece<kHeadDim>(layer, segment, stretch.items_per_block, partials);
+    if (piece.end_item == stretch.end_item) return;
+    SeekItem(layer.step, row, piece.end_item);
+    piece = Piece::From(layer, row, piece.end_item, stretch.end_item);
   }
 }
 
 }  // namespace
 
-void DecodeAttention(const DecodeLayer& layer, cudaStream_t stream) {
+void DecodeAttention(const DecodeLayer& layer, bool may_be_long, cudaStream_t stream) {
   WithPoolFormat(layer.pool, [&]<int kHeadDim, typename Element>() {
     const size_t shared_bytes = SharedLayout<kHeadDim, Element>::Bytes(
         Gpu().code_architecture, layer.num_heads / layer.pool.layout.num_kv_heads);
-    Launch(DecodeKernel<kHeadDim, Element>, {dim3(Gpu().multiprocessors), kThreads, shared_bytes, Start::kEarly},
-           stream, layer);
+    Launch(DecodeKernel<kHeadDim, Element>,
+           {dim3(Gpu().multiprocessors * (may_be_long ? kLongStepBlocks : 1)), kThreads, shared_bytes, Start::kEarly},
+           stream, layer, Gpu().multiprocessors);
   });
 }
 

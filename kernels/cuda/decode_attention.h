@@ -10,11 +10,12 @@ namespace sfi::cuda {
 // Where blocks that share a segment leave their results for the last of them to merge.
 struct AttentionScratch {
   float* partials;    // [PartialFloats]
-  int32_t* arrivals;  // [multiprocessors], zero between launches
+  int32_t* arrivals;  // [MaxBlocks], zero between launches
 
-  static constexpr int32_t kFloatsAfterHead = 4;  // a head's largest logit and its sum of weights, padded
+  static constexpr int32_t kFloatsAfterHead = 4;  // a head's SoftmaxSums
+  static int32_t MaxBlocks() { return kLongStepBlocks * Gpu().multiprocessors; }
   static int64_t PartialFloats(int32_t head_dim) {
-    return int64_t{Gpu().multiprocessors} * 2 * kTileHeads * (head_dim + kFloatsAfterHead);
+    return int64_t{MaxBlocks()} * 2 * kTileHeads * (head_dim + kFloatsAfterHead);
   }
 };
 
@@ -24,6 +25,18 @@ SFI_HOST_DEVICE constexpr int64_t LogitOffset(int64_t scratch_token, int32_t len
   return scratch_token * num_heads + int64_t{head} * RoundUp(length, kPageTokens);
 }
 
+// The base-2 logarithms of a head's sums of 2^logit.
+struct LogNormalisers {
+  float candidates;
+  float context;
+};
+
+// What attention leaves for the Selector, of the rows that select.
+struct RecordedAttention {
+  float* logits;                // see LogitOffset
+  LogNormalisers* normalisers;  // [row][num_heads]
+};
+
 struct DecodeLayer {
   KvPool pool;
   Slots slots;
@@ -32,13 +45,13 @@ struct DecodeLayer {
   HeadTransform transform;
   const Bf16* qkv;  // [row][query heads, key heads, value heads][head_dim], as projected
   Bf16* output;     // [row][num_heads][head_dim]
-  float* logits;    // written for the rows that select
+  RecordedAttention recorded;
   int32_t num_heads;
   int32_t layer;
 };
 
 // Both gears, for all of the step's decode rows: norms and rotates, appends the new key and value to the cache, and
-// attends to each row's list of pages.
-void DecodeAttention(const DecodeLayer& layer, cudaStream_t stream);
+// attends to each row's list of pages. `may_be_long` must be true if StepHeader::is_long could be.
+void DecodeAttention(const DecodeLayer& layer, bool may_be_long, cudaStream_t stream);
 
 }  // namespace sfi::cuda

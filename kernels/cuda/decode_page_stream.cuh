@@ -20,45 +20,57 @@ struct Segment {
   int32_t first_head;  // of its query heads
   int32_t num_heads;
 
-  __device__ static Segment Of(const DecodeLayer& layer, int32_t num_rows, int32_t item) {
-    const int32_t* first_item = layer.step.first_item;
-    const int32_t row = LastAtMost(num_rows, item, [&](int32_t index) { return first_item[index]; });
+  __device__ static Segment Of(const DecodeLayer& layer, const RowItems& items_of_row, int32_t item) {
     const int32_t group = layer.num_heads / layer.pool.layout.num_kv_heads;
     const int32_t tiles = TilesPerGroup(group);
-    const int32_t items = (first_item[row + 1] - first_item[row]) / (layer.pool.layout.num_kv_heads * tiles);
-    const int32_t index = (item - first_item[row]) / items;
-    const int32_t first = first_item[row] + index * items;
+    const int32_t items = (items_of_row.end_item - items_of_row.first_item) / (layer.pool.layout.num_kv_heads * tiles);
+    const int32_t index = (item - items_of_row.first_item) / items;
+    const int32_t first = items_of_row.first_item + index * items;
     const int32_t in_group = index % tiles * kTileHeads;
-    return {
-        row, first, first + items, index / tiles, index / tiles * group + in_group, Min(group - in_group, kTileHeads)};
+    return {items_of_row.index,
+            first,
+            first + items,
+            index / tiles,
+            index / tiles * group + in_group,
+            Min(group - in_group, kTileHeads)};
   }
 };
 
+// Moves forward to the row that holds `item`.
+__device__ inline void SeekItem(const Step& step, RowItems& items, int32_t item) {
+  if (item < items.end_item) return;
+  do {
+    ++items.index;
+    items.first_item = items.end_item;
+    items.end_item = step.first_item[items.index + 1];
+    items.row = step.rows[items.index];
+  } while (item >= items.end_item);
+}
+
 struct ListedPage {
-  uint32_t cell;  // within the layer
+  int32_t page;
+  int32_t kv_head;
   uint32_t mask;  // the tokens to read from the pool: never the new one, which is not there yet
 };
 
-__device__ inline ListedPage LookUpItem(const DecodeLayer& layer, int32_t num_rows, int32_t item) {
-  const Segment segment = Segment::Of(layer, num_rows, item);
-  const StepRow& row = layer.step.rows[segment.row_index];
-  const auto first_tokens = [](int32_t count) { return (1U << Min(count, kPageTokens)) - 1; };
-  const auto listed = [&](int32_t page, uint32_t mask) {
-    return ListedPage{static_cast<uint32_t>(layer.pool.layout.Cell(0, page, segment.kv_head)), mask};
-  };
-  int32_t index = item - segment.first_item;
-  if (index < PagesFor(row.packed_tokens)) {
-    return listed(layer.slots.PackedPages(row.slot)[index], first_tokens(row.packed_tokens - index * kPageTokens));
+// Uses nothing that it loads, so the warp need not wait here.
+__device__ inline ListedPage LookUpItem(const DecodeLayer& layer, const RowItems& items, int32_t item) {
+  const Segment segment = Segment::Of(layer, items, item);
+  const StepRow& row = items.row;
+  const auto first_tokens = [](int32_t count) { return (1U << Min(Max(count, 0), kPageTokens)) - 1; };
+  const int32_t index = item - segment.first_item;
+  const int32_t entry = index - PagesFor(row.packed_tokens);
+  const int32_t position = row.window_start + (entry - row.echo_entries) * kPageTokens;
+  const int32_t* page = layer.slots.ContextPages(row.slot) + Min(position, row.length - 1) / kPageTokens;
+  uint32_t mask = first_tokens(row.length - 1 - position);
+  if (entry < 0) {
+    page = layer.slots.PackedPages(row.slot) + index;
+    mask = first_tokens(row.packed_tokens - index * kPageTokens);
+  } else if (entry < row.echo_entries) {
+    page = layer.step.EchoPoolPages(items.index) + entry;
+    mask = layer.step.EchoMasks(layer.pool.layout, items.index, layer.layer, segment.kv_head)[entry];
   }
-  index -= PagesFor(row.packed_tokens);
-  const int32_t* context = layer.slots.ContextPages(row.slot);
-  if (index < row.echo_entries) {
-    return listed(context[layer.step.EchoPages(segment.row_index)[index]],
-                  layer.step.EchoMasks(layer.pool.layout, segment.row_index, layer.layer, segment.kv_head)[index]);
-  }
-  const int32_t position = row.window_start + (index - row.echo_entries) * kPageTokens;
-  if (position >= row.length) return {};
-  return listed(context[position / kPageTokens], first_tokens(row.length - 1 - position));
+  return {*page, segment.kv_head, mask};
 }
 
 // A warp takes every kAttentionWarps-th item of its block's stretch. The ring is its own, so it needs no block barrier,
@@ -80,8 +92,13 @@ class PageStream {
     return (row * kRowVectors + (vector ^ (kRowVectors >= 8 ? row % 8 : row / 2 % 4))) * 16;
   }
 
-  __device__ PageStream(const DecodeLayer& layer, int32_t num_rows, int32_t first_item, int32_t end_item, char* ring)
-      : layer_(layer), num_rows_(num_rows), next_item_(first_item), end_item_(end_item), ring_(ring) {
+  __device__ PageStream(const DecodeLayer& layer, const Stretch& stretch, char* ring)
+      : layer_(layer),
+        row_(stretch.first_row),
+        next_item_(stretch.first_item + Warp()),
+        end_item_(stretch.end_item),
+        ring_(ring) {
+    LookAhead(next_item_);
     const int64_t first_cell = layer.pool.layout.Cell(layer.layer, 0, 0);
     cells_ = reinterpret_cast<const char*>(layer.pool.Key<Element>(first_cell, 0));
     scales_ = reinterpret_cast<const char*>(layer.pool.scales + KvLayout::TagOffset(first_cell, 0));
@@ -100,26 +117,29 @@ class PageStream {
   __device__ void Pop() {
     __syncwarp();
     if (next_item_ < end_item_) {
-      // A look-up is a chain of loads, so the lanes do those of the next 32 pages at once.
       if (holder_ == 0) {
-        const int32_t item = next_item_ + Lane() * kAttentionWarps;
-        if (item < end_item_) ahead_ = LookUpItem(layer_, num_rows_, item);
+        cell_ = layer_.pool.layout.Cell(0, ahead_.page, ahead_.kv_head);
+        mask_ = ahead_.mask;
       }
-      const uint32_t mask = __shfl_sync(kAllLanes, ahead_.mask, holder_);
-      const int64_t cell = __shfl_sync(kAllLanes, ahead_.cell, holder_);
+      const uint32_t mask = __shfl_sync(kAllLanes, mask_, holder_);
+      const int64_t cell = __shfl_sync(kAllLanes, cell_, holder_);
       const char* source = cells_ + cell * kCellBytes + Lane() * 16;
       const uint32_t target = SharedAddress(ring_ + stage_ * kStageBytes);
       if (Lane() * 16 < kScaleBytes) {
         CopyAsync(target + kCellBytes + Lane() * 16, scales_ + cell * kScaleBytes + Lane() * 16, true, policy_);
       }
-      constexpr int kRowsAtOnce = kWarpSize / kRowVectors;
-      const uint32_t own_mask = mask >> (Lane() / kRowVectors);
+      const auto copy = [&](uint32_t tokens) {
+        constexpr int kRowsAtOnce = kWarpSize / kRowVectors;
 #pragma unroll
-      for (int row = 0; row < 2 * kPageTokens; row += kRowsAtOnce) {
-        CopyAsync(target + Offset(row + Lane() / kRowVectors, Lane() % kRowVectors), source + row * kRowVectors * 16,
-                  (own_mask >> (row % kPageTokens) & 1U) != 0, policy_);
-      }
+        for (int row = 0; row < 2 * kPageTokens; row += kRowsAtOnce) {
+          CopyAsync(target + Offset(row + Lane() / kRowVectors, Lane() % kRowVectors), source + row * kRowVectors * 16,
+                    (tokens >> (row % kPageTokens) & 1U) != 0, policy_);
+        }
+      };
+      // Most pages are whole, and then take half the instructions.
+      mask == (1U << kPageTokens) - 1 ? copy(UINT32_MAX) : copy(mask >> (Lane() / kRowVectors));
       if (Lane() == stage_) stage_mask_ = mask;
+      if (holder_ == kWarpSize / 2) LookAhead(next_item_ + kWarpSize / 2 * kAttentionWarps);
       holder_ = (holder_ + 1) % kWarpSize;
       next_item_ += kAttentionWarps;
     }
@@ -128,8 +148,16 @@ class PageStream {
   }
 
  private:
+  // A load waits behind all the pages on their way, so the lanes look up 32 pages at once, long before they are needed.
+  __device__ void LookAhead(int32_t first_item) {
+    const int32_t item = first_item + Lane() * kAttentionWarps;
+    if (item >= end_item_) return;
+    SeekItem(layer_.step, row_, item);
+    ahead_ = LookUpItem(layer_, row_, item);
+  }
+
   const DecodeLayer& layer_;
-  int32_t num_rows_;
+  RowItems row_;  // of this lane's latest look-up
   int32_t next_item_;
   int32_t end_item_;
   char* ring_;
@@ -137,7 +165,9 @@ class PageStream {
   const char* scales_;
   uint64_t policy_ = ReadOncePolicy();
   ListedPage ahead_{};
-  int holder_ = 0;  // the lane whose ahead_ is for next_item_
+  uint32_t cell_ = 0;  // within the layer
+  uint32_t mask_ = 0;
+  int holder_ = 0;  // the lane whose cell_ and mask_ are for next_item_
   int stage_ = 0;
   uint32_t stage_mask_ = 0;  // lane i keeps that of stage i
 };

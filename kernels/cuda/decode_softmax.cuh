@@ -9,27 +9,43 @@ namespace sfi::cuda {
 
 inline constexpr float kNoLogit = -1e30F;  // finite, so that an empty part merges without NaN
 
-// A partial result for one query head: the weighted sum of values, then the largest logit and the sum of weights.
+// Weights are 2^(logit - largest).
+struct alignas(16) SoftmaxSums {
+  float largest = kNoLogit;
+  float total = 0;
+  float of_candidates = 0;
+};
+static_assert(sizeof(SoftmaxSums) == AttentionScratch::kFloatsAfterHead * sizeof(float));
+
+// A partial result for one query head: the weighted sum of values, then its SoftmaxSums.
 template <int kHeadDim>
 inline constexpr int kPartialFloats = kHeadDim + AttentionScratch::kFloatsAfterHead;
+
+// The tokens of the page at `position` that are candidates of the row's selection.
+__device__ inline uint32_t CandidatesInPage(const StepRow& row, int32_t position) {
+  return position < row.end_candidate ? UINT32_MAX << Min(Max(row.first_candidate - position, 0), kPageTokens) : 0;
+}
 
 // Four dimensions of one head, merged from partial results.
 struct MergedSlice {
   float4 values{};
-  float largest = kNoLogit;
-  float total = 0;
+  SoftmaxSums sums;
 
-  __device__ void Add(float4 part, float2 part_stats) {
-    const float merged = fmaxf(largest, part_stats.x);
-    const float own = Exp2(largest - merged);
-    const float other = Exp2(part_stats.x - merged);
+  // `part_sums` is a SoftmaxSums, as one load gives it.
+  __device__ void Add(float4 part, float4 part_sums) {
+    const float merged = fmaxf(sums.largest, part_sums.x);
+    const float own = Exp2(sums.largest - merged);
+    const float other = Exp2(part_sums.x - merged);
     values = {values.x * own + part.x * other, values.y * own + part.y * other, values.z * own + part.z * other,
               values.w * own + part.w * other};
-    total = total * own + part_stats.y * other;
-    largest = merged;
+    sums = {merged, sums.total * own + part_sums.y * other, sums.of_candidates * own + part_sums.z * other};
+  }
+  // Candidates so far below the largest logit that their weights vanish then count for less than they should.
+  __device__ LogNormalisers Normalisers() const {
+    return {sums.largest + __log2f(fmaxf(sums.of_candidates, 0x1p-120F)), sums.largest + __log2f(sums.total)};
   }
   __device__ void StoreNormalised(Bf16* target) const {
-    const float scale = __frcp_rn(total);
+    const float scale = __frcp_rn(sums.total);
     *reinterpret_cast<uint2*>(target) = {PackBf16(values.x * scale, values.y * scale),
                                          PackBf16(values.z * scale, values.w * scale)};
   }
@@ -44,14 +60,14 @@ template <int kHeadDim, typename Element>
 class WarpSoftmax {
  public:
   using Stream = PageStream<kHeadDim, Element>;
-  static constexpr int kQueryStride = kHeadDim + 8;  // padded against bank conflicts
 
-  __device__ WarpSoftmax(const Bf16* queries, int32_t num_heads) {
-    const auto* pairs = reinterpret_cast<const uint32_t*>(queries + Lane() / 4 * kQueryStride);
+  // The tile's columns are `num_columns` vectors, `stride` elements apart.
+  __device__ WarpSoftmax(const Bf16* queries, int32_t stride, int32_t num_columns) {
+    const auto* pairs = reinterpret_cast<const uint32_t*>(queries + Lane() / 4 * stride);
 #pragma unroll
     for (int i = 0; i < kHeadDim / 8; ++i) {
       const int index = kFp8 ? i / 2 * 8 + Lane() % 4 * 2 + i % 2 : i * 4 + Lane() % 4;
-      const uint32_t pair = Lane() / 4 < num_heads ? pairs[index] : 0;
+      const uint32_t pair = Lane() / 4 < num_columns ? pairs[index] : 0;
       queries_[i] = kFp8 ? PackHalves(LowFloat(pair), HighFloat(pair)) : pair;
     }
   }
@@ -76,7 +92,8 @@ class WarpSoftmax {
     }
   }
 
-  __device__ void Accumulate(const char* page, uint32_t mask, float (&logits)[4]) {
+  // Bit i of `mask` and `candidates` is for token i of the page.
+  __device__ void Accumulate(const char* page, uint32_t mask, uint32_t candidates, float (&logits)[4]) {
     // A value's scale goes into its weight. The largest such product sets the reference, to keep weights within fp16.
     float weights[4];
 #pragma unroll
@@ -90,7 +107,9 @@ class WarpSoftmax {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       weights[i] = Exp2(weights[i] - largest_[i % 2]);
-      total_[i % 2] += kFp8 ? Exp2(logits[i] - largest_[i % 2]) : weights[i];
+      const float unscaled = kFp8 ? Exp2(logits[i] - largest_[i % 2]) : weights[i];
+      total_[i % 2] += unscaled;
+      if ((candidates >> (Lane() / 4 + i / 2 * 8) & 1U) != 0) of_candidates_[i % 2] += unscaled;
     }
     const auto pack = [](float low, float high) { return kFp8 ? PackHalves(low, high) : PackBf16(low, high); };
     const uint2 by_head{TransposeMatrix(pack(weights[0], weights[1])), TransposeMatrix(pack(weights[2], weights[3]))};
@@ -107,20 +126,21 @@ class WarpSoftmax {
     }
   }
 
-  // partials: [num_heads][kPartialFloats]
-  __device__ void Store(float* partials, int32_t num_heads) const {
+  // partials: [num_columns][kPartialFloats]
+  __device__ void Store(float* partials, int32_t num_columns) const {
 #pragma unroll
     for (int column = 0; column < 2; ++column) {
       const float total = WarpReduce<kWarpSize, 4>(total_[column], Add{});
+      const float of_candidates = WarpReduce<kWarpSize, 4>(of_candidates_[column], Add{});
       const int head = Lane() % 4 * 2 + column;
-      if (head >= num_heads) continue;
+      if (head >= num_columns) continue;
       float* target = partials + head * kPartialFloats<kHeadDim>;
 #pragma unroll
       for (int k = 0; k < kSteps; ++k) {
         target[k * 16 + (kFp8 ? Lane() / 4 * 2 : Lane() / 4)] = values_[k][column];
         target[k * 16 + (kFp8 ? Lane() / 4 * 2 + 1 : Lane() / 4 + 8)] = values_[k][2 + column];
       }
-      if (Lane() < 4) *reinterpret_cast<float2*>(target + kHeadDim) = {largest_[column], total};
+      if (Lane() < 4) *reinterpret_cast<SoftmaxSums*>(target + kHeadDim) = {largest_[column], total, of_candidates};
     }
   }
 
@@ -156,6 +176,7 @@ class WarpSoftmax {
       const float factor = Exp2(largest_[column] - raised);
       largest_[column] = raised;
       total_[column] *= factor;
+      of_candidates_[column] *= factor;
 #pragma unroll
       for (auto& sums : values_) {
         sums[column] *= factor;
@@ -167,7 +188,9 @@ class WarpSoftmax {
   uint32_t queries_[kHeadDim / 8];
   float values_[kSteps][4] = {};
   float largest_[2] = {kNoLogit, kNoLogit};
-  float total_[2] = {};  // this lane's tokens only
+  // Of this lane's tokens only.
+  float total_[2] = {};
+  float of_candidates_[2] = {};
 };
 
 }  // namespace sfi::cuda

@@ -13,6 +13,11 @@ inline constexpr int32_t kTileHeads = 8;  // query heads in one tensor-core tile
 
 SFI_HOST_DEVICE constexpr int32_t TilesPerGroup(int32_t group_size) { return CeilDiv(group_size, kTileHeads); }
 
+// A short step gives each multiprocessor one block, which leaves room for the next kernel to load its weights. A long
+// one reads faster with two, and does not then depend on where the blocks land.
+inline constexpr int32_t kLongStepBlocks = 2;
+inline constexpr int32_t kLongStepItems = 200;  // for each multiprocessor
+
 struct WorkSplit {
   int32_t items_per_block;
   int32_t segment_items;  // if not zero, every segment is padded to this with empty items

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "kernels/common/drafts.h"
 #include "kernels/common/kv_layout.h"
 #include "kernels/common/policy.h"
 #include "kernels/common/sampling.h"
@@ -53,6 +54,7 @@ struct SlotState {
   int32_t num_stop_tokens;
   int32_t length;       // tokens whose KV is in the pages
   int32_t selected_at;  // see DecideStep
+  DraftChoices drafted;
 };
 
 inline constexpr uint32_t kSeenInPrompt = 0x80000000U;  // in a token count; the other bits count the output
@@ -81,31 +83,57 @@ struct Slots {
   SFI_HOST_DEVICE int32_t* StopTokens(int32_t slot) const { return stop_tokens + int64_t{slot} * kMaxStopTokens; }
 };
 
-// One token of the batch. Decode row i is token i, and the prefill chunks follow.
+// One token of the batch. Decode rows come first, then verifies, then prefill chunks.
 struct BatchToken {
   int32_t slot;
   int32_t position;
 };
 
-// A row that samples: the decode rows, then the chunks that end a prefill. A decode row attends to a list of pages: its
-// packed ones, its echo entries, then its context from window_start on. In a slow row the first two are empty.
+inline constexpr int32_t kFullCoverage = 1 << 30;
+
+// A token that samples. A decode row forwards one token, and attends to a list of pages: its packed ones, its echo
+// entries, then its context from window_start on. In a slow row the first two are empty. A verify of one or more drafts
+// has a row for each of its tokens. Both are in the batch's order, and the chunks that end a prefill follow.
 struct StepRow {
   int32_t slot;
   int32_t length;      // the forwarded token included
   int32_t last_token;  // its index in the batch
   StepKind kind;
+  DecodeRole role;
+  int32_t drafts_before;  // in a verify: its rows before this one
+  int32_t mask;           // its index in SamplerScratch::masks, or -1
   int32_t packed_tokens;
   int32_t echo_entries;  // the policy's number; those past echo_found are masked out
   int32_t echo_found;
   int32_t window_start;
-  int64_t scratch_token;  // where its share of the Selector's scratch begins, if it selects
+  // For a row that selects: its candidates' positions, and where its share of the Selector's scratch begins.
+  int32_t first_candidate;
+  int32_t end_candidate;
+  int64_t scratch_token;
+  int32_t coverage;  // in units of 1 / kFullCoverage, added up over the layers; negative if it is not measured
 
   SFI_HOST_DEVICE int32_t NumListedPages() const {
     return PagesFor(packed_tokens) + echo_entries + PagesFor(length - window_start);
   }
 };
 
-// Candidates in one block's share of a selection: with 16 on either side, 8 for each of 256 threads.
+// A decode row, and its items: see decode_work.h.
+struct RowItems {
+  StepRow row;
+  int32_t index;
+  int32_t first_item;
+  int32_t end_item;
+};
+
+// The items of one block of decode attention, with the row that holds the first, so that one load gives it all.
+struct Stretch {
+  RowItems first_row;
+  int32_t first_item;
+  int32_t end_item;
+  int32_t items_per_block;
+};
+
+// Positions in one block's share of a selection.
 inline constexpr int32_t kSelectorChunk = 2016;
 
 // A row that selects in this step.
@@ -113,9 +141,18 @@ struct SelectorJob {
   Policy policy;
   int32_t slot;
   int32_t length;
+  int32_t row;
   int32_t first_query;  // the batch index of the first of kPromptQueries, or -1 if attention left its logits
   int32_t first_chunk;  // a running count over the jobs
   int64_t scratch_token;
+  bool measures_coverage;
+  FastView outgoing;  // if so, what a fast step would have read
+
+  // Candidates lie from the policy's sink up to here.
+  SFI_HOST_DEVICE int32_t EndCandidate() const {
+    return policy.NumCandidates(length) > 0 ? policy.WindowStart(length) : 0;
+  }
+  SFI_HOST_DEVICE int32_t NumChunks() const { return CeilDiv(EndCandidate(), kSelectorChunk); }
 };
 
 // Written by the GPU into pinned host memory.
@@ -127,6 +164,8 @@ struct RowOutput {
   int32_t context_tokens;
   int32_t tokens_read;
   int32_t non_finite;
+  int32_t num_tokens;  // in a verify's first row: how many of its rows stand. `non_finite` is then for all of them.
+  float coverage;      // negative if it is not measured
   int32_t num_top;
   TokenLogprob top[kMaxTopLogprobs];
 };
@@ -134,21 +173,26 @@ struct RowOutput {
 struct StepHeader {
   int32_t num_decode_rows;
   int32_t num_jobs;
-  int32_t num_chunks;       // of all jobs, for one KV head
-  int32_t items_per_block;  // see decode_work.h
+  int32_t num_chunks;  // of all jobs, for one KV head
+  bool any_exclusivity;
+  bool is_long;  // see kLongStepBlocks
 };
 
 // What BeginStep decides for one step, and the echo kernels add. Graphs replay against these fixed addresses.
 struct Step {
   StepHeader* header;
-  BatchToken* tokens;    // [max batch tokens]
-  StepRow* rows;         // [max rows]
-  int32_t* first_item;   // [max rows + 1]: see decode_work.h
-  SelectorJob* jobs;     // [max rows]
-  int32_t* echo_pages;   // [max rows][kMaxEchoPages]: indices into the row's context pages
-  uint16_t* echo_masks;  // [max rows][layer][KV head][kMaxEchoPages]: bit i is set if token i is to be read
+  BatchToken* tokens;        // [max batch tokens]
+  StepRow* rows;             // [max sampled tokens]
+  int32_t* verify_rows;      // [max rows]: the first row of each verify
+  int32_t* first_item;       // [max rows + 1]: see decode_work.h
+  Stretch* stretches;        // [AttentionScratch::MaxBlocks]
+  SelectorJob* jobs;         // [max rows]
+  int32_t* echo_pages;       // [max rows][kMaxEchoPages]: indices into the row's context pages
+  int32_t* echo_pool_pages;  // the same, as pages of the pool
+  uint16_t* echo_masks;      // [max rows][layer][KV head][kMaxEchoPages]: bit i is set if token i is to be read
 
   SFI_HOST_DEVICE int32_t* EchoPages(int32_t row) const { return echo_pages + int64_t{row} * kMaxEchoPages; }
+  SFI_HOST_DEVICE int32_t* EchoPoolPages(int32_t row) const { return echo_pool_pages + int64_t{row} * kMaxEchoPages; }
   SFI_HOST_DEVICE uint16_t* EchoMasks(const KvLayout& layout, int32_t row, int32_t layer, int32_t head) const {
     return echo_masks + ((int64_t{row} * layout.num_layers + layer) * layout.num_kv_heads + head) * kMaxEchoPages;
   }

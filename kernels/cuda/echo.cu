@@ -94,7 +94,10 @@ __global__ void __launch_bounds__(kThreads) PickKernel(Slots slots, Step step, E
       if (threadIdx.x == found++) own_page = position / kPageTokens;
     }
   }
-  if (threadIdx.x < row.echo_entries) step.EchoPages(blockIdx.x)[threadIdx.x] = Max(own_page, 0);
+  if (threadIdx.x < row.echo_entries) {
+    step.EchoPages(blockIdx.x)[threadIdx.x] = Max(own_page, 0);
+    step.EchoPoolPages(blockIdx.x)[threadIdx.x] = slots.ContextPages(row.slot)[Max(own_page, 0)];
+  }
   if (threadIdx.x == 0) {
     step.rows[blockIdx.x].echo_found = found;
     scratch.counts[blockIdx.x] = 0;

@@ -93,7 +93,21 @@ __device__ __forceinline__ uint64_t ReadOncePolicy() {
   return policy;
 }
 
+__device__ __forceinline__ uint64_t OrdinaryPolicy() {
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy));
+  return policy;
+}
+
+// A barrier for the block's first kThreads threads.
+template <int kThreads>
+__device__ __forceinline__ void SyncFirstThreads() {
+  asm volatile("bar.sync 1, %0;" ::"n"(kThreads) : "memory");
+}
+
 // Starts to copy 16 bytes to shared memory. Without `read` it writes zeros and leaves the source alone.
+// With a policy, CUDA 13.0 makes an illegal instruction of it if part of `target` is in a uniform register.
+// tests/cuda/test_machine_code.py looks for that.
 __device__ __forceinline__ void CopyAsync(uint32_t target, const void* source, bool read, uint64_t policy) {
   asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(target), "l"(source),
                "r"(read ? 16 : 0), "l"(policy)

@@ -77,8 +77,13 @@ __global__ void __launch_bounds__(kScanThreads) ScanKernel(const __grid_constant
     if (token >= slots.vocab_size) break;
     summary.total += isfinite(logits[i]) ? expf(logits[i] - summary.largest_logit) : NAN;
     float score = logits[i] + (has_offsets ? offsets[token % kSamplerChunk] : 0.0F);
+    if (row.mask >= 0 && !MaskAllows(sampling.scratch.masks + row.mask * MaskWords(slots.vocab_size), token))
+      score = -INFINITY;
     if (params.HasPenalties()) {
-      const uint32_t count = slots.TokenCounts(row.slot)[token];
+      uint32_t count = slots.TokenCounts(row.slot)[token];
+      for (int32_t back = 1; back <= row.drafts_before; ++back) {
+        count += slots.Tokens(row.slot)[row.length - back] == token ? 1 : 0;
+      }
       score = Penalise(score, params, (count & kSeenInPrompt) != 0, static_cast<int32_t>(count & ~kSeenInPrompt));
     }
     float noisy = score;
@@ -241,6 +246,12 @@ __device__ ChunkSummary SummariseRow(const Sampling& sampling) {
           WarpReduce(row.largest_score, Larger{})};
 }
 
+__device__ void AppendToken(const Slots& slots, int32_t slot, int32_t position, int32_t token,
+                            const SamplingParams& params) {
+  slots.Tokens(slot)[position] = token;
+  if (params.HasPenalties()) ++slots.TokenCounts(slot)[token];
+}
+
 __global__ void __launch_bounds__(kFinishThreads) FinishKernel(const __grid_constant__ Sampling sampling) {
   const Slots& slots = sampling.slots;
   const StepRow row = sampling.step.rows[blockIdx.x];
@@ -260,17 +271,46 @@ __global__ void __launch_bounds__(kFinishThreads) FinishKernel(const __grid_cons
   if (num_top > 0) WriteTopLogprobs(sampling, logits, normaliser, num_top, output.top);
   if (threadIdx.x != 0) return;
 
-  int32_t& next = slots.Tokens(row.slot)[row.length];
-  const int32_t token = forced ? next : next = sampled;
-  if (params.HasPenalties()) ++slots.TokenCounts(row.slot)[token];
+  const int32_t token = forced ? slots.Tokens(row.slot)[row.length] : sampled;
+  if (row.role.drafts > 0) {
+    sampling.scratch.choices[blockIdx.x] = finite ? sampled : -1;
+  } else if (row.role.gear == Gear::kDraft) {
+    slots.Tokens(row.slot)[row.length] = token;
+    slots.states[row.slot].drafted.At(row.length) = sampled;
+  } else {
+    AppendToken(slots, row.slot, row.length, token, params);
+  }
   output.token = token;
   output.sampled_token = sampled;
   output.logprob = logits[token] - normaliser;
   output.kind = row.kind;
   output.context_tokens = row.length;
-  output.tokens_read = row.packed_tokens + row.echo_found * kPageTokens + row.length - row.window_start;
+  const int32_t window = row.length + row.role.drafts - row.window_start;
+  output.tokens_read = row.drafts_before > 0 ? 0 : row.packed_tokens + row.echo_found * kPageTokens + window;
+  output.coverage = fminf(static_cast<float>(row.coverage) / kFullCoverage, 1);
+  output.num_tokens = 1;
   output.non_finite = finite ? 0 : 1;
   output.num_top = num_top;
+}
+
+// One thread a verify.
+__global__ void AcceptKernel(Slots slots, Step step, const int32_t* choices, RowOutput* outputs) {
+  const int32_t first_row = step.verify_rows[blockIdx.x];
+  const StepRow row = step.rows[first_row];
+  SlotState& state = slots.states[row.slot];
+  const SamplingParams params = state.sampling;
+  for (int32_t i = 0;; ++i) {
+    const int32_t position = row.length + i;
+    const int32_t choice = choices[first_row + i];
+    const bool forced = position < state.known_length;
+    AppendToken(slots, row.slot, position, forced ? slots.Tokens(row.slot)[position] : Max(choice, 0), params);
+    if (choice >= 0 && i < row.role.drafts && DraftStands(params, position, forced, state.drafted.At(position), choice))
+      continue;
+    state.length = position;
+    outputs[first_row].num_tokens = i + 1;
+    outputs[first_row].non_finite = choice < 0 ? 1 : 0;
+    return;
+  }
 }
 
 }  // namespace
@@ -280,6 +320,11 @@ void Sample(const float* logits, const Slots& slots, const Step& step, const Sam
   const Sampling sampling{logits, slots, step, scratch, outputs};
   Launch(ScanKernel, {dim3(sampling.NumChunks(), num_rows), kScanThreads}, stream, sampling);
   Launch(FinishKernel, {dim3(num_rows), kFinishThreads, 0, Start::kEarly}, stream, sampling);
+}
+
+void AcceptDrafts(const Slots& slots, const Step& step, const SamplerScratch& scratch, int32_t num_verifies,
+                  RowOutput* outputs, cudaStream_t stream) {
+  Launch(AcceptKernel, {dim3(num_verifies), 1}, stream, slots, step, scratch.choices, outputs);
 }
 
 }  // namespace sfi::cuda

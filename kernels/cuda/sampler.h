@@ -15,17 +15,23 @@ struct ChunkSummary {
   float largest_score;
 };
 
-// Each is [row][vocab_size], but for `summaries`.
+// The first three are [row][vocab_size].
 struct SamplerScratch {
   float* scores;            // after bias, penalties and temperature; kept only for rows with a filter
   float* noisy_scores;      // likewise
   int32_t* shortlist;       // the tokens that a filter could keep
   ChunkSummary* summaries;  // [row][chunk]
+  int32_t* choices;         // [row], for verifies: the token that was sampled, or -1 if the logits were not finite
+  uint32_t* masks;          // [masked row][MaskWords]
 };
 
 // Samples a token for each of the step's first `num_rows` rows from logits[row][vocab_size], appends it to the slot
-// unless one is forced there, and reports to outputs[row].
+// unless one is forced there, and reports to outputs[row]. The rows of a verify leave their slot to AcceptDrafts.
 void Sample(const float* logits, const Slots& slots, const Step& step, const SamplerScratch& scratch, int32_t num_rows,
             RowOutput* outputs, cudaStream_t stream);
+
+// Ends each verify after the first row whose draft does not stand, and brings its slot to that point.
+void AcceptDrafts(const Slots& slots, const Step& step, const SamplerScratch& scratch, int32_t num_verifies,
+                  RowOutput* outputs, cudaStream_t stream);
 
 }  // namespace sfi::cuda

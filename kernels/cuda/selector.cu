@@ -3,7 +3,7 @@
 namespace sfi::cuda {
 namespace {
 
-// A warp fills one cell of a packed page, from the positions in its tags. It adds the sink tokens' positions itself.
+// A warp fills one cell of a packed page, and its tags.
 template <int kHeadDim, typename Element>
 __global__ void __launch_bounds__(kSelectorThreads) PackKernel(const __grid_constant__ SelectorLayer layer) {
   constexpr int kRowVectors = kHeadDim * sizeof(Element) / 16;
@@ -23,9 +23,10 @@ __global__ void __launch_bounds__(kSelectorThreads) PackKernel(const __grid_cons
 
     int64_t source = 0;  // of the key of token `lane`
     if (Lane() < count) {
-      int32_t& tag = layer.pool.tags[KvLayout::TagOffset(cell, Lane())].position;
       const int32_t place = index * kPageTokens + Lane();
-      const int32_t position = place < job.policy.sink ? tag = place : tag;
+      const int32_t* chosen = layer.scratch.ChosenPositions() + PositionOffset(job, layout.num_kv_heads, head);
+      const int32_t position = place < job.policy.sink ? place : chosen[place - job.policy.sink];
+      layer.pool.tags[KvLayout::TagOffset(cell, Lane())].position = position;
       const int64_t source_cell = ContextCell(layer, job.slot, position, head);
       source = layout.KeyOffset(source_cell, position % kPageTokens);
       if (kIsFp8<Element>) {

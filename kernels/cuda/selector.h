@@ -2,31 +2,35 @@
 
 #include <cstdint>
 
-#include "kernels/cuda/device_views.h"
+#include "kernels/cuda/decode_attention.h"
 
 // The Selector and the packing of one layer, for all of a step's jobs. The host does not know how many there are, so
 // each stage is a fixed grid that strides over the chunks of candidates, and costs one empty launch if there are none.
 namespace sfi::cuda {
 
-inline constexpr int32_t kFusionSums = 5;             // the fields of FusionSums, in order
-inline constexpr int32_t kTopKStateWords = 2048 + 4;  // a histogram, the threshold so far, and an arrival counter
+inline constexpr int32_t kFusionSums = 5;  // the fields of FusionSums, in order
+inline constexpr int32_t kRun = 8;         // neighbouring positions that one thread takes
 
-// Arrays by candidate are [Job::scratch_token][KV head][candidate], and those by chunk [job's chunk][KV head].
+// Arrays by position are [Job::scratch_token][KV head][position], those by run have one entry for kRun of these, and
+// those by chunk are [job's chunk][KV head].
 struct SelectorScratch {
-  float* evidence;       // by candidate; the final scores replace it
-  float* prior;          // by candidate
-  float* scores;         // by candidate, before cross-head exclusivity
-  float2* row_stats;     // by chunk, then [group][kPromptQueries]: the largest logit and the sum of weights
+  float* evidence;       // by position; scores after cross-head exclusivity replace it
+  float* prior;          // by position
+  float* scores;         // by position, before cross-head exclusivity
+  uint16_t* run_bins;    // by run: the ScoreBin of its best candidate
+  int32_t* listed_runs;  // by run: those that may hold a winner
+  float2* prompt_stats;  // by chunk, then [group][kPromptQueries]: the largest logit and the sum of weights
   float* fusion_sums;    // by chunk, then [kFusionSums]
-  int2* chunk_counts;    // by chunk: scores above the threshold, and equal to it
-  int32_t* top_k_state;  // [job][KV head][kTopKStateWords], zeroed once
 
+  SFI_HOST_DEVICE float* FinalScores(const Policy& policy) const { return policy.exclusivity != 0 ? evidence : scores; }
+  // Each head's, from its position 0 on. They replace the prior, which has been used by then.
+  SFI_HOST_DEVICE int32_t* ChosenPositions() const { return reinterpret_cast<int32_t*>(prior); }
   static constexpr int64_t MaxChunks(int64_t scratch_tokens, int32_t max_jobs) {
     return scratch_tokens / kSelectorChunk + max_jobs;
   }
 };
 
-SFI_HOST_DEVICE constexpr int64_t CandidateOffset(const SelectorJob& job, int32_t num_kv_heads, int32_t head) {
+SFI_HOST_DEVICE constexpr int64_t PositionOffset(const SelectorJob& job, int32_t num_kv_heads, int32_t head) {
   return job.scratch_token * num_kv_heads + int64_t{head} * RoundUp(job.length, kPageTokens);
 }
 
@@ -35,7 +39,7 @@ struct SelectorLayer {
   Slots slots;
   Step step;
   SelectorScratch scratch;
-  const float* logits;  // as DecodeAttention left them
+  RecordedAttention recorded;
   const Bf16* queries;  // [batch token][query_stride], normed and rotated; null if no job ends a prefill
   int32_t query_stride;
   int32_t num_heads;

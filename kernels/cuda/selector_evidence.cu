@@ -1,11 +1,9 @@
 #include "kernels/common/selector_math.h"
-#include "kernels/cuda/decode_attention.h"
-#include "kernels/cuda/instructions.cuh"
 #include "kernels/cuda/selector_stages.cuh"
 
-// Evidence needs each query row's softmax over all candidates, so it takes two passes: one for each chunk's share of
-// the normaliser, and one for the sum over rows of the square root of the probability. A decode row's logits are in
-// memory. A prompt's would take 16 times the room, so both passes compute them.
+// Evidence is the sum over query rows of the square root of a candidate's probability. Attention has left a decode
+// row's logits and normalisers in memory. A prompt's logits would take 16 times the room, so two passes compute them:
+// one for each chunk's share of the normalisers, and one for the roots.
 namespace sfi::cuda {
 namespace {
 
@@ -28,73 +26,33 @@ struct SoftmaxStats {
   }
 };
 
-__device__ int32_t GroupSize(const SelectorLayer& layer) { return layer.num_heads / layer.pool.layout.num_kv_heads; }
-
 __device__ float2& RowStats(const SelectorLayer& layer, const Chunk& chunk, int32_t index, int32_t member, int query) {
-  return layer.scratch.row_stats[(chunk.Entry(index) * GroupSize(layer) + member) * kPromptQueries + query];
+  return layer.scratch.prompt_stats[(chunk.Entry(index) * GroupSize(layer) + member) * kPromptQueries + query];
 }
 
-// The base-2 logarithm of a row's normaliser. Each run of kLanes lanes shares the work for one row.
-template <int kLanes>
+// The base-2 logarithm of a row's normaliser. Each four lanes share the work for one row.
 __device__ float LogNormaliser(const SelectorLayer& layer, const Chunk& chunk, int32_t member, int query) {
   SoftmaxStats stats;
 #pragma unroll 4
-  for (int32_t index = Lane() % kLanes; index < chunk.num_chunks; index += kLanes) {
+  for (int32_t index = Lane() % 4; index < chunk.job.NumChunks(); index += 4) {
     const float2 part = RowStats(layer, chunk, index, member, query);
     stats.Merge(part.x, part.y);
   }
-  stats.MergeLanes<kLanes>();
+  stats.MergeLanes<4>();
   return stats.largest + log2f(stats.total);
 }
 
-__device__ const float* ChunkLogits(const SelectorLayer& layer, const Chunk& chunk, int32_t member) {
-  const SelectorJob& job = chunk.job;
-  return layer.logits + job.policy.sink + chunk.first +
-         LogitOffset(job.scratch_token, job.length, layer.num_heads, chunk.head * GroupSize(layer) + member);
-}
-
-__global__ void __launch_bounds__(kSelectorThreads) DecodeStatsKernel(const __grid_constant__ SelectorLayer layer) {
-  constexpr int kMembers = 4;  // whose loads are in flight together
-  __shared__ float2 of_warp[kMembers][kSelectorWarps];
-  ForEachChunk(layer, [&](const Chunk& chunk) {
-    if (chunk.IsFromPrompt()) return;
-    for (int32_t first = 0; first < GroupSize(layer); first += kMembers) {
-      float logits[kMembers][kCandidatesPerThread];
-#pragma unroll
-      for (int member = 0; member < kMembers; ++member) {
-        const int32_t size = first + member < GroupSize(layer) ? chunk.size : 0;
-        const float* source = ChunkLogits(layer, chunk, first + member);
-#pragma unroll
-        for (int i = 0; i < kCandidatesPerThread; ++i)
-          logits[member][i] = Strided(i) < size ? source[Strided(i)] : -INFINITY;
-      }
-      __syncthreads();
-#pragma unroll
-      for (int member = 0; member < kMembers; ++member) {
-        SoftmaxStats stats;
-#pragma unroll
-        for (const float logit : logits[member]) stats.largest = fmaxf(stats.largest, logit);
-#pragma unroll
-        for (const float logit : logits[member]) stats.total += Exp2(logit - stats.largest);
-        stats.MergeLanes<kWarpSize>();
-        if (Lane() == 0) of_warp[member][Warp()] = {stats.largest, stats.total};
-      }
-      __syncthreads();
-      if (threadIdx.x < kMembers && first + threadIdx.x < GroupSize(layer)) {
-        SoftmaxStats stats;
-        for (const float2 part : of_warp[threadIdx.x]) stats.Merge(part.x, part.y);
-        RowStats(layer, chunk, chunk.index, first + threadIdx.x, 0) = {stats.largest, stats.total};
-      }
-    }
-  });
-}
-
-// Calls use(candidate, logits) for each run of 8 of a chunk's candidates that this warp has, with the logits of the 16
-// prompt queries of one head as MultiplyAdd lays them out; `candidate` is the first of the lane's two.
+// Calls use(position, logits) for each 8 of a chunk's positions that this warp has, with the logits of the 16 prompt
+// queries of one head as MultiplyAdd lays them out; `position` is the first of the lane's two.
 template <int kHeadDim, typename Element, typename Use>
 __device__ void ForEachPromptTile(const SelectorLayer& layer, const Chunk& chunk, int32_t member, Use use) {
   constexpr int kVectors = kHeadDim / 32;
+  constexpr int kWarpStride = kSelectorWarps * kPageTokens;
+  static_assert(kSelectorChunk <= kWarpSize * kWarpStride, "a lane looks up one of the warp's pages");
   const float scale = 1.44269504F * rsqrtf(kHeadDim);
+  const int32_t first = chunk.first + Warp() * kPageTokens;
+  const int64_t own_cell =
+      ContextCell(layer, chunk.job.slot, Min(first + Lane() * kWarpStride, chunk.end - 1), chunk.head);
   const Bf16* query = layer.queries + int64_t{chunk.job.first_query + Lane() / 4} * layer.query_stride +
                       (chunk.head * GroupSize(layer) + member) * kHeadDim;
   uint4 upper[kVectors];
@@ -104,27 +62,32 @@ __device__ void ForEachPromptTile(const SelectorLayer& layer, const Chunk& chunk
     upper[i] = reinterpret_cast<const uint4*>(query)[i * 4 + Lane() % 4];
     lower[i] = reinterpret_cast<const uint4*>(query + 8 * layer.query_stride)[i * 4 + Lane() % 4];
   }
-  for (int32_t first = Warp() * 8; first < chunk.size; first += kSelectorWarps * 8) {
-    const int32_t position = chunk.job.policy.sink + chunk.first + Min(first + Lane() / 4, chunk.size - 1);
-    const int64_t cell = ContextCell(layer, chunk.job.slot, position, chunk.head);
-    const Element* key = layer.pool.Key<Element>(cell, position % kPageTokens);
-    uint4 keys[kVectors];
+  for (int page = 0; first + page * kWarpStride < chunk.end; ++page) {
+    const int64_t cell = __shfl_sync(kAllLanes, own_cell, page);
+    uint4 keys[2][kVectors];
 #pragma unroll
-    for (int i = 0; i < kVectors; ++i) {
+    for (int i = 0; i < 2 * kVectors; ++i) {
+      const int token = i / kVectors * 8 + Lane() / 4;
+      const int vector = i % kVectors * 4 + Lane() % 4;
+      const Element* key = layer.pool.Key<Element>(cell, token);
       if constexpr (kIsFp8<Element>) {
-        const TokenScales scales = layer.pool.scales[KvLayout::TagOffset(cell, position % kPageTokens)];
-        keys[i] = Fp8ToBf16(reinterpret_cast<const uint2*>(key)[i * 4 + Lane() % 4], PowerOfTwo(scales.key_exponent));
+        const TokenScales scales = layer.pool.scales[KvLayout::TagOffset(cell, token)];
+        keys[i / kVectors][i % kVectors] =
+            Fp8ToBf16(reinterpret_cast<const uint2*>(key)[vector], PowerOfTwo(scales.key_exponent));
       } else {
-        keys[i] = reinterpret_cast<const uint4*>(key)[i * 4 + Lane() % 4];
+        keys[i / kVectors][i % kVectors] = reinterpret_cast<const uint4*>(key)[vector];
       }
     }
-    float logits[4] = {};
 #pragma unroll
-    for (int i = 0; i < kVectors; ++i) MultiplyAddVectors(logits, upper[i], lower[i], keys[i]);
-    const int32_t candidate = first + Lane() % 4 * 2;
+    for (int half = 0; half < 2; ++half) {
+      float logits[4] = {};
 #pragma unroll
-    for (int i = 0; i < 4; ++i) logits[i] = candidate + i % 2 < chunk.size ? logits[i] * scale : -INFINITY;
-    use(candidate, logits);
+      for (int i = 0; i < kVectors; ++i) MultiplyAddVectors(logits, upper[i], lower[i], keys[half][i]);
+      const int32_t position = first + page * kWarpStride + half * 8 + Lane() % 4 * 2;
+#pragma unroll
+      for (int i = 0; i < 4; ++i) logits[i] = position + i % 2 >= chunk.job.policy.sink ? logits[i] * scale : -INFINITY;
+      use(position, logits);
+    }
   }
 }
 
@@ -160,20 +123,20 @@ template <int kHeadDim, typename Element>
 __global__ void __launch_bounds__(kSelectorThreads) PromptRootsKernel(const __grid_constant__ SelectorLayer layer) {
   ForEachChunk(layer, [&](const Chunk& chunk) {
     if (!chunk.IsFromPrompt()) return;
-    float* roots = layer.scratch.evidence + chunk.Candidates() + chunk.first;
+    float* roots = layer.scratch.evidence + chunk.Offset(0);
     for (int32_t member = 0; member < GroupSize(layer); ++member) {
-      const float upper = LogNormaliser<4>(layer, chunk, member, Lane() / 4);
-      const float lower = LogNormaliser<4>(layer, chunk, member, Lane() / 4 + 8);
-      ForEachPromptTile<kHeadDim, Element>(layer, chunk, member, [&](int32_t candidate, const float(&logits)[4]) {
+      const float upper = LogNormaliser(layer, chunk, member, Lane() / 4);
+      const float lower = LogNormaliser(layer, chunk, member, Lane() / 4 + 8);
+      ForEachPromptTile<kHeadDim, Element>(layer, chunk, member, [&](int32_t position, const float(&logits)[4]) {
 #pragma unroll
         for (int i = 0; i < 2; ++i) {
           const float sum =
               WarpReduce<kWarpSize, 4>(Exp2(0.5F * (logits[i] - upper)) + Exp2(0.5F * (logits[2 + i] - lower)), Add{});
-          if (Lane() >= 4 || candidate + i >= chunk.size) continue;
+          if (Lane() >= 4) continue;
           if (member == 0) {
-            roots[candidate + i] = sum;
+            roots[position + i] = sum;
           } else {
-            atomicAdd(&roots[candidate + i], sum);  // so as not to wait for the old value
+            atomicAdd(&roots[position + i], sum);  // so as not to wait for the old value
           }
         }
       });
@@ -181,44 +144,47 @@ __global__ void __launch_bounds__(kSelectorThreads) PromptRootsKernel(const __gr
   });
 }
 
-__global__ void __launch_bounds__(kSelectorThreads) EvidenceKernel(const __grid_constant__ SelectorLayer layer) {
+__device__ Run RootsFromAttention(const SelectorLayer& layer, const Chunk& chunk, int32_t position) {
+  const SelectorJob& job = chunk.job;
+  const int32_t first_head = chunk.head * GroupSize(layer);
+  Run roots{};
+#pragma unroll 2
+  for (int32_t head = first_head; head < first_head + GroupSize(layer); ++head) {
+    const Run logits =
+        Run::Load(layer.recorded.logits + LogitOffset(job.scratch_token, job.length, layer.num_heads, head) + position);
+    const float normaliser = layer.recorded.normalisers[job.row * layer.num_heads + head].candidates;
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) roots[i] += Exp2(0.5F * (logits[i] - normaliser));
+  }
+  return roots;
+}
+
+__device__ void WeighRun(const SelectorLayer& layer, const Chunk& chunk, int32_t position, float (&sums)[kFusionSums]) {
+  const int64_t cell = ContextCell(layer, chunk.job.slot, position, chunk.head);
+  float* evidence = layer.scratch.evidence + chunk.Offset(position);
+  Run f = chunk.IsFromPrompt() ? Run::Load(evidence) : RootsFromAttention(layer, chunk, position);
+  Run r = Run::Load(&layer.pool.tags[KvLayout::TagOffset(cell, position % kPageTokens)].key_norm);
+  const int32_t count = chunk.job.policy.NumCandidates(chunk.job.length);
+#pragma unroll
+  for (int i = 0; i < kRun; ++i) {
+    const int32_t candidate = position + i - chunk.job.policy.sink;
+    f[i] = candidate >= 0 ? f[i] * f[i] : 0;
+    r[i] = candidate >= 0 ? UnnormalisedPrior(r[i], candidate, count) : 0;
+    sums[0] += f[i];
+    sums[1] += r[i];
+    sums[2] += f[i] * f[i];
+    sums[3] += f[i] * r[i];
+    sums[4] += r[i] * r[i];
+  }
+  f.Store(evidence);
+  r.Store(layer.scratch.prior + chunk.Offset(position));
+}
+
+__global__ void __launch_bounds__(kSelectorThreads, 5) EvidenceKernel(const __grid_constant__ SelectorLayer layer) {
   __shared__ float of_warp[kSelectorWarps][kFusionSums];
   ForEachChunk(layer, [&](const Chunk& chunk) {
-    float* evidence = layer.scratch.evidence + chunk.Candidates() + chunk.first;
-    float* prior = layer.scratch.prior + chunk.Candidates() + chunk.first;
-    float key_norms[kCandidatesPerThread];
-    float roots[kCandidatesPerThread];
-#pragma unroll
-    for (int i = 0; i < kCandidatesPerThread; ++i) {
-      const int32_t candidate = Min(Strided(i), chunk.size - 1);
-      const int32_t position = chunk.job.policy.sink + chunk.first + candidate;
-      const int64_t cell = ContextCell(layer, chunk.job.slot, position, chunk.head);
-      key_norms[i] = layer.pool.tags[KvLayout::TagOffset(cell, position % kPageTokens)].key_norm;
-      roots[i] = chunk.IsFromPrompt() && Strided(i) < chunk.size ? evidence[candidate] : 0.0F;
-    }
-    for (int32_t member = 0; member < (chunk.IsFromPrompt() ? 0 : GroupSize(layer)); ++member) {
-      const float* source = ChunkLogits(layer, chunk, member);
-      float logits[kCandidatesPerThread];
-#pragma unroll
-      for (int i = 0; i < kCandidatesPerThread; ++i) logits[i] = source[Min(Strided(i), chunk.size - 1)];
-      const float normaliser = LogNormaliser<kWarpSize>(layer, chunk, member, 0);
-#pragma unroll
-      for (int i = 0; i < kCandidatesPerThread; ++i) roots[i] += Exp2(0.5F * (logits[i] - normaliser));
-    }
-
     float sums[kFusionSums] = {};
-#pragma unroll
-    for (int i = 0; i < kCandidatesPerThread; ++i) {
-      if (Strided(i) >= chunk.size) break;
-      const float f = evidence[Strided(i)] = roots[i] * roots[i];
-      const float r = prior[Strided(i)] =
-          UnnormalisedPrior(key_norms[i], chunk.first + Strided(i), chunk.num_candidates);
-      sums[0] += f;
-      sums[1] += r;
-      sums[2] += f * f;
-      sums[3] += f * r;
-      sums[4] += r * r;
-    }
+    if (chunk.OwnRun() < chunk.end) WeighRun(layer, chunk, chunk.OwnRun(), sums);
     __syncthreads();
 #pragma unroll
     for (int i = 0; i < kFusionSums; ++i) {
@@ -243,7 +209,7 @@ void GatherEvidence(const SelectorLayer& layer, cudaStream_t stream) {
       Launch(PromptRootsKernel<kHeadDim, Element>, SelectorShape(), stream, layer);
     });
   }
-  Launch(DecodeStatsKernel, SelectorShape(), stream, layer);
+
   Launch(EvidenceKernel, SelectorShape(), stream, layer);
 }
 

@@ -4,44 +4,20 @@
 namespace sfi::cuda {
 namespace {
 
-constexpr int kRun = 8;  // neighbouring candidates that one thread takes
-constexpr int kSpan = kSelectorChunk + 2 * kNmsRadius;
-static_assert(kSpan == kRun * kSelectorThreads);
+// A thread for each run of a chunk, and for those on either side that reach and soft-NMS look at.
+constexpr int kNmsRuns = kNmsRadius / kRun;
+constexpr int kRunsBefore = kMaxReach / kRun + kNmsRuns;
+constexpr int kScoreThreads = kRunsBefore + kSelectorChunk / kRun + kNmsRuns;
+static_assert(kNmsRadius % kRun == 0 && kMaxReach % kRun == 0 && kScoreThreads % kWarpSize == 0);
 
-// Scores in shared memory, with a gap after each run so that threads reach their runs in different banks.
-struct Tile {
-  float padded[(kSpan + kMaxReach) / kRun * (kRun + 1)];
-
-  __device__ float& operator[](int index) { return padded[index + index / kRun]; }
-};
-
-// largest[j] = the largest of tile[first + j, first + j + width). The windows share all but their ends.
-__device__ void SlidingMax(Tile& tile, int first, int width, float (&largest)[kRun]) {
-  if (width < kRun) {
-#pragma unroll
-    for (int j = 0; j < kRun; ++j) {
-      largest[j] = -INFINITY;
-      for (int i = 0; i < width; ++i) largest[j] = fmaxf(largest[j], tile[first + j + i]);
-    }
-    return;
-  }
-  float running = -INFINITY;
-#pragma unroll 8
-  for (int i = kRun; i < width; ++i) running = fmaxf(running, tile[first + i]);
-#pragma unroll
-  for (int j = kRun - 1; j >= 0; --j) largest[j] = running = fmaxf(running, tile[first + j]);
-  running = -INFINITY;
-#pragma unroll
-  for (int j = 1; j < kRun; ++j) {
-    running = fmaxf(running, tile[first + width + j - 1]);
-    largest[j] = fmaxf(largest[j], running);
-  }
-}
+// [index within the run][thread], which is free of bank conflicts.
+using Tile = float[kRun][kScoreThreads];
 
 // By the first warp alone: doubles are slow on some GPUs.
 __device__ Fusion FuseHead(const SelectorLayer& layer, const Chunk& chunk) {
   float sums[kFusionSums] = {};
-  for (int32_t index = Lane(); index < chunk.num_chunks; index += kWarpSize) {
+#pragma unroll 3
+  for (int32_t index = Lane(); index < chunk.job.NumChunks(); index += kWarpSize) {
 #pragma unroll
     for (int i = 0; i < kFusionSums; ++i) sums[i] += layer.scratch.fusion_sums[chunk.Entry(index) * kFusionSums + i];
   }
@@ -50,63 +26,109 @@ __device__ Fusion FuseHead(const SelectorLayer& layer, const Chunk& chunk) {
   return Fuse({sums[0], sums[1], sums[2], sums[3], sums[4]}, chunk.job.policy.prior_clip);
 }
 
-__global__ void __launch_bounds__(kSelectorThreads) ScoreKernel(const __grid_constant__ SelectorLayer layer) {
-  constexpr int kLoads = CeilDiv(kSpan + kMaxReach, kSelectorThreads);
+// Averages each score with the largest of the `reach` before it and itself. `tails` has the largest of every run from
+// each index on, so a window is the tail of one run, some whole ones, and the head of this thread's.
+__device__ Run Reach(const Run& scores, const Tile& tails, int32_t reach) {
+  const uint32_t own = threadIdx.x;
+  const uint32_t start = own * kRun - reach;
+  const uint32_t last_start_run = (start + kRun - 1) / kRun;
+  float between = -INFINITY;
+  for (uint32_t run = last_start_run + 1; run < own; ++run) between = fmaxf(between, tails[0][run]);
+  const float from_earlier_run = last_start_run < own ? fmaxf(between, tails[0][last_start_run]) : between;
+  Run reached;
+  float head = -INFINITY;
+#pragma unroll
+  for (int i = 0; i < kRun; ++i) {
+    head = fmaxf(head, scores[i]);
+    float largest = scores[i];
+    if (i < reach) {
+      const uint32_t run = (start + i) / kRun;
+      largest = fmaxf(fmaxf(head, tails[(start + i) % kRun][run]), run < last_start_run ? from_earlier_run : between);
+    } else {
+#pragma unroll
+      for (int j = 0; j < i; ++j) largest = i - j <= reach ? fmaxf(largest, scores[j]) : largest;
+    }
+    reached[i] = 0.5F * (scores[i] + largest);
+  }
+  return reached;
+}
+
+__device__ Run SoftNms(const Run& scores, const Tile& all, float strength) {
+  float running = -INFINITY;
+#pragma unroll
+  for (int i = 0; i < (2 * kNmsRuns - 1) * kRun; ++i) {
+    running = fmaxf(running, all[i % kRun][threadIdx.x + i / kRun + 1 - kNmsRuns]);
+  }
+  Run largest;
+#pragma unroll
+  for (int i = kRun - 1; i >= 0; --i) largest[i] = running = fmaxf(running, all[i][threadIdx.x - kNmsRuns]);
+  running = -INFINITY;
+  Run result;
+#pragma unroll
+  for (int i = 0; i < kRun; ++i) {
+    running = fmaxf(running, all[i][threadIdx.x + kNmsRuns]);
+    result[i] = scores[i] - strength * (fmaxf(largest[i], running) - scores[i]);
+  }
+  return result;
+}
+
+__global__ void __launch_bounds__(kScoreThreads, 4) ScoreKernel(const __grid_constant__ SelectorLayer layer) {
   __shared__ Tile tile;
   __shared__ Fusion fusion;
   ForEachChunk(layer, [&](const Chunk& chunk) {
-    const int32_t reach = chunk.job.policy.reach;
-    const int32_t span_first = chunk.first - kNmsRadius;
-    const auto exists = [&](int32_t candidate) { return candidate >= 0 && candidate < chunk.num_candidates; };
-    float2 inputs[kLoads];
-#pragma unroll
-    for (int i = 0; i < kLoads; ++i) {
-      const int32_t candidate = span_first - reach + Strided(i);
-      const int64_t offset = chunk.Candidates() + candidate;
-      const bool wanted = Strided(i) < kSpan + reach && exists(candidate);
-      inputs[i] = wanted ? float2{layer.scratch.evidence[offset], layer.scratch.prior[offset]} : float2{};
-    }
+    const Policy& policy = chunk.job.policy;
+    const int32_t position = chunk.OwnRun() - kRunsBefore * kRun;
+    const bool exists = position >= 0 && position < chunk.job.EndCandidate() &&
+                        position + kRun > chunk.first - kNmsRadius - policy.reach;
+    Run scores = exists ? Run::Load(layer.scratch.evidence + chunk.Offset(position)) : Run{};
+    const Run prior = exists ? Run::Load(layer.scratch.prior + chunk.Offset(position)) : Run{};
     if (Warp() == 0) {
       const Fusion fused = FuseHead(layer, chunk);
       if (Lane() == 0) fusion = fused;
     }
     __syncthreads();
+    float tail = -INFINITY;
 #pragma unroll
-    for (int i = 0; i < kLoads; ++i) {
-      if (Strided(i) >= kSpan + reach) break;
-      tile[Strided(i)] = exists(span_first - reach + Strided(i)) ? fusion.Score(inputs[i].x, inputs[i].y) : -INFINITY;
+    for (int i = kRun - 1; i >= 0; --i) {
+      scores[i] = exists && position + i >= policy.sink ? fusion.Score(scores[i], prior[i]) : -INFINITY;
+      tile[i][threadIdx.x] = tail = fmaxf(tail, scores[i]);
     }
     __syncthreads();
-
-    // Reach. From here on tile[0] is candidate span_first.
-    const int own = threadIdx.x * kRun;
-    float scores[kRun];
-    SlidingMax(tile, own, reach + 1, scores);
-#pragma unroll
-    for (int j = 0; j < kRun; ++j) scores[j] = 0.5F * (scores[j] + tile[own + reach + j]);
+    if (position >= chunk.first - kNmsRadius) scores = Reach(scores, tile, policy.reach);
     __syncthreads();
 #pragma unroll
-    for (int j = 0; j < kRun; ++j) tile[own + j] = scores[j];
+    for (int i = 0; i < kRun; ++i) tile[i][threadIdx.x] = scores[i];
     __syncthreads();
+    if (position < chunk.first || position >= chunk.end) return;
+    StoreScores(layer, chunk, position, SoftNms(scores, tile, policy.nms), layer.scratch.scores);
+  });
+}
 
-    // Soft-NMS. A job's scratch is a whole number of runs, so the last one may be written whole.
-    if (own >= chunk.size) return;
-    SlidingMax(tile, own, 2 * kNmsRadius + 1, scores);
+__global__ void __launch_bounds__(kSelectorThreads) ExclusivityKernel(const __grid_constant__ SelectorLayer layer) {
+  if (!layer.step.header->any_exclusivity) return;
+  ForEachChunk(layer, [&](const Chunk& chunk) {
+    const float strength = chunk.job.policy.exclusivity;
+    const int32_t position = chunk.OwnRun();
+    if (strength == 0 || position >= chunk.end) return;
+    Run scores = Run::Load(layer.scratch.scores + chunk.Offset(position));
+    Run inverse_shares{};
+    for (int32_t head = 0; head < chunk.num_kv_heads; ++head) {
+      const Run other =
+          Run::Load(layer.scratch.scores + PositionOffset(chunk.job, chunk.num_kv_heads, head) + position);
 #pragma unroll
-    for (int j = 0; j < kRun; ++j) {
-      const float score = tile[own + kNmsRadius + j];
-      scores[j] = score - chunk.job.policy.nms * (scores[j] - score);
+      for (int i = 0; i < kRun; ++i) inverse_shares[i] += expf(0.5F * (other[i] - scores[i]));
     }
-    auto* target = reinterpret_cast<float4*>(layer.scratch.scores + chunk.Candidates() + chunk.first + own);
-    target[0] = {scores[0], scores[1], scores[2], scores[3]};
-    target[1] = {scores[4], scores[5], scores[6], scores[7]};
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) scores[i] -= strength * logf(fminf(inverse_shares[i], 1 / kSelectorEpsilon));
+    StoreScores(layer, chunk, position, scores, layer.scratch.evidence);
   });
 }
 
 }  // namespace
 
 void ScoreCandidates(const SelectorLayer& layer, cudaStream_t stream) {
-  Launch(ScoreKernel, SelectorShape(), stream, layer);
+  Launch(ScoreKernel, SelectorShape(kScoreThreads), stream, layer);
+  Launch(ExclusivityKernel, SelectorShape(), stream, layer);
 }
 
 }  // namespace sfi::cuda

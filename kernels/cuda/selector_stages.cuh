@@ -3,33 +3,35 @@
 #include <cstdint>
 
 #include "kernels/cuda/collectives.cuh"
+#include "kernels/cuda/instructions.cuh"
+#include "kernels/cuda/radix_select.cuh"
 #include "kernels/cuda/selector.h"
 
-// What the Selector's stages share. They run beside the next layers' kernels, which leave a multiprocessor about 12 KB
-// of shared memory, so they keep to that.
+// What the Selector's stages share. They run beside the next layers' kernels, which leave a multiprocessor 10 KB of
+// shared memory and 20K registers, so a block keeps to that.
 namespace sfi::cuda {
 
 inline constexpr int kSelectorThreads = 256;
+inline constexpr int kSelectorBlocks = 4;  // for each multiprocessor
 inline constexpr int kSelectorWarps = kSelectorThreads / kWarpSize;
-inline constexpr int kCandidatesPerThread = CeilDiv(kSelectorChunk, kSelectorThreads);
+static_assert(kSelectorChunk <= kRun * kSelectorThreads && kSelectorChunk % kPageTokens == 0);
 
-// One KV head's chunk of one job's candidates.
+// One KV head's chunk of one job's positions.
 struct Chunk {
   SelectorJob job;
-  int32_t job_index;
   int32_t head;
   int32_t index;  // within the job
-  int32_t num_chunks;
-  int32_t num_candidates;
-  int32_t first;  // its first candidate
-  int32_t size;
+  int32_t first;  // its positions, of which those below the policy's sink are no candidates
+  int32_t end;
   int32_t num_kv_heads;
 
   // Into the arrays by chunk.
   __device__ int64_t Entry(int32_t chunk) const { return int64_t{job.first_chunk + chunk} * num_kv_heads + head; }
-  // Into the arrays by candidate, of the job's candidate 0.
-  __device__ int64_t Candidates() const { return CandidateOffset(job, num_kv_heads, head); }
+  // Into the arrays by position.
+  __device__ int64_t Offset(int32_t position) const { return PositionOffset(job, num_kv_heads, head) + position; }
   __device__ bool IsFromPrompt() const { return job.first_query >= 0; }
+  // Where this thread's run begins. It has none if that is not below `end`.
+  __device__ int32_t OwnRun() const { return first + static_cast<int32_t>(threadIdx.x) * kRun; }
 };
 
 template <typename Work>
@@ -40,32 +42,61 @@ __device__ void ForEachChunk(const SelectorLayer& layer, Work work) {
     Chunk chunk;
     chunk.num_kv_heads = kv_heads;
     chunk.head = item % kv_heads;
-    chunk.job_index =
+    const int32_t job =
         LastAtMost(header.num_jobs, item / kv_heads, [&](int32_t index) { return layer.step.jobs[index].first_chunk; });
-    chunk.job = layer.step.jobs[chunk.job_index];
+    chunk.job = layer.step.jobs[job];
     chunk.index = item / kv_heads - chunk.job.first_chunk;
-    chunk.num_candidates = chunk.job.policy.NumCandidates(chunk.job.length);
-    chunk.num_chunks = CeilDiv(chunk.num_candidates, kSelectorChunk);
     chunk.first = chunk.index * kSelectorChunk;
-    chunk.size = Min(chunk.num_candidates - chunk.first, kSelectorChunk);
+    chunk.end = Min(chunk.first + kSelectorChunk, chunk.job.EndCandidate());
     work(chunk);
   }
 }
 
-// Candidate i of this thread within a chunk, when neighbouring threads take neighbouring candidates.
-__device__ __forceinline__ int32_t Strided(int i) { return i * kSelectorThreads + static_cast<int32_t>(threadIdx.x); }
+struct alignas(16) Run {
+  float values[kRun];
+
+  __device__ static Run Load(const float* source) { return *reinterpret_cast<const Run*>(source); }
+  __device__ void Store(float* target) const { *reinterpret_cast<Run*>(target) = *this; }
+  __device__ float& operator[](int index) { return values[index]; }
+  __device__ float operator[](int index) const { return values[index]; }
+};
+
+// Orders candidates by their scores, with NaN as the worst, and puts them all above the sink.
+__device__ __forceinline__ uint32_t ScoreKey(int32_t sink, int32_t position, float score) {
+  return position < sink ? 0 : OrderedKey(fmaxf(score, -INFINITY));
+}
+
+// A coarser order, in steps of 1/64 over the scores that occur. Only the sink has bin 0.
+__device__ __forceinline__ int32_t ScoreBin(uint32_t key) {
+  return key == 0 ? 0 : static_cast<int32_t>(fmaxf(fminf(FromOrderedKey(key) * 64 + kRadixBins, kRadixBins - 1), 1));
+}
+
+__device__ inline void StoreScores(const SelectorLayer& layer, const Chunk& chunk, int32_t position, const Run& run,
+                                   float* scores) {
+  run.Store(scores + chunk.Offset(position));
+  uint32_t best = 0;
+#pragma unroll
+  for (int i = 0; i < kRun; ++i) best = Max(best, ScoreKey(chunk.job.policy.sink, position + i, run[i]));
+  layer.scratch.run_bins[chunk.Offset(position) / kRun] = ScoreBin(best);
+}
+
+__device__ inline int32_t GroupSize(const SelectorLayer& layer) {
+  return layer.num_heads / layer.pool.layout.num_kv_heads;
+}
 
 __device__ inline int64_t ContextCell(const SelectorLayer& layer, int32_t slot, int32_t position, int32_t head) {
   return layer.pool.layout.Cell(layer.layer, layer.slots.ContextPages(slot)[position / kPageTokens], head);
 }
 
-inline LaunchShape SelectorShape() { return {dim3(4 * Gpu().multiprocessors), kSelectorThreads}; }
+inline LaunchShape SelectorShape(int32_t threads = kSelectorThreads) {
+  return {dim3(kSelectorBlocks * Gpu().multiprocessors), threads};
+}
 
 // Writes `evidence`, `prior` and `fusion_sums`.
 void GatherEvidence(const SelectorLayer& layer, cudaStream_t stream);
-// Fusion, reach and soft-NMS: writes `scores`.
+// Fusion, reach, soft-NMS and cross-head exclusivity: writes the final scores and `run_bins`.
 void ScoreCandidates(const SelectorLayer& layer, cudaStream_t stream);
-// Cross-head exclusivity and top-K: writes the final scores, and the chosen positions into the packed pages' tags.
+// Top-K: writes the chosen positions. It also adds this layer to the rows' coverage.
 void ChoosePositions(const SelectorLayer& layer, cudaStream_t stream);
 
 }  // namespace sfi::cuda

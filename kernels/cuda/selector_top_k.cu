@@ -1,146 +1,197 @@
-#include "kernels/common/selector_math.h"
-#include "kernels/cuda/radix_select.cuh"
 #include "kernels/cuda/selector_stages.cuh"
 
+// One block chooses for one KV head of one job. The K best runs hold K candidates in the K-th one's bin or above,
+// so no run below that bin holds a winner, and the block reads about K runs' scores however long the context is.
 namespace sfi::cuda {
 namespace {
 
-// One job's and head's search for its K-th score. Every pass leaves the histogram and the counter at zero.
-struct TopKState {
-  int32_t histogram[kRadixBins];
-  RadixState threshold;
-  int32_t arrivals;
-  int32_t padding;
+constexpr int kThreads = 512;
+constexpr int kWarps = kThreads / kWarpSize;
+
+// One job's and KV head's share of the scratch.
+struct Head {
+  const SelectorJob& job;
+  int32_t index;
+  const float* scores;
+  const uint32_t* run_bins;  // in pairs
+  int32_t* listed_runs;
+  int32_t num_runs;
+
+  __device__ int32_t PackedPosition(const SelectorLayer& layer, int32_t place) const {
+    const int64_t cell =
+        layer.pool.layout.Cell(layer.layer, layer.slots.PackedPages(job.slot)[place / kPageTokens], index);
+    return layer.pool.tags[KvLayout::TagOffset(cell, place % kPageTokens)].position;
+  }
 };
-static_assert(sizeof(TopKState) == kTopKStateWords * sizeof(int32_t));
 
-__device__ TopKState& StateOf(const SelectorLayer& layer, const Chunk& chunk) {
-  return reinterpret_cast<TopKState*>(layer.scratch.top_k_state)[chunk.job_index * chunk.num_kv_heads + chunk.head];
-}
-
-__device__ float* FinalScores(const SelectorLayer& layer, const Chunk& chunk) {
-  return layer.scratch.evidence + chunk.Candidates() + chunk.first;
-}
-
-__device__ float WithExclusivity(const SelectorLayer& layer, const Chunk& chunk, int32_t candidate, float score) {
-  float largest = score;
-  float total = 0;
-  for (int32_t head = 0; head < chunk.num_kv_heads; ++head) {
-    const float other = layer.scratch.scores[CandidateOffset(chunk.job, chunk.num_kv_heads, head) + candidate];
-    const float merged = fmaxf(largest, other);
-    total = total * expf(0.5F * (largest - merged)) + expf(0.5F * (other - merged));
-    largest = merged;
-  }
-  const float share = expf(0.5F * (score - largest)) / total;
-  return score + chunk.job.policy.exclusivity * logf(fmaxf(share, kSelectorEpsilon));
-}
-
-// The last block to add its chunk to a head's histogram fixes the next digit. Pass 0 also makes the final scores.
-__global__ void __launch_bounds__(kSelectorThreads)
-    HistogramKernel(const __grid_constant__ SelectorLayer layer, int pass) {
-  __shared__ int32_t histogram[kRadixBins];
-  ForEachChunk(layer, [&](const Chunk& chunk) {
-    TopKState& state = StateOf(layer, chunk);
-    // A policy that selects nothing still gets a threshold, and EmitKernel drops what passes it.
-    const RadixState before =
-        pass == 0 ? RadixState{0, Max(Min(chunk.job.policy.selected, chunk.num_candidates), 1)} : state.threshold;
-    float* final_scores = FinalScores(layer, chunk);
-    const float* source = pass == 0 ? layer.scratch.scores + chunk.Candidates() + chunk.first : final_scores;
-    float scores[kCandidatesPerThread];
+// The packed pages still hold the outgoing selection.
+__device__ void AddCoverage(const SelectorLayer& layer, const Head& head) {
+  const SelectorJob& job = head.job;
+  const int32_t count = job.outgoing.packed_tokens + job.length - job.outgoing.window_start;
+  constexpr int kBatch = 5;  // loads in flight
+  float held = 0;
+  for (int32_t first = threadIdx.x; first < count; first += kBatch * kThreads) {
+    int32_t positions[kBatch];
 #pragma unroll
-    for (int i = 0; i < kCandidatesPerThread; ++i) scores[i] = source[Min(Strided(i), chunk.size - 1)];
-    for (int bin = threadIdx.x; bin < kRadixBins; bin += kSelectorThreads) histogram[bin] = 0;
-    __syncthreads();
+    for (int i = 0; i < kBatch; ++i) {
+      const int32_t place = Min(first + i * kThreads, count - 1);
+      positions[i] = place < job.outgoing.packed_tokens
+                         ? head.PackedPosition(layer, place)
+                         : job.outgoing.window_start + place - job.outgoing.packed_tokens;
+    }
+#pragma unroll 2
+    for (int32_t query = head.index * GroupSize(layer); query < (head.index + 1) * GroupSize(layer); ++query) {
+      const float* logits = layer.recorded.logits + LogitOffset(job.scratch_token, job.length, layer.num_heads, query);
+      const float normaliser = layer.recorded.normalisers[job.row * layer.num_heads + query].context;
 #pragma unroll
-    for (int i = 0; i < kCandidatesPerThread; ++i) {
-      if (Strided(i) >= chunk.size) break;
-      if (pass == 0) {
-        if (chunk.job.policy.exclusivity != 0)
-          scores[i] = WithExclusivity(layer, chunk, chunk.first + Strided(i), scores[i]);
-        final_scores[Strided(i)] = scores[i];
+      for (int i = 0; i < kBatch; ++i) {
+        const float weight = Exp2(logits[positions[i]] - normaliser);
+        held += first + i * kThreads < count ? weight : 0;
       }
-      CountKey(histogram, OrderedKey(scores[i]), before.key, pass);
     }
-    __syncthreads();
-    for (int bin = threadIdx.x; bin < kRadixBins; bin += kSelectorThreads) {
-      if (histogram[bin] != 0) atomicAdd(&state.histogram[bin], histogram[bin]);
-    }
-    if (!IsLastBlockToArrive(&state.arrivals, chunk.num_chunks)) return;
-    const RadixState after =
-        NarrowRadix<kSelectorThreads>(before, pass, [&](int bin) { return atomicExch(&state.histogram[bin], 0); });
-    if (threadIdx.x == 0) state.threshold = after;
-  });
-}
-
-// Bit i is set if candidate 8 * thread + i of the chunk scores above the threshold (x) or equals it (y).
-__device__ uint2 CompareRun(const SelectorLayer& layer, const Chunk& chunk, uint32_t threshold) {
-  static_assert(kCandidatesPerThread == 8);
-  const int32_t first = threadIdx.x * 8;
-  uint2 bits{};
-  if (first >= chunk.size) return bits;
-  const auto* source = reinterpret_cast<const float4*>(FinalScores(layer, chunk) + first);
-  const float4 low = source[0];
-  const float4 high = source[1];
-  const float scores[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
-#pragma unroll
-  for (int i = 0; i < 8; ++i) {
-    if (first + i >= chunk.size) break;
-    if (OrderedKey(scores[i]) > threshold) bits.x |= 1U << i;
-    if (OrderedKey(scores[i]) == threshold) bits.y |= 1U << i;
   }
-  return bits;
+  const float share = BlockReduce<kThreads>(held, Add{}) / (layer.num_heads * layer.pool.layout.num_layers);
+  // In fixed point, so that the order of the blocks does not matter.
+  if (threadIdx.x == 0)
+    atomicAdd(&layer.step.rows[job.row].coverage, __float2int_rn(__saturatef(share) * kFullCoverage));
 }
 
-// Both counts of a chunk fit one word, so one scan serves.
-__device__ PrefixSum CountBoth(uint2 bits) {
-  return BlockPrefixSum<kSelectorThreads>(__popc(bits.x) << 16 | __popc(bits.y));
+__shared__ int32_t histogram[kRadixBins];
+
+// One digit of a radix search, over what count() adds to the histogram.
+template <typename Count>
+__device__ RadixState Narrow(RadixState state, int pass, Count count) {
+  for (int bin = threadIdx.x; bin < kRadixBins; bin += kThreads) histogram[bin] = 0;
+  __syncthreads();
+  count();
+  __syncthreads();
+  return NarrowRadix<kThreads>(state, pass, [](int bin) { return histogram[bin]; });
 }
 
-__global__ void __launch_bounds__(kSelectorThreads) CountKernel(const __grid_constant__ SelectorLayer layer) {
-  ForEachChunk(layer, [&](const Chunk& chunk) {
-    const int32_t total = CountBoth(CompareRun(layer, chunk, StateOf(layer, chunk).threshold.key)).total;
-    if (threadIdx.x == 0) layer.scratch.chunk_counts[chunk.Entry(chunk.index)] = {total >> 16, total & 0xFFFF};
+// Each warp has a stretch of the runs, and all its lanes call visit(run, its bin, the next run's bin) together. Past
+// the end the bins are 0.
+template <typename Visit>
+__device__ void ForEachRunPair(const Head& head, Visit visit) {
+  constexpr int kBatch = 16;  // loads in flight
+  const int32_t per_warp = RoundUp(CeilDiv(head.num_runs / 2, kWarps), kWarpSize);
+  const int32_t end = Min((Warp() + 1) * per_warp, head.num_runs / 2);
+  for (int32_t first = Warp() * per_warp; first < end; first += kBatch * kWarpSize) {
+    uint32_t pairs[kBatch];
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      const int32_t pair = first + i * kWarpSize + Lane();
+      pairs[i] = pair < end ? head.run_bins[pair] : 0;
+    }
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      if (first + i * kWarpSize < end) visit(2 * (first + i * kWarpSize + Lane()), pairs[i] & 0xFFFFU, pairs[i] >> 16);
+    }
+  }
+}
+
+// Lists in ascending order the runs that may hold one of the k best, and returns their number.
+__device__ int32_t ListRuns(const Head& head, int32_t k) {
+  uint32_t floor = 1;
+  if (head.num_runs > k) {
+    const auto count_bins = [&] {
+      ForEachRunPair(head, [](int32_t, uint32_t bin, uint32_t next) {
+        atomicAdd(&histogram[bin], 1);
+        atomicAdd(&histogram[next], 1);
+      });
+    };
+    floor = Max(floor, Narrow({0, k}, kRadixPasses - 1, count_bins).key);
+  }
+  int32_t count = 0;
+  ForEachRunPair(head, [&](int32_t, uint32_t bin, uint32_t next) { count += (bin >= floor) + (next >= floor); });
+  const PrefixSum counts = BlockPrefixSum<kThreads>(count);
+  int32_t* list = head.listed_runs + __shfl_sync(kAllLanes, counts.before, 0);
+  ForEachRunPair(head, [&](int32_t run, uint32_t bin, uint32_t next) {
+    const uint32_t firsts = __ballot_sync(kAllLanes, bin >= floor);
+    const uint32_t seconds = __ballot_sync(kAllLanes, next >= floor);
+    const uint32_t below = (1U << Lane()) - 1;
+    int32_t place = __popc(firsts & below) + __popc(seconds & below);
+    if (bin >= floor) list[place++] = run;
+    if (next >= floor) list[place] = run + 1;
+    list += __popc(firsts) + __popc(seconds);
+  });
+  __syncthreads();
+  return counts.total;
+}
+
+// Calls visit(position, key) for this thread's stretch of the listed runs, in order.
+template <typename Visit>
+__device__ void ForEachListed(const Head& head, int32_t num_listed, Visit visit) {
+  const int32_t per_thread = CeilDiv(num_listed, kThreads);
+  const int32_t end = Min(static_cast<int32_t>(threadIdx.x + 1) * per_thread, num_listed);
+  constexpr int kBatch = 2;  // runs in flight
+  const int32_t sink = head.job.policy.sink;
+  int32_t first = threadIdx.x * per_thread;
+  int32_t next[kBatch];
+  const auto look_up = [&](int32_t from) {
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) next[i] = from + i < end ? head.listed_runs[from + i] : 0;
+  };
+  look_up(first);
+  for (; first < end; first += kBatch) {
+    int32_t positions[kBatch];
+    Run runs[kBatch];
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) runs[i] = Run::Load(head.scores + (positions[i] = next[i] * kRun));
+    look_up(first + kBatch);
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      if (first + i >= end) break;
+#pragma unroll
+      for (int j = 0; j < kRun; ++j) visit(positions[i] + j, ScoreKey(sink, positions[i] + j, runs[i][j]));
+    }
+  }
+}
+
+// Writes the k best positions to `chosen` in ascending order. Of the ties, the earliest are chosen.
+__device__ void Choose(const Head& head, int32_t k, int32_t* chosen) {
+  const int32_t num_listed = ListRuns(head, k);
+  RadixState threshold{0, k};
+#pragma unroll 1
+  for (int pass = 0; pass < kRadixPasses; ++pass) {
+    threshold = Narrow(threshold, pass, [&] {
+      ForEachListed(head, num_listed, [&](int32_t, uint32_t key) { CountKey(histogram, key, threshold.key, pass); });
+    });
+  }
+  int32_t above = 0;
+  int32_t ties = 0;
+  ForEachListed(head, num_listed, [&](int32_t, uint32_t key) {
+    above += key > threshold.key ? 1 : 0;
+    ties += key == threshold.key ? 1 : 0;
+  });
+  ties = BlockPrefixSum<kThreads>(ties).before;
+  int32_t place = BlockPrefixSum<kThreads>(above).before + Min(ties, threshold.wanted);
+  ForEachListed(head, num_listed, [&](int32_t position, uint32_t key) {
+    if (key > threshold.key || (key == threshold.key && ties++ < threshold.wanted)) chosen[place++] = position;
   });
 }
 
-// A chosen candidate's place is the number chosen before it. Of the ties, the earliest are chosen.
-__global__ void __launch_bounds__(kSelectorThreads) EmitKernel(const __grid_constant__ SelectorLayer layer) {
-  ForEachChunk(layer, [&](const Chunk& chunk) {
-    const Policy& policy = chunk.job.policy;
-    if (policy.selected == 0) return;
-    const RadixState threshold = StateOf(layer, chunk).threshold;
-    int32_t above = 0;
-    int32_t ties = 0;
-    for (int32_t index = Lane(); index < chunk.index; index += kWarpSize) {
-      const int2 counts = layer.scratch.chunk_counts[chunk.Entry(index)];
-      above += counts.x;
-      ties += counts.y;
-    }
-    const uint2 bits = CompareRun(layer, chunk, threshold.key);
-    const int32_t before = CountBoth(bits).before;
-    above = __reduce_add_sync(kAllLanes, above) + (before >> 16);
-    ties = __reduce_add_sync(kAllLanes, ties) + (before & 0xFFFF);
-
-    for (uint32_t rest = bits.x | bits.y; rest != 0; rest &= rest - 1) {
-      const int i = __ffs(rest) - 1;
-      const bool is_tie = (bits.y >> i & 1U) != 0;
-      const int32_t place = policy.sink + above + Min(ties, threshold.wanted);
-      if (is_tie && ties++ >= threshold.wanted) continue;
-      if (!is_tie) ++above;
-      const int32_t page = layer.slots.PackedPages(chunk.job.slot)[place / kPageTokens];
-      const int64_t cell = layer.pool.layout.Cell(layer.layer, page, chunk.head);
-      layer.pool.tags[KvLayout::TagOffset(cell, place % kPageTokens)].position =
-          policy.sink + chunk.first + threadIdx.x * 8 + i;
-    }
-  });
+__global__ void __launch_bounds__(kThreads, 3) ChooseKernel(const __grid_constant__ SelectorLayer layer) {
+  const int32_t kv_heads = layer.pool.layout.num_kv_heads;
+  const SelectorScratch& scratch = layer.scratch;
+  for (int32_t item = blockIdx.x; item < layer.step.header->num_jobs * kv_heads; item += gridDim.x) {
+    const SelectorJob& job = layer.step.jobs[item / kv_heads];
+    const int64_t offset = PositionOffset(job, kv_heads, item % kv_heads);
+    const Head head{job,
+                    item % kv_heads,
+                    scratch.FinalScores(job.policy) + offset,
+                    reinterpret_cast<const uint32_t*>(scratch.run_bins + offset / kRun),
+                    scratch.listed_runs + offset / kRun,
+                    job.EndCandidate() / kRun};
+    if (job.measures_coverage) AddCoverage(layer, head);
+    const int32_t k = job.policy.NumPacked(job.length) - job.policy.sink;
+    if (k > 0) Choose(head, k, scratch.ChosenPositions() + offset);
+  }
 }
 
 }  // namespace
 
 void ChoosePositions(const SelectorLayer& layer, cudaStream_t stream) {
-  for (int pass = 0; pass < kRadixPasses; ++pass) Launch(HistogramKernel, SelectorShape(), stream, layer, pass);
-  Launch(CountKernel, SelectorShape(), stream, layer);
-  Launch(EmitKernel, SelectorShape(), stream, layer);
+  Launch(ChooseKernel, {dim3(Gpu().multiprocessors), kThreads}, stream, layer);
 }
 
 }  // namespace sfi::cuda

@@ -2,274 +2,366 @@
 #include "kernels/cuda/collectives.cuh"
 #include "kernels/cuda/instructions.cuh"
 #include "kernels/cuda/small_batch_matmul.h"
+#include "kernels/cuda/tile_copy.cuh"
 
-// A block takes tiles of 16 weight rows, one after another. Its warps share a tile's columns in slices of 64, and each
-// streams its slices through a ring in shared memory that is its own, so the block meets only at the end of a tile.
+// Every multiprocessor has one block, and every block an equal share of the outputs, which it computes in passes of up
+// to 64 weight rows. A pass streams through a ring in shared memory, and each stage of the ring holds some columns of
+// the pass's rows and of the input. One thread keeps the ring full, and eight warps multiply.
 namespace sfi::cuda {
 namespace {
 
 constexpr int kWarps = 8;
-constexpr int kThreads = kWarps * kWarpSize;
+constexpr int kMultiplyingThreads = kWarps * kWarpSize;
+constexpr int kThreads = kMultiplyingThreads + kWarpSize;
 constexpr int kTileRows = 16;
-constexpr int kSliceColumns = 64;
-constexpr int kSliceBytes = kTileRows * kSliceColumns * sizeof(Bf16);
-constexpr int kInputsAhead = 3;  // slices whose inputs wait in registers
-
-constexpr int RingSlices(int32_t architecture) { return HasDeepPipelines(architecture) ? 6 : 3; }
+constexpr int kMaxPassRows = 64;
+// For the ring and the warps' sums. A multiprocessor then also holds the next kernel's block and one of the Selector.
+constexpr int kSharedBytes = 108 * 1024;
+constexpr int kMaxStages = 8;
 
 enum class Ending : uint8_t { kStore, kLogits, kGate, kResidual };
 
-struct Product {
+// A gated output has two weight rows. A pass holds its gate rows, then their partners.
+constexpr int RowsPerOutput(Ending ending) { return ending == Ending::kGate ? 2 : 1; }
+
+struct Operands {
   WeightMatrix weights;
   const Bf16* input;
   const Bf16* per_output;  // the bias or the next gain
   void* output;
   DeferredNorm norm;  // read, or with kResidual written
   int32_t tokens;
-  int32_t num_tiles;
-  int32_t tiles_per_block;
 };
 
-// Walks a warp's slices in order.
-struct Cursor {
-  int32_t tile;
-  int32_t column;
+struct Product : Operands {
+  int32_t width;  // outputs of a token
+  int32_t pass_outputs;
+  int32_t pass_rows;
+  int32_t row_tiles;  // 1, 2 or 4: warp w has tile w % row_tiles, and shares its panels with the others that do
+  int32_t stage_panels;
+  int32_t input_offset;  // within a stage, after the weights
+  int32_t stage_bytes;
+  int32_t num_stages;
+  int32_t prefetch;
+};
 
-  __device__ bool Advance(int32_t padded_inputs) {
-    column += kWarps * kSliceColumns;
-    if (column < padded_inputs) return false;
-    column -= padded_inputs;
-    ++tile;
+struct Ring {
+  CopyBarrier filled[kMaxStages];
+  CopyBarrier emptied[kMaxStages];
+};
+
+// Walks a block's work, and the ring with it.
+struct Cursor {
+  int32_t output;
+  int32_t panel = 0;
+  int32_t stage = 0;
+  uint32_t parity = 0;  // of the turns around the ring
+
+  // True at the end of a pass.
+  __device__ bool Advance(const Product& product) {
+    if (++stage == product.num_stages) {
+      stage = 0;
+      parity ^= 1U;
+    }
+    panel += product.stage_panels;
+    if (panel * kPanelColumns < product.weights.inputs) return false;
+    panel = 0;
+    output += product.pass_outputs;
     return true;
   }
 };
 
-// A gated tile holds eight gate rows and their eight partners.
-template <Ending kEnding>
-__device__ int32_t WeightRow(const Product& product, int32_t tile, int32_t row) {
-  if constexpr (kEnding == Ending::kGate) return tile * 8 + row % 8 + row / 8 * (product.weights.outputs / 2);
-  return tile * kTileRows + row;
-}
+// By one thread. The first turn's weights do not wait for the previous kernel.
+__device__ void FillRing(const Product& product, const CUtensorMap& weights, const CUtensorMap& input, Cursor first,
+                         int32_t end_output, Ring& ring, char* stages) {
+  const auto copy_weights = [&](const Cursor& at) {
+    ring.filled[at.stage].ArriveWithTile(weights, at.output, at.panel, stages + at.stage * product.stage_bytes,
+                                         product.pass_rows * product.stage_panels * kLineBytes, ReadOncePolicy());
+  };
+  PrefetchTileMap(input);
 
-// Odd rows swap the halves of their 128 bytes, which keeps both the copies and the reads free of bank conflicts.
-__device__ int SliceOffset(int row, int vector) { return row * 128 + (vector ^ (row % 2 * 4)) * 16; }
-
-template <Ending kEnding>
-__device__ void CopySlice(const Product& product, Cursor at, int32_t end_tile, uint32_t target, uint64_t policy) {
-  if (at.tile < end_tile) {
-    const int32_t column = at.column + Lane() % 8 * 8;
-#pragma unroll
-    for (int first_row = 0; first_row < kTileRows; first_row += 4) {
-      const int row = first_row + Lane() / 8;
-      const int32_t weight_row = WeightRow<kEnding>(product, at.tile, row);
-      const bool inside = weight_row < product.weights.outputs && column < product.weights.inputs;
-      const int64_t offset = inside ? int64_t{weight_row} * product.weights.inputs + column : 0;
-      CopyAsync(target + SliceOffset(row, Lane() % 8), product.weights.data + offset, inside, policy);
-    }
+  Cursor ahead = first;
+  for (; ahead.parity == 0 && ahead.output < end_output; ahead.Advance(product)) copy_weights(ahead);
+  for (int i = 0; i < product.prefetch && ahead.output < end_output; ++i, ahead.Advance(product)) {
+    PrefetchTileToL2(weights, ahead.output, ahead.panel, ReadOncePolicy());
   }
-  CommitCopies();
+  WaitForPrevious();
+  bool first_turn = true;
+  for (Cursor at = first; at.output < end_output; at.Advance(product)) {
+    first_turn = first_turn && at.parity == 0;
+    if (!first_turn) {
+      ring.emptied[at.stage].Wait(at.parity ^ 1U);
+      copy_weights(at);
+    }
+    ring.filled[at.stage].ArriveWithTile(input, 0, at.panel,
+                                         stages + at.stage * product.stage_bytes + product.input_offset,
+                                         product.tokens * product.stage_panels * kLineBytes, OrdinaryPolicy());
+  }
 }
 
+// One warp's share of a pass. Rows and tokens that its tile has to spare repeat the last real one.
 template <int kTokenTiles>
-__device__ void LoadInputs(const Product& product, int32_t first_column, uint4 (&inputs)[kTokenTiles][2]) {
+class WarpSums {
+ public:
+  static constexpr int kFloats = kTokenTiles * 8 * kTileRows;
+
+  __device__ explicit WarpSums(const Product& product)
+      : first_panel_(Warp() / product.row_tiles), panel_step_(kWarps / product.row_tiles) {
 #pragma unroll
-  for (int tile = 0; tile < kTokenTiles; ++tile) {
+    for (int i = 0; i < 2; ++i) {
+      rows_[i] = Min(Warp() % product.row_tiles * kTileRows + i * 8 + Lane() / 4, product.pass_rows - 1);
+    }
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const int32_t token = tile * 8 + Lane() / 4;
-      const int32_t column = first_column + half * 32 + Lane() % 4 * 8;
-      inputs[tile][half] =
-          token < product.tokens && column < product.weights.inputs
-              ? *reinterpret_cast<const uint4*>(product.input + token * product.weights.inputs + column)
-              : uint4{};
+    for (int tile = 0; tile < kTokenTiles; ++tile) tokens_[tile] = Min(tile * 8 + Lane() / 4, product.tokens - 1);
+  }
+
+  __device__ void Add(const Product& product, const char* stage) {
+#pragma unroll 2
+    for (int panel = first_panel_; panel < product.stage_panels; panel += panel_step_) {
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const auto load = [half](const char* tile, int line) {
+          return *reinterpret_cast<const uint4*>(tile + TileOffset(line, Lane() % 4 * 2 + half));
+        };
+        const uint4 upper = load(stage, panel * product.pass_rows + rows_[0]);
+        const uint4 lower = load(stage, panel * product.pass_rows + rows_[1]);
+#pragma unroll
+        for (int tile = 0; tile < kTokenTiles; ++tile) {
+          MultiplyAddVectors(sums_[half][tile], upper, lower,
+                             load(stage + product.input_offset, panel * product.tokens + tokens_[tile]));
+        }
+      }
     }
   }
-}
 
-// Turns the sums of one tile into outputs. Thread i has token i / 16 and row i % 16.
-template <Ending kEnding>
+  // To exchange[warp][token][row of the tile].
+  __device__ void MoveTo(float* exchange) {
+#pragma unroll
+    for (int tile = 0; tile < kTokenTiles; ++tile) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const int token = tile * 8 + Lane() % 4 * 2 + i % 2;
+        exchange[Warp() * kFloats + token * kTileRows + i / 2 * 8 + Lane() / 4] = sums_[0][tile][i] + sums_[1][tile][i];
+        sums_[0][tile][i] = sums_[1][tile][i] = 0;
+      }
+    }
+  }
+
+  __device__ static float Total(const Product& product, const float* exchange, int token, int row) {
+    float total = 0;
+#pragma unroll
+    for (int i = 0; i < kWarps; ++i) {
+      const int warp = row / kTileRows + i * product.row_tiles;
+      if (warp < kWarps) total += exchange[warp * kFloats + token * kTileRows + row % kTileRows];
+    }
+    return total;
+  }
+
+ private:
+  int first_panel_;
+  int panel_step_;
+  int rows_[2];
+  int tokens_[kTokenTiles];
+  float sums_[2][kTokenTiles][4] = {};  // two chains hide the instruction's latency
+};
+
+// Turns the sums of a pass into outputs. Warp w has tokens w and w + 8, and lane l outputs l and l + 32.
+template <Ending kEnding, int kTokenTiles>
 class Finisher {
  public:
-  __device__ explicit Finisher(const Product& product)
-      : product_(product), token_(threadIdx.x / kTileRows), row_(threadIdx.x % kTileRows) {}
+  __device__ Finisher(const Product& product, int32_t end_output) : product_(product), end_output_(end_output) {}
 
   // The three steps before Finish start its loads early.
-  __device__ void LoadConstant(int32_t tile) {
+  __device__ void LoadConstants(int32_t first) {
     if constexpr (kEnding == Ending::kStore || kEnding == Ending::kResidual) {
-      if (product_.per_output != nullptr && Writes(tile)) per_output_ = product_.per_output[Column(tile)];
+      if (product_.per_output == nullptr) return;
+      ForEachOutput(first, [&](int, int i, int32_t column, int32_t) { per_output_[i] = product_.per_output[column]; });
     }
   }
-  __device__ void LoadResidual(int32_t tile) {
+  __device__ void LoadResidual(int32_t first) {
     if constexpr (kEnding == Ending::kResidual) {
-      if (Writes(tile)) residual_ = static_cast<const float*>(product_.output)[Index(tile)];
+      ForEachOutput(first, [&](int tile, int i, int32_t, int32_t index) {
+        residual_[tile][i] = static_cast<const float*>(product_.output)[index];
+      });
     }
   }
   __device__ void LoadNorm() {
     if constexpr (kEnding != Ending::kResidual) {
-      const auto* parts = reinterpret_cast<const float4*>(product_.norm.square_sums + token_ * kSquareSumParts);
-      float sum = 0;
+      static_assert(kSquareSumParts == 8 * kWarpSize);
 #pragma unroll
-      for (int i = 0; i < kSquareSumParts / 4 / kTileRows; ++i) {
-        const float4 part = token_ < product_.tokens ? parts[i * kTileRows + row_] : float4{};
-        sum += (part.x + part.y) + (part.z + part.w);
+      for (int tile = 0; tile < kTokenTiles; ++tile) {
+        const int token = Min(Token(tile), product_.tokens - 1);
+        const auto* parts = reinterpret_cast<const float4*>(product_.norm.square_sums + token * kSquareSumParts);
+        const float4 a = parts[Lane()];
+        const float4 b = parts[kWarpSize + Lane()];
+        squares_[tile] = ((a.x + a.y) + (a.z + a.w)) + ((b.x + b.y) + (b.z + b.w));
       }
-      scale_ = rsqrtf(WarpReduce<kTileRows>(sum, Add{}) / product_.weights.inputs + product_.norm.epsilon);
+#pragma unroll
+      for (int tile = 0; tile < kTokenTiles; ++tile) {
+        scale_[tile] = rsqrtf(WarpReduce(squares_[tile], Add{}) / product_.weights.inputs + product_.norm.epsilon);
+      }
     }
   }
 
-  __device__ void Finish(int32_t tile, float sum) {
-    float value = sum * scale_;
-    if constexpr (kEnding == Ending::kGate) {
-      value = Silu(value) * __shfl_down_sync(kAllLanes, value, 8);
-    }
-    if (!Writes(tile)) return;
-    if constexpr (kEnding == Ending::kResidual) {
-      value += residual_;
-      squares_ += value * value;
-      product_.norm.scaled[Index(tile)] = ToBf16(value * ToFloat(per_output_));
-    }
-    if constexpr (kEnding == Ending::kResidual || kEnding == Ending::kLogits) {
-      static_cast<float*>(product_.output)[Index(tile)] = value;
-    } else {
-      static_cast<Bf16*>(product_.output)[Index(tile)] = ToBf16(value + ToFloat(per_output_));
-    }
+  __device__ void Finish(int32_t first, const float* exchange) {
+    ForEachOutput(first, [&](int tile, int i, int32_t column, int32_t index) {
+      const auto total = [&](int row) { return WarpSums<kTokenTiles>::Total(product_, exchange, Token(tile), row); };
+      float value = total(column - first);
+      if constexpr (kEnding == Ending::kResidual) {
+        value += residual_[tile][i];
+        squares_[tile] += value * value;
+        product_.norm.scaled[index] = ToBf16(value * ToFloat(per_output_[i]));
+      } else {
+        value *= scale_[tile];
+      }
+      if constexpr (kEnding == Ending::kGate) {
+        value = Silu(value) * total(product_.pass_outputs + column - first) * scale_[tile];
+      }
+      if constexpr (kEnding == Ending::kResidual || kEnding == Ending::kLogits) {
+        static_cast<float*>(product_.output)[index] = value;
+      } else {
+        static_cast<Bf16*>(product_.output)[index] = ToBf16(value + ToFloat(per_output_[i]));
+      }
+    });
   }
 
   __device__ void FinishBlock() const {
     if constexpr (kEnding == Ending::kResidual) {
-      const float squares = WarpReduce<kTileRows>(squares_, Add{});
-      if (row_ == 0 && token_ < product_.tokens) {
-        product_.norm.square_sums[token_ * kSquareSumParts + blockIdx.x] = squares;
+#pragma unroll
+      for (int tile = 0; tile < kTokenTiles; ++tile) {
+        const float squares = WarpReduce(squares_[tile], Add{});
+        if (Lane() == 0 && Token(tile) < product_.tokens) {
+          product_.norm.square_sums[Token(tile) * kSquareSumParts + blockIdx.x] = squares;
+        }
       }
     }
   }
 
  private:
-  static constexpr int kTileOutputs = kEnding == Ending::kGate ? kTileRows / 2 : kTileRows;
+  static constexpr int kLaneOutputs = kMaxPassRows / RowsPerOutput(kEnding) / kWarpSize;
 
-  __device__ int32_t Width() const { return product_.weights.outputs / (kTileRows / kTileOutputs); }
-  __device__ int32_t Column(int32_t tile) const { return tile * kTileOutputs + row_; }
-  __device__ int32_t Index(int32_t tile) const { return token_ * Width() + Column(tile); }
-  __device__ bool Writes(int32_t tile) const {
-    return token_ < product_.tokens && row_ < kTileOutputs && Column(tile) < Width();
+  __device__ static int Token(int tile) { return tile * kWarps + Warp(); }
+
+  template <typename Use>
+  __device__ void ForEachOutput(int32_t first, Use use) const {
+#pragma unroll
+    for (int tile = 0; tile < kTokenTiles; ++tile) {
+#pragma unroll
+      for (int i = 0; i < kLaneOutputs; ++i) {
+        const int32_t column = first + i * kWarpSize + Lane();
+        if (Token(tile) < product_.tokens && column < Min(first + product_.pass_outputs, end_output_)) {
+          use(tile, i, column, Token(tile) * product_.width + column);
+        }
+      }
+    }
   }
 
   const Product& product_;
-  int32_t token_;
-  int32_t row_;
-  Bf16 per_output_ = 0;
-  float residual_ = 0;
-  float scale_ = 1;
-  float squares_ = 0;
+  int32_t end_output_;
+  Bf16 per_output_[kLaneOutputs] = {};
+  float residual_[kTokenTiles][kLaneOutputs];
+  float scale_[kTokenTiles];
+  float squares_[kTokenTiles] = {};
 };
 
-// Adds up the warps' sums, which it clears, and gives thread i that of token i / 16 and row i % 16.
-template <int kTokenTiles>
-__device__ float AddOverWarps(float (&sums)[kTokenTiles][4], float* exchange) {
-  constexpr int kValues = kTokenTiles * 8 * kTileRows;
-#pragma unroll
-  for (int tile = 0; tile < kTokenTiles; ++tile) {
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const int token = tile * 8 + Lane() % 4 * 2 + i % 2;
-      exchange[Warp() * kValues + token * kTileRows + i / 2 * 8 + Lane() / 4] = sums[tile][i];
-      sums[tile][i] = 0;
-    }
-  }
-  __syncthreads();
-  float sum = 0;
-  if (threadIdx.x < kValues) {
-#pragma unroll
-    for (int warp = 0; warp < kWarps; ++warp) sum += exchange[warp * kValues + threadIdx.x];
-  }
-  return sum;
-}
-
-constexpr int ExchangeFloats(int token_tiles) { return kWarps * token_tiles * 8 * kTileRows; }
-
 template <Ending kEnding, int kTokenTiles>
-__global__ void __launch_bounds__(kThreads, 2) SmallBatchKernel(const __grid_constant__ Product product) {
-  constexpr int kRing = RingSlices(kCompiledArchitecture);
-  static_assert(kRing % kInputsAhead == 0);
-  extern __shared__ __align__(128) char shared[];
-  char* ring = shared + Warp() * kRing * kSliceBytes;
-  // Two buffers, so that one barrier a tile is enough.
-  auto* exchange = reinterpret_cast<float*>(shared + kWarps * kRing * kSliceBytes);
+__global__ void __launch_bounds__(kThreads, 3)
+    SmallBatchKernel(const __grid_constant__ Product product, const __grid_constant__ CUtensorMap weights,
+                     const __grid_constant__ CUtensorMap input) {
+  extern __shared__ __align__(kTileAlignment) char stages[];
+  auto* exchange = reinterpret_cast<float*>(stages + product.num_stages * product.stage_bytes);
+  auto& ring = *reinterpret_cast<Ring*>(exchange + kWarps * WarpSums<kTokenTiles>::kFloats);
 
   LetNextStart();
-  const int32_t padded_inputs = RoundUp(product.weights.inputs, kWarps * kSliceColumns);
-  Cursor consumed{static_cast<int32_t>(blockIdx.x) * product.tiles_per_block, Warp() * kSliceColumns};
-  const int32_t end_tile = Min(consumed.tile + product.tiles_per_block, product.num_tiles);
-  const uint64_t policy = ReadOncePolicy();
-  Cursor copied = consumed;
-#pragma unroll
-  for (int stage = 0; stage < kRing; ++stage) {
-    CopySlice<kEnding>(product, copied, end_tile, SharedAddress(ring + stage * kSliceBytes), policy);
-    copied.Advance(padded_inputs);
+  if (threadIdx.x == kMultiplyingThreads) PrefetchTileMap(weights);
+  if (threadIdx.x < product.num_stages) {
+    ring.filled[threadIdx.x].Init(2);
+    ring.emptied[threadIdx.x].Init(kWarps);
   }
-  Finisher<kEnding> finisher(product);
-  finisher.LoadConstant(consumed.tile);
+  __syncthreads();
+  Cursor at{static_cast<int32_t>(blockIdx.x * product.width / gridDim.x)};
+  const auto end_output = static_cast<int32_t>((blockIdx.x + 1) * product.width / gridDim.x);
+  if (Warp() == kWarps) {
+    if (Lane() == 0) FillRing(product, weights, input, at, end_output, ring, stages);
+    return;
+  }
+  Finisher<kEnding, kTokenTiles> finisher(product, end_output);
+  finisher.LoadConstants(at.output);
+  WarpSums<kTokenTiles> sums(product);
 
   WaitForPrevious();
-  uint4 inputs[kInputsAhead][kTokenTiles][2];
-  Cursor loaded = consumed;
-#pragma unroll
-  for (auto& slice_inputs : inputs) {
-    LoadInputs(product, loaded.column, slice_inputs);
-    loaded.Advance(padded_inputs);
-  }
-  finisher.LoadResidual(consumed.tile);
+
+  finisher.LoadResidual(at.output);
   finisher.LoadNorm();
 
-  float sums[kTokenTiles][4] = {};
-  while (true) {
-#pragma unroll
-    for (int stage = 0; stage < kRing; ++stage) {
-      char* slice = ring + stage * kSliceBytes;
-      auto& slice_inputs = inputs[stage % kInputsAhead];
-      WaitForWarpCopies<kRing - 1>();
-#pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        const uint4 upper = *reinterpret_cast<const uint4*>(slice + SliceOffset(Lane() / 4, half * 4 + Lane() % 4));
-        const uint4 lower = *reinterpret_cast<const uint4*>(slice + SliceOffset(Lane() / 4 + 8, half * 4 + Lane() % 4));
-#pragma unroll
-        for (int tile = 0; tile < kTokenTiles; ++tile) {
-          MultiplyAddVectors(sums[tile], upper, lower, slice_inputs[tile][half]);
-        }
-      }
-      __syncwarp();
-      CopySlice<kEnding>(product, copied, end_tile, SharedAddress(slice), policy);
-      copied.Advance(padded_inputs);
-      if (loaded.tile < end_tile) LoadInputs(product, loaded.column, slice_inputs);
-      loaded.Advance(padded_inputs);
+  while (at.output < end_output) {
+    const int32_t first = at.output;
+    do {
+      ring.filled[at.stage].Wait(at.parity);
 
-      if (!consumed.Advance(padded_inputs)) continue;
-      finisher.Finish(consumed.tile - 1,
-                      AddOverWarps(sums, exchange + consumed.tile % 2 * ExchangeFloats(kTokenTiles)));
-      if (consumed.tile == end_tile) return finisher.FinishBlock();
-      finisher.LoadConstant(consumed.tile);
-      finisher.LoadResidual(consumed.tile);
-    }
+      sums.Add(product, stages + at.stage * product.stage_bytes);
+      __syncwarp();
+      if (Lane() == 0) ring.emptied[at.stage].Arrive();
+    } while (!at.Advance(product));
+
+    sums.MoveTo(exchange);
+    SyncFirstThreads<kMultiplyingThreads>();
+    finisher.Finish(first, exchange);
+    if (at.output >= end_output) break;
+    finisher.LoadConstants(at.output);
+    finisher.LoadResidual(at.output);
+    SyncFirstThreads<kMultiplyingThreads>();
   }
+  finisher.FinishBlock();
+}
+
+Product Divide(const Operands& operands, int32_t rows_per_output, int32_t blocks, int32_t ring_bytes) {
+  constexpr int32_t kStageLines = 160;
+  constexpr int32_t kFewStages = 2;
+  const auto even_parts = [](int32_t total, int32_t most) { return CeilDiv(total, CeilDiv(total, most)); };
+  Product product{operands};
+  product.width = operands.weights.outputs / rows_per_output;
+  const int32_t block_outputs = CeilDiv(product.width, blocks);
+  product.pass_outputs = even_parts(block_outputs, kMaxPassRows / rows_per_output);
+  product.pass_rows = product.pass_outputs * rows_per_output;
+  product.row_tiles = product.pass_rows <= kTileRows ? 1 : product.pass_rows <= 2 * kTileRows ? 2 : 4;
+  const auto set_stage = [&](int32_t panels) {
+    product.stage_panels = panels;
+    product.input_offset = RoundUp(panels * product.pass_rows * kLineBytes, kTileAlignment);
+    product.stage_bytes = product.input_offset + RoundUp(panels * operands.tokens * kLineBytes, kTileAlignment);
+    product.num_stages = Min(ring_bytes / product.stage_bytes, kMaxStages);
+  };
+  // Each stage costs a quarter of a microsecond, so a pass that fits the ring whole takes few.
+  const int32_t panels = operands.weights.inputs / kPanelColumns;
+  set_stage(Min(CeilDiv(panels, kFewStages), kMaxTilePanels));
+  if (product.pass_outputs < block_outputs || product.num_stages < kFewStages) {
+    set_stage(even_parts(panels, kStageLines / (product.pass_rows + operands.tokens)));
+  }
+  return product;
 }
 
 template <Ending kEnding>
-void Multiply(Product product, cudaStream_t stream) {
-  SFI_CHECK(product.tokens <= kSmallBatchTokens && product.weights.inputs % 8 == 0);
-  product.num_tiles = CeilDiv(product.weights.outputs, kTileRows);
-  // One block a multiprocessor leaves room for the next kernel's. A few more are better than many idle ones.
-  const int32_t multiprocessors = Min(Gpu().multiprocessors, kSquareSumParts);
-  const bool few_tiles = product.num_tiles <= Min(multiprocessors * 3 / 2, kSquareSumParts);
-  product.tiles_per_block = few_tiles ? 1 : CeilDiv(product.num_tiles, multiprocessors);
-  const int token_tiles = CeilDiv(product.tokens, 8);
-  const size_t shared_bytes =
-      kWarps * RingSlices(Gpu().code_architecture) * kSliceBytes + 2 * ExchangeFloats(token_tiles) * sizeof(float);
-  Launch(token_tiles == 1 ? SmallBatchKernel<kEnding, 1> : SmallBatchKernel<kEnding, 2>,
-         {dim3(CeilDiv(product.num_tiles, product.tiles_per_block)), kThreads, shared_bytes, Start::kEarly}, stream,
-         product);
+void Multiply(const Operands& operands, cudaStream_t stream) {
+  const WeightMatrix& weights = operands.weights;
+  SFI_CHECK(operands.tokens <= kSmallBatchTokens && HasSmallBatchProduct(weights.inputs));
+  // The next kernel's blocks take the places that this one's leave free, so only a full grid keeps them spread evenly.
+  const int32_t blocks = Min(Gpu().multiprocessors, kSquareSumParts);
+  const bool narrow = operands.tokens <= 8;
+  const int32_t sum_bytes = kWarps * (narrow ? WarpSums<1>::kFloats : WarpSums<2>::kFloats) * sizeof(float);
+  Product product = Divide(operands, RowsPerOutput(kEnding), blocks, kSharedBytes - sum_bytes);
+  product.prefetch = 0;
+  Launch(narrow ? SmallBatchKernel<kEnding, 1> : SmallBatchKernel<kEnding, 2>,
+         {dim3(blocks), kThreads, kSharedBytes + sizeof(Ring), Start::kEarly}, stream, product,
+         MapTiles(weights.data, product.width, weights.inputs,
+                  {product.pass_outputs, RowsPerOutput(kEnding), product.stage_panels}),
+         MapTiles(operands.input, operands.tokens, weights.inputs, {operands.tokens, 1, product.stage_panels}));
 }
 
 }  // namespace
+
+bool HasSmallBatchProduct(int32_t inputs) {
+  return HasDeepPipelines(Gpu().code_architecture) && inputs % kPanelColumns == 0;
+}
 
 void ProjectNormed(const WeightMatrix& weights, const Bf16* bias, const DeferredNorm& input, int32_t tokens,
                    Bf16* output, cudaStream_t stream) {

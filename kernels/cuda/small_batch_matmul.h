@@ -25,6 +25,9 @@ struct WeightMatrix {
   int32_t inputs;  // a multiple of 8
 };
 
+// Whether this GPU has these products for a matrix of so many inputs: it takes Hopper, and a multiple of 64.
+bool HasSmallBatchProduct(int32_t inputs);
+
 // output[token][outputs] = weights * norm + bias, which may be null.
 void ProjectNormed(const WeightMatrix& weights, const Bf16* bias, const DeferredNorm& input, int32_t tokens,
                    Bf16* output, cudaStream_t stream);

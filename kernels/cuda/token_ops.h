@@ -48,7 +48,8 @@ struct PrefillHeads {
   int32_t first_token;
 };
 
-// For `tokens` prefill tokens: norms and rotates queries in place, and writes keys and values to their pages.
+// For `tokens` tokens of verifies and prefills: norms and rotates queries in place, and writes keys and values to their
+// pages.
 void PreparePrefillHeads(const PrefillHeads& heads, const KvPool& pool, const Slots& slots, const Step& step,
                          int32_t tokens, cudaStream_t stream);
 

@@ -58,9 +58,6 @@ absl::Status CheckFits(const Workload& workload, const Policy& policy, const Cas
     return absl::ResourceExhaustedError(
         absl::StrFormat("needs %d %s, and the worker has %d (%s)", needed, what, limit, source));
   };
-  if (policy.Verifies() && limits.max_drafts == 0) {
-    return absl::ResourceExhaustedError("the worker verifies no drafts, so it would run this policy as dense");
-  }
   const int32_t length = size.context + longest_lead + workload.warmup_steps + workload.steps + SpareTokens(policy);
   const bool selects = policy.SelectsAt(length - 1);
   const int64_t rows = size.rows;

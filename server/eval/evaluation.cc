@@ -80,12 +80,6 @@ absl::Status Evaluate(const Plan& plan, Report& report, const std::function<void
   SFI_ASSIGN_OR_RETURN(const std::unique_ptr<WorkerProcess> worker, WorkerProcess::Spawn(WorkerBesideThisProgram()));
   SFI_ASSIGN_OR_RETURN(model.limits,
                        worker->Start(options, [&](const wire::LoadProgress&) { status("Loading weights"); }));
-  for (const auto& [name, policy] : plan.policies) {
-    if (policy.Verifies() && model.limits.max_drafts == 0) {
-      return absl::FailedPreconditionError(absl::StrCat("this device cannot verify drafts, so ", name,
-                                                        " would only be dense: leave it out of --policy"));
-    }
-  }
   SFI_RETURN_IF_ERROR(AddGeneratedCases(plan, model, status, cases));
 
   report = {.limits = model.limits, .planned_cases = cases.size()};

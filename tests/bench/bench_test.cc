@@ -77,7 +77,6 @@ TEST(Workload, WhatDoesNotFitIsNamedWithItsNumbers) {
     EXPECT_TRUE(absl::IsResourceExhausted(status));
     EXPECT_TRUE(absl::StartsWith(status.message(), "needs " + std::to_string(exact.*field))) << status;
   }
-  EXPECT_TRUE(absl::StrContains(check(exact, kExactPolicy).message(), "verifies no drafts"));
   WorkerLimits no_scratch = exact;
   --no_scratch.selector_tokens;
   EXPECT_FALSE(check(no_scratch, kFastPolicy).ok());

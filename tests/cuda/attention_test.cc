@@ -2,6 +2,7 @@
 #include <numeric>
 #include <set>
 
+#include "kernels/cuda/token_ops.h"
 #include "tests/cuda/gpu_test.h"
 #include "tests/cuda/scene.h"
 
@@ -91,25 +92,52 @@ class AttentionTest : public GpuTest, public testing::WithParamInterface<Heads> 
     return {positions.begin(), positions.end()};
   }
 
+  // The reference keeps a cache of its own, so the next step also checks what this one appended.
+  void AppendToReference(int32_t token, int32_t row, int32_t position) {
+    const ModelConfig& config = scene_->config();
+    const KvLayout& layout = state().pool.layout;
+    for (int32_t kv_head = 0; kv_head < config.num_kv_heads; ++kv_head) {
+      const int64_t cell = scene_->ContextCell(kLayer, row, position, kv_head);
+      const Bf16* key = &qkv_[token * config.qkv_width() + config.query_width() + kv_head * config.head_dim];
+      std::copy_n(key, config.head_dim, &pool_[layout.KeyOffset(cell, position % kPageTokens)]);
+      std::copy_n(key + config.kv_width(), config.head_dim, &pool_[layout.ValueOffset(cell, position % kPageTokens)]);
+    }
+  }
+
+  void CheckVerify(const std::vector<SceneRow>& rows, const std::vector<int32_t>& drafts) {
+    const auto num_rows = static_cast<int32_t>(rows.size());
+    Build(rows, std::reduce(drafts.begin(), drafts.end(), num_rows));
+    DrawProjections();
+    scene_->BeginVerifyStep(drafts);
+    const DecodeLayer layer = scene_->DecodeLayerOf(kLayer);
+    PreparePrefillHeads({state().activations.qkv[0], layer.transform, layer.num_heads, kLayer, 0}, layer.pool,
+                        layer.slots, layer.step, batch_tokens_, nullptr);
+    VerifyAttention(layer, num_rows, state().verify_partials, nullptr);
+    output_ = Download(layer.output, size_t{1} * batch_tokens_ * scene_->config().query_width());
+    for (int32_t row = 0, token = 0; row < num_rows; ++row) {
+      std::vector<int32_t> positions(rows[row].length);
+      std::iota(positions.begin(), positions.end(), 0);
+      for (int32_t i = 0; i <= drafts[row]; ++i, ++token) {
+        AppendToReference(token, row, positions.emplace_back(rows[row].length + i));
+        for (int32_t head = 0; head < layer.num_heads; ++head) ExpectAttends(token, head, row, positions);
+      }
+    }
+  }
+
   // One decode step with its selection. Returns the rows as the GPU planned them.
   std::vector<StepRow> StepAndCheck() {
     const ModelConfig& config = scene_->config();
     const KvLayout& layout = state().pool.layout;
     DrawProjections();
     scene_->BeginDecodeStep();
-    DecodeAttention(scene_->DecodeLayerOf(kLayer), nullptr);
+    DecodeAttention(scene_->DecodeLayerOf(kLayer), true, nullptr);
     SelectAndPack(scene_->SelectorLayerOf(kLayer), nullptr);
     output_ = Download(state().activations.attended, size_t{1} * batch_tokens_ * config.query_width());
     const std::vector<TokenTag> tags = Download(state().pool.tags, layout.NumCells() * kPageTokens);
     std::vector<StepRow> rows = Download(state().step.rows, batch_tokens_);
     for (int32_t index = 0; index < batch_tokens_; ++index) {
-      const int32_t newest = rows[index].length - 1;
+      AppendToReference(index, index, rows[index].length - 1);
       for (int32_t kv_head = 0; kv_head < config.num_kv_heads; ++kv_head) {
-        // The reference keeps a cache of its own, so the next step also checks what this one appended.
-        const int64_t cell = scene_->ContextCell(kLayer, index, newest, kv_head);
-        const Bf16* key = &qkv_[index * config.qkv_width() + config.query_width() + kv_head * config.head_dim];
-        std::copy_n(key, config.head_dim, &pool_[layout.KeyOffset(cell, newest % kPageTokens)]);
-        std::copy_n(key + config.kv_width(), config.head_dim, &pool_[layout.ValueOffset(cell, newest % kPageTokens)]);
         const std::vector<int32_t> positions = VisiblePositions(index, rows[index], kv_head, tags);
         for (int32_t member = 0; member < config.group_size(); ++member) {
           ExpectAttends(index, kv_head * config.group_size() + member, index, positions);
@@ -195,6 +223,8 @@ TEST_P(AttentionTest, FastRowsOfEqualLists) {
   StepAndCheck();
   EXPECT_EQ(StepAndCheck()[0].kind, StepKind::kFast);
 }
+
+TEST_P(AttentionTest, Verify) { CheckVerify({{0}, {12'011, kExactPolicy}, {54}, {255}}, {7, 7, 1, 4}); }
 
 TEST_P(AttentionTest, PortablePrefill) { CheckPrefill(PrefillKernel::kPortable); }
 

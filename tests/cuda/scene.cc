@@ -24,7 +24,9 @@ ModelConfig AttentionConfig(int32_t num_layers, int32_t num_heads, int32_t num_k
 Scene::Scene(const ModelConfig& config, std::vector<SceneRow> rows, int32_t batch_tokens)
     : config_(config), rows_(std::move(rows)) {
   WorkerOptions options;
-  WorkerLimits limits{.max_num_seqs = static_cast<int32_t>(rows_.size()), .max_num_batched_tokens = batch_tokens};
+  WorkerLimits limits{.max_num_seqs = static_cast<int32_t>(rows_.size()),
+                      .max_num_batched_tokens = batch_tokens,
+                      .max_sampled_tokens = std::min(batch_tokens, 64)};
   for (const SceneRow& row : rows_) {
     limits.max_model_len = std::max(limits.max_model_len, row.length + kSteps);
     limits.num_pages += PagesFor(row.length + kSteps) + row.policy.PackedPages();
@@ -77,22 +79,26 @@ void Scene::BeginDecodeStep() {
   SFI_CUDA_CHECK(cudaDeviceSynchronize());
 }
 
+void Scene::BeginVerifyStep(const std::vector<int32_t>& drafts) {
+  const std::span rows = pinned_.Allocate<PlannedRow>(drafts.size() * kSteps);
+  int32_t count = 0;
+  for (int32_t slot = 0; slot < std::ssize(drafts); ++slot) {
+    Upload(&state_.slots.states[slot].length, {rows_[slot].length + drafts[slot]});
+    for (int32_t i = 0; i <= drafts[slot]; ++i, ++count)
+      rows[count] = {slot, 0, count, {Gear::kVerify, drafts[slot]}, i, slot};
+  }
+  BeginStep({nullptr, rows.data(), 0, count, 0, 0, state_.is_boundary}, state_.slots, state_.step, nullptr);
+  SFI_CUDA_CHECK(cudaDeviceSynchronize());
+}
+
 DecodeLayer Scene::DecodeLayerOf(int32_t layer) const {
   const Activations& x = state_.activations;
-  return {state_.pool,
-          state_.slots,
-          state_.step,
-          state_.attention,
-          {.rotations = x.rotations},
-          x.qkv[0],
-          x.attended,
-          state_.attention_logits[0],
-          config_.num_heads,
-          layer};
+  return {state_.pool, state_.slots, state_.step,        state_.attention,  {.rotations = x.rotations},
+          x.qkv[0],    x.attended,   state_.recorded[0], config_.num_heads, layer};
 }
 
 SelectorLayer Scene::SelectorLayerOf(int32_t layer) const {
-  return {state_.pool,         state_.slots,      state_.step, state_.selector, state_.attention_logits[0], nullptr,
+  return {state_.pool,         state_.slots,      state_.step, state_.selector, state_.recorded[0], nullptr,
           config_.qkv_width(), config_.num_heads, layer};
 }
 

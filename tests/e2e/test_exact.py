@@ -24,12 +24,6 @@ def lasting(tokens):
     return {"max_tokens": tokens, "ignore_eos": True}
 
 
-def skip_unless_drafted(reply, device):
-    if device != "cpu" and reply.usage.fast_steps == 0:
-        pytest.skip("this executor verifies no drafts")
-    assert reply.usage.fast_steps > 0
-
-
 def assert_dense_would_say(server, reply, device, **fields):
     """Dense follows the reply, so that a tie which rounding breaks the other way costs one token and not the rest."""
     dense = server.generate(**fields, forced_token_ids=reply.ids, stop=lasting(len(reply.ids)), sfi_policy="dense")
@@ -44,7 +38,7 @@ def test_tokens_and_logprobs_are_those_of_dense_beside_other_policies(server, de
     streams = [Stream(server, **fields, stop=lasting(24), sfi_policy=name) for name in ("drafting", "fast")]
     assert [stream.ending().name for stream in streams] == ["OK", "OK"]
     reply = streams[0].reply
-    skip_unless_drafted(reply, device)
+    assert reply.usage.fast_steps > 0
     dense = assert_dense_would_say(server, reply, device, **fields)
     tolerance = 0.05 if device == "cpu" else 0.5
     for ours, theirs in zip(reply.tokens, dense.tokens, strict=True):
@@ -55,7 +49,7 @@ def test_tokens_and_logprobs_are_those_of_dense_beside_other_policies(server, de
 def test_stops_cut_the_accepted_drafts(server, device):
     fields = {"text": STORY + " counted: 1, 2, 3, 4,", "sampling": GREEDY, "sfi_policy": "drafting"}
     whole = server.generate(**fields, stop=lasting(12))
-    skip_unless_drafted(whole, device)
+    assert whole.usage.fast_steps > 0
     assert whole.text == " 5, 6, 7, 8,"
     # The token after the 6 came from the same step, so a stop at the 6 must drop it.
     assert whole.tokens[5].step == server.enum("STEP_KIND_VERIFIED")
@@ -81,7 +75,7 @@ def tiny_fields(seed):
 def test_usage_and_metrics_count_steps_drafts_and_reads(tiny_server, device):
     server = tiny_server
     reply = server.generate(**tiny_fields(1), stop=lasting(200), sfi_policy="drafting")
-    skip_unless_drafted(reply, device)
+    assert reply.usage.fast_steps > 0
 
     def metric(name, **labels):
         return server.metric(name, policy="drafting", **labels)
@@ -109,7 +103,7 @@ def test_preempted_requests_give_the_tokens_that_they_would_get_alone(tiny_serve
     server = tiny_server
     streams = [Stream(server, **tiny_fields(seed), stop=lasting(500), sfi_policy="drafting") for seed in range(8)]
     assert {stream.ending().name for stream in streams} == {"OK"}
-    skip_unless_drafted(streams[0].reply, device)
+    assert streams[0].reply.usage.fast_steps > 0
     assert server.metric("vllm:num_preemptions_total") > 0
     for seed, stream in enumerate(streams):
         assert len(stream.reply.ids) == 500
@@ -122,8 +116,6 @@ def test_coverage_is_observed_at_each_refresh(tiny_server, device):
     reply = server.generate(**tiny_fields(1), stop=lasting(81), sfi_policy="small")
     server.generate(**tiny_fields(1), stop=lasting(20), sfi_policy="dense")
     count = server.metric("sfi_attention_coverage_ratio_count", policy="small")
-    if device != "cpu" and count == 0:
-        pytest.skip("this executor measures no coverage")
     assert count == reply.usage.slow_steps == server.metric("sfi_attention_coverage_ratio_count")
     # Random weights attend almost evenly, so coverage is the share of the context that is in view.
     lengths = [80 + i for i, token in enumerate(reply.tokens) if token.step == server.enum("STEP_KIND_SLOW")]

@@ -1,6 +1,7 @@
 """What Generate gives back, from SmolLM2 on each executor."""
 
 import math
+import re
 
 import pytest
 
@@ -32,6 +33,18 @@ def test_chat_streams_an_answer_and_stops_at_the_end_of_the_turn(server):
     assert [response.HasField("finish") for response in reply.responses].count(True) == 1
     assert reply.usage.prompt_tokens == len(server.call("Tokenize", chat=QUESTION).token_ids)
     assert reply.usage.completion_tokens == len(reply.ids)
+
+
+def test_constrained_and_free_requests_share_steps(server):
+    pattern = r"[A-F]{3}-[0-9]{12} (yes|no)"
+    free = Stream(server, text="Once upon a time", stop={"max_tokens": 40, "ignore_eos": True})
+    for policy in ("dense", "small", "exact"):
+        reply = server.generate(
+            text="word " * 90, constraint={"regex": pattern}, sfi_policy=policy, stop={"max_tokens": 40}
+        )
+        assert re.fullmatch(pattern, reply.text)
+    assert free.ending().name == "OK"
+    assert len(free.reply.ids) == 40
 
 
 def test_text_and_its_token_ids_give_the_same(server):

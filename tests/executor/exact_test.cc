@@ -49,7 +49,6 @@ class ExactTest : public ExecutorTest {
     ExecutorTest::SetUp();
     if (IsSkipped()) return;
     executor_ = Create();
-    if (executor_->limits().max_drafts == 0) GTEST_SKIP() << "this executor verifies no drafts";
   }
 
   // Rounding may break a tie the other way, after which two runs have nothing in common. So dense is made to follow
@@ -171,7 +170,6 @@ TEST_P(ExactTest, SelectsAndMeasuresFromItsFirstQuery) {
   job.sampling.forced_acceptance = 0;
   const Outcome exact = RunJob(*executor_, job, {.steps_in_flight = 2});
   const Outcome slow = RunJob(*executor_, WithPolicy(job, always_slow));
-  if (options_.device != Device::kCpu && !slow.tokens[1].coverage) GTEST_SKIP() << "this executor measures no coverage";
   double error = 0;
   for (int32_t i = 1; i < job.num_tokens; ++i) {
     error += std::abs(exact.tokens[i].coverage.value_or(NAN) - slow.tokens[i].coverage.value_or(NAN));
@@ -199,9 +197,6 @@ TEST_P(CoverageTest, ComesWithEachRefreshThatReplacesASelectionAndGrowsWithSelec
                                  ForcedJob(180, 60, kSmallFast, 2), ForcedJob(300, 10, kDensePolicy, 3)};
   const std::vector<Outcome> outcomes = RunJobs(*executor, jobs, {.steps_in_flight = 2});
   const auto measured = [](const OutputToken& token) { return token.coverage.has_value(); };
-  if (options_.device != Device::kCpu && std::ranges::none_of(outcomes[0].tokens, measured)) {
-    GTEST_SKIP() << "this executor measures no coverage";
-  }
   std::vector<double> sums;
   for (const Outcome& outcome : outcomes) {
     sums.push_back(0);

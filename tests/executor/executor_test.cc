@@ -104,7 +104,7 @@ void ExecutorTest::SetUp() {
   config_ = {.architecture = shape.name,
              .num_layers = 2,
              .hidden_size = shape.hidden_size,
-             .intermediate_size = 200,
+             .intermediate_size = shape.hidden_size + 64,  // on a GPU, only multiples of 64 take the fused products
              .num_heads = shape.heads,
              .num_kv_heads = shape.kv_heads,
              .head_dim = shape.head_dim,

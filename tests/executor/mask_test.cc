@@ -45,7 +45,6 @@ TEST_P(MaskTest, AMaskComesBeforeTheFiltersAndChangesOnlyItsOwnRowsChoice) {
                            MaskedJob(90, kDensePolicy, {.temperature = 1, .top_p = 0.5F, .min_p = 0.2F}, 20)};
   jobs[0].logit_biases.push_back({0, 100});  // no mask allows it
   const auto executor = Create();
-  ASSERT_TRUE(executor->takes_masks());
   for (const int32_t steps_in_flight : {1, 2}) {
     const std::vector<Outcome> outcomes =
         RunJobs(*executor, jobs, {.chunk_tokens = 32, .steps_in_flight = steps_in_flight});

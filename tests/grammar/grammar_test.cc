@@ -60,7 +60,6 @@ class Pipelined final : public Executor {
 
   const WorkerLimits& limits() const override { return cpu_->limits(); }
   int preferred_steps_in_flight() const override { return depth_; }
-  bool takes_masks() const override { return true; }
   void Submit(const StepPlan& plan) override {
     masked_steps_ahead += in_flight_++ > 0 && !plan.masked_slots.empty() ? 1 : 0;
     cpu_->Submit(plan);

@@ -32,16 +32,18 @@ Selection Select(const Scene& scene, const Policy& policy, int32_t length, const
   const int32_t candidates = policy.NumCandidates(length);
   const cuda::SelectorJob job{.policy = policy, .length = length, .first_query = queries != nullptr ? 0 : -1};
   Upload(state.step.jobs, {job});
-  Upload(state.step.header, {{.num_jobs = 1, .num_chunks = CeilDiv(candidates, cuda::kSelectorChunk)}});
+  Upload(state.step.header,
+         {{.num_jobs = 1, .num_chunks = job.NumChunks(), .any_exclusivity = policy.exclusivity != 0}});
   cuda::SelectorLayer layer = scene.SelectorLayerOf(0);
   layer.queries = queries;
   layer.query_stride = scene.config().query_width();
   cuda::SelectAndPack(layer, nullptr);
 
   const std::vector<TokenTag> tags = Download(state.pool.tags, state.pool.layout.NumCells() * kPageTokens);
+  const float* scores = state.selector.FinalScores(policy) + policy.sink;
   Selection selection;
   for (int32_t head = 0; head < kv_heads; ++head) {
-    std::ranges::copy(Download(state.selector.evidence + cuda::CandidateOffset(job, kv_heads, head), candidates),
+    std::ranges::copy(Download(scores + cuda::PositionOffset(job, kv_heads, head), candidates),
                       std::back_inserter(selection.scores));
     for (int32_t place = 0; place < policy.NumPacked(length); ++place) {
       const int64_t cell = scene.PackedCell(0, 0, place, head);
@@ -60,12 +62,17 @@ Selection SelectFromLogitsCuda(const Policy& policy, int32_t length, int32_t kv_
   SetKeyNorms(scene, length,
               [&](int32_t position, int32_t head) { return key_norms[size_t{1} * head * length + position]; });
   std::vector<float> recorded(cuda::LogitOffset(0, length, heads, heads), NAN);
+  std::vector<cuda::LogNormalisers> normalisers;
   for (int32_t head = 0; head < heads; ++head) {
-    std::ranges::transform(logits.subspan(size_t{1} * head * length, length),
-                           recorded.begin() + cuda::LogitOffset(0, length, heads, head),
+    float* row = &recorded[cuda::LogitOffset(0, length, heads, head)];
+    std::ranges::transform(logits.subspan(size_t{1} * head * length, length), row,
                            [](float logit) { return logit * std::numbers::log2e_v<float>; });
+    double total = 0;
+    for (int32_t i = 0; i < policy.NumCandidates(length); ++i) total += std::exp2(double{row[policy.sink + i]});
+    normalisers.push_back({.candidates = static_cast<float>(std::log2(total))});
   }
-  Upload(scene.state().attention_logits[0], recorded);
+  Upload(scene.state().recorded[0].logits, recorded);
+  Upload(scene.state().recorded[0].normalisers, normalisers);
   return Select(scene, policy, length, nullptr);
 }
 

@@ -72,8 +72,6 @@ def test_coverage(probe, checkpoint, case):
     policy, prompt_length, _ = CASES[case]
     job = make_job(policy, prompt_length, decoded=120)
     (run,) = probe.generate(checkpoint("qwen3"), [job], sorted(BOUNDARY_TOKENS))
-    if probe.device != "cpu" and not any(run.coverage):
-        pytest.skip("this executor measures no coverage")
     expected = slow_fast_reference.run(checkpoint("qwen3"), job, BOUNDARY_TOKENS, torch.float32)
     assert [share is None for share in run.coverage] == [share is None for share in expected.coverage]
     ours, theirs = (np.array([share for share in each.coverage if share is not None]) for each in (run, expected))

@@ -37,6 +37,7 @@ class FakeExecutor : public Executor {
   const WorkerLimits& limits() const override { return limits_; }
   int preferred_steps_in_flight() const override { return kMaxStepsInFlight; }
   void Submit(const StepPlan& plan) override;
+  void SupplyMasks(std::span<const uint32_t> /*masks*/) override {}
   StepResult Collect() override;
 
  private:

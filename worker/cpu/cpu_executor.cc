@@ -51,7 +51,6 @@ class CpuExecutor final : public Executor {
 
   const WorkerLimits& limits() const override { return limits_; }
   int preferred_steps_in_flight() const override { return 1; }
-  bool takes_masks() const override { return true; }
 
   void Submit(const StepPlan& plan) override {
     SFI_CHECK(std::ssize(results_) < kMaxStepsInFlight && unsampled_.empty());

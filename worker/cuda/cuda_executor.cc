@@ -15,6 +15,7 @@ namespace {
 
 constexpr int32_t kDefaultMaxSeqs = 256;
 constexpr int32_t kDefaultBatchedTokens = 8192;
+constexpr int32_t kFullVerifies = 32;  // that one step has room for
 // For the CUDA context, the graphs, and the code that CUDA loads at first use.
 constexpr int64_t kReservedBytes = int64_t{1} << 30U;
 // Rows that share a prefix add up to more tokens than the pool holds, and each needs scratch of its own.
@@ -88,6 +89,7 @@ class CudaExecutor final : public Executor {
   const WorkerLimits& limits() const override { return limits_; }
   int preferred_steps_in_flight() const override { return kMaxStepsInFlight; }
   void Submit(const StepPlan& plan) override { runner_->Submit(plan); }
+  void SupplyMasks(std::span<const uint32_t> masks) override { runner_->SupplyMasks(masks); }
   StepResult Collect() override { return runner_->Collect(); }
 
  private:
@@ -108,6 +110,10 @@ class CudaExecutor final : public Executor {
     limits_.max_num_batched_tokens =
         options.max_num_batched_tokens > 0 ? options.max_num_batched_tokens : kDefaultBatchedTokens;
     limits_.max_num_seqs = options.max_num_seqs > 0 ? options.max_num_seqs : kDefaultMaxSeqs;
+    limits_.max_drafts = kMaxDrafts;
+    // Each costs four floats for every token of the vocabulary.
+    limits_.max_sampled_tokens =
+        std::max(limits_.max_num_seqs, std::min(limits_.max_num_seqs, kFullVerifies) * (kMaxDrafts + 1));
     limits_.page_bytes = LayoutOf(config_, 0).PageBytes(options.kv_type);
     // A step reads one row of an embedding table that is not also the output projection.
     limits_.weight_bytes = (weights.NumElements() - weights.lm_head.size()) * int64_t{sizeof(Bf16)};
@@ -124,7 +130,7 @@ class CudaExecutor final : public Executor {
 
   ModelConfig config_;
   WorkerLimits limits_;
-  Stream stream_ = CreateStream();
+  Stream stream_ = CreateStream(-1);
   DeviceArena memory_;
   DeviceState state_{};
   DeviceWeights weights_{};

@@ -41,14 +41,15 @@ Graph BuildGraph(const ForwardPass& forward, const Step& step, int32_t rows, cud
   SFI_CUDA_CHECK(cudaGraphConditionalHandleCreate(&branch.conditional.handle, graph));
 
   const std::vector<cudaGraphNode_t> before = CaptureInto(graph, stream, [&] {
-    SetIfAnyRowSelects(branch.conditional.handle, step, stream);
+    SetIfHeavy(branch.conditional.handle, step, stream);
     forward.FindEchoes(rows);
   });
   cudaGraphNode_t node = nullptr;
   SFI_CUDA_CHECK(cudaGraphAddNode(&node, graph, before.data(), nullptr, before.size(), &branch));
-  for (const bool selects : {true, false}) {
-    CaptureInto(branch.conditional.phGraph_out[selects ? 0 : 1], stream,
-                [&] { forward.Run({.decode_rows = rows, .sampling_rows = rows, .may_select = selects}); });
+  for (const bool heavy : {true, false}) {
+    CaptureInto(branch.conditional.phGraph_out[heavy ? 0 : 1], stream, [&] {
+      forward.Run({.decode_rows = rows, .sampling_rows = rows, .may_be_long = heavy, .may_select = heavy});
+    });
   }
   return Graph(graph);
 }
@@ -60,7 +61,8 @@ DecodeGraphs::DecodeGraphs(const ForwardPass& forward, const Step& step, int32_t
   for (int32_t rows = 0; rows < max_rows;) {
     rows = std::min(NextBatchSize(rows), max_rows);
     cudaGraphExec_t executable = nullptr;
-    SFI_CUDA_CHECK(cudaGraphInstantiate(&executable, BuildGraph(forward, step, rows, stream).get()));
+    SFI_CUDA_CHECK(cudaGraphInstantiate(&executable, BuildGraph(forward, step, rows, stream).get(),
+                                        cudaGraphInstantiateFlagUseNodePriority));
     by_rows_.emplace(rows, executable);
     SFI_CUDA_CHECK(cudaGraphUpload(executable, stream));
   }

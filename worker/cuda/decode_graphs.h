@@ -7,8 +7,8 @@
 
 namespace sfi::cuda {
 
-// The forward pass of a step without prefill, as one CUDA graph for each of a few batch sizes. A graph holds the layers
-// twice, with and without the Selector, and the GPU picks one: a step in which no row selects pays nothing for it.
+// The forward pass of a step that has only decode rows, as one CUDA graph for each of a few batch sizes. A graph holds
+// the layers twice, and the GPU picks one: a short step pays nothing for the Selector or a long step's larger grid.
 class DecodeGraphs {
  public:
   DecodeGraphs(const ForwardPass& forward, const Step& step, int32_t max_rows, cudaStream_t stream);

@@ -25,19 +25,24 @@ Slots AllocateSlots(const ModelConfig& config, const WorkerOptions& options, con
   return slots;
 }
 
-Step AllocateStep(const ModelConfig& config, int64_t rows, int64_t tokens, DeviceArena& memory) {
+int64_t SamplingRows(const WorkerLimits& limits) { return std::max(limits.max_sampled_tokens, limits.max_num_seqs); }
+
+Step AllocateStep(const ModelConfig& config, int64_t rows, int64_t samples, int64_t tokens, DeviceArena& memory) {
   return {
       .header = memory.Allocate<StepHeader>(1),
       .tokens = memory.Allocate<BatchToken>(tokens),
-      .rows = memory.Allocate<StepRow>(rows),
+      .rows = memory.Allocate<StepRow>(samples),
+      .verify_rows = memory.Allocate<int32_t>(rows),
       .first_item = memory.Allocate<int32_t>(rows + 1),
+      .stretches = memory.Allocate<Stretch>(AttentionScratch::MaxBlocks()),
       .jobs = memory.Allocate<SelectorJob>(rows),
       .echo_pages = memory.Allocate<int32_t>(rows * kMaxEchoPages),
+      .echo_pool_pages = memory.Allocate<int32_t>(rows * kMaxEchoPages),
       .echo_masks = memory.Allocate<uint16_t>(rows * config.num_layers * config.num_kv_heads * kMaxEchoPages),
   };
 }
 
-Activations AllocateActivations(const ModelConfig& config, int64_t rows, int64_t tokens, DeviceArena& memory) {
+Activations AllocateActivations(const ModelConfig& config, int64_t samples, int64_t tokens, DeviceArena& memory) {
   return {
       .residual = memory.Allocate<float>(tokens * config.hidden_size),
       .norm = {memory.Allocate<Bf16>(tokens * config.hidden_size),
@@ -47,7 +52,7 @@ Activations AllocateActivations(const ModelConfig& config, int64_t rows, int64_t
       .attended = memory.Allocate<Bf16>(tokens * config.query_width()),
       .gate_up = memory.Allocate<Bf16>(tokens * 2 * config.intermediate_size),
       .gated = memory.Allocate<Bf16>(tokens * config.intermediate_size),
-      .logits = memory.Allocate<float>(rows * config.vocab_size),
+      .logits = memory.Allocate<float>(samples * config.vocab_size),
   };
 }
 
@@ -80,30 +85,37 @@ PrefillShape PrefillShapeOf(const ModelConfig& config, int32_t num_pages) {
 DeviceState AllocateFixedState(const ModelConfig& config, const WorkerOptions& options, const WorkerLimits& limits,
                                DeviceArena& memory) {
   const int64_t rows = limits.max_num_seqs;
+  const int64_t samples = SamplingRows(limits);
   const int64_t tokens = std::max(limits.max_num_batched_tokens, limits.max_num_seqs);
   DeviceState state{};
   state.slots = AllocateSlots(config, options, limits, memory);
-  state.step = AllocateStep(config, rows, tokens, memory);
+  state.step = AllocateStep(config, rows, samples, tokens, memory);
   state.is_boundary = CopyBoundaryTable(config, options, memory);
-  state.activations = AllocateActivations(config, rows, tokens, memory);
+  state.activations = AllocateActivations(config, samples, tokens, memory);
   if (options.kv_type == KvType::kFp8) state.widened = AllocateWidenedPages(config, limits, memory);
   state.contexts_to_widen = memory.Allocate<ContextToWiden>(rows);
   state.prefill_schedules = memory.Allocate<int32_t>(
       MaxPrefillScheduleWords(PrefillShapeOf(config, 0), limits.max_num_seqs, limits.max_num_batched_tokens));
   state.attention = {memory.Allocate<float>(AttentionScratch::PartialFloats(config.head_dim)),
-                     memory.Allocate<int32_t>(Gpu().multiprocessors)};
+                     memory.Allocate<int32_t>(AttentionScratch::MaxBlocks())};
+  const auto max_verifies = static_cast<int32_t>(std::min(rows, samples / 2));
+  state.verify_partials =
+      memory.Allocate<float>(VerifyPartialFloats(max_verifies, config.num_heads, LayoutOf(config, 0)));
   state.echo = {memory.Allocate<uint32_t>(rows * EchoScratch::MatchesPerRow(state.slots.max_tokens)),
                 memory.Allocate<int32_t>(rows)};
-  state.sampler = {memory.Allocate<float>(rows * config.vocab_size), memory.Allocate<float>(rows * config.vocab_size),
-                   memory.Allocate<int32_t>(rows * config.vocab_size),
-                   memory.Allocate<ChunkSummary>(rows * CeilDiv(config.vocab_size, kSamplerChunk))};
+  const int64_t logits = samples * config.vocab_size;
+  state.sampler = {memory.Allocate<float>(logits),
+                   memory.Allocate<float>(logits),
+                   memory.Allocate<int32_t>(logits),
+                   memory.Allocate<ChunkSummary>(samples * CeilDiv(config.vocab_size, kSamplerChunk)),
+                   memory.Allocate<int32_t>(samples),
+                   memory.Allocate<uint32_t>(rows * MaskWords(config.vocab_size))};
   return state;
 }
 
 int64_t SelectorBytesPerToken(const ModelConfig& config) {
-  constexpr int64_t kArraysByCandidate = 3;
-  return int64_t{sizeof(float)} *
-         (int64_t{kSelectorInputs} * config.num_heads + kArraysByCandidate * config.num_kv_heads);
+  constexpr int64_t kBytesByPosition = 3 * sizeof(float) + 2 * sizeof(int32_t) / kRun;
+  return int64_t{kSelectorInputs * sizeof(float)} * config.num_heads + kBytesByPosition * config.num_kv_heads;
 }
 
 void AllocatePool(const ModelConfig& config, KvType type, const WorkerLimits& limits, DeviceArena& memory,
@@ -113,18 +125,21 @@ void AllocatePool(const ModelConfig& config, KvType type, const WorkerLimits& li
   state.pool.data = memory.Allocate<std::byte>(state.pool.DataBytes());
   state.pool.tags = memory.Allocate<TokenTag>(layout.NumCells() * kPageTokens);
   if (type == KvType::kFp8) state.pool.scales = memory.Allocate<TokenScales>(layout.NumCells() * kPageTokens);
-  for (float*& logits : state.attention_logits)
-    logits = memory.Allocate<float>(limits.selector_tokens * config.num_heads);
+  for (RecordedAttention& recorded : state.recorded) {
+    recorded = {memory.Allocate<float>(limits.selector_tokens * config.num_heads),
+                memory.Allocate<LogNormalisers>(SamplingRows(limits) * config.num_heads)};
+  }
   const int64_t candidates = limits.selector_tokens * config.num_kv_heads;
   const int64_t chunks = SelectorScratch::MaxChunks(limits.selector_tokens, limits.max_num_seqs) * config.num_kv_heads;
   state.selector = {
       .evidence = memory.Allocate<float>(candidates),
       .prior = memory.Allocate<float>(candidates),
       .scores = memory.Allocate<float>(candidates),
-      .row_stats = memory.Allocate<float2>(chunks * config.group_size() * kPromptQueries),
+      .run_bins = memory.Allocate<uint16_t>(candidates / kRun),
+      .listed_runs = memory.Allocate<int32_t>(candidates / kRun),
+      .prompt_stats = memory.Allocate<float2>(chunks * config.group_size() * kPromptQueries),
       .fusion_sums = memory.Allocate<float>(chunks * kFusionSums),
-      .chunk_counts = memory.Allocate<int2>(chunks),
-      .top_k_state = memory.Allocate<int32_t>(int64_t{limits.max_num_seqs} * config.num_kv_heads * kTopKStateWords),
+
   };
 }
 

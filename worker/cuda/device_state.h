@@ -10,6 +10,7 @@
 #include "kernels/cuda/sampler.h"
 #include "kernels/cuda/selector.h"
 #include "kernels/cuda/small_batch_matmul.h"
+#include "kernels/cuda/verify_attention.h"
 #include "kernels/cuda/widen_pages.h"
 #include "worker/cuda/resources.h"
 #include "worker/model/model_config.h"
@@ -41,11 +42,12 @@ struct DeviceState {
   WidenedPages widened;  // only for an FP8 pool
   ContextToWiden* contexts_to_widen;
   AttentionScratch attention;
+  float* verify_partials;
   EchoScratch echo;
   SamplerScratch sampler;
 
   KvPool pool;
-  std::array<float*, kSelectorInputs> attention_logits;
+  std::array<RecordedAttention, kSelectorInputs> recorded;
   SelectorScratch selector;
 };
 

@@ -19,7 +19,8 @@ void ForwardPass::FindEchoes(int32_t decode_rows) const {
 }
 
 void ForwardPass::Run(const BatchShape& batch) const {
-  if (batch.prefill == nullptr && batch.decode_rows <= kSmallBatchTokens) {
+  const bool can_fuse = HasSmallBatchProduct(config_.hidden_size) && HasSmallBatchProduct(config_.intermediate_size);
+  if (can_fuse && batch.prefill == nullptr && batch.num_tokens() <= kSmallBatchTokens) {
     RunFused(batch);
   } else {
     RunWithBlas(batch);
@@ -30,7 +31,7 @@ void ForwardPass::Run(const BatchShape& batch) const {
 // Five kernels a layer.
 void ForwardPass::RunFused(const BatchShape& batch) const {
   const Activations& x = state_.activations;
-  const int32_t tokens = batch.decode_rows;
+  const int32_t tokens = batch.num_tokens();
   EmbedTokens(batch, weights_.layers[0].attention_gain);
   for (int32_t index = 0; index < config_.num_layers; ++index) {
     const DeviceLayer& layer = weights_.layers[index];
@@ -80,7 +81,7 @@ void ForwardPass::EmbedTokens(const BatchShape& batch, const Bf16* deferred_gain
       .rotary_amplitude = config_.rotary.amplitude,
       .hidden = config_.hidden_size,
       .head_dim = config_.head_dim,
-      .live_tokens = batch.prefill != nullptr ? batch.num_tokens() : 0,
+      .live_tokens = batch.num_tokens() > batch.decode_rows ? batch.num_tokens() : 0,
       .residual = x.residual,
       .rotations = x.rotations,
       .first_gain = deferred_gain,
@@ -95,16 +96,23 @@ void ForwardPass::Attend(const BatchShape& batch, int32_t layer) const {
   Bf16* qkv = x.qkv[layer % kSelectorInputs];
   const HeadTransform transform{weights_.layers[layer].query_gain, weights_.layers[layer].key_gain, x.rotations,
                                 config_.norm_epsilon};
-  if (batch.decode_rows > 0) {
-    DecodeAttention({pool, state_.slots, state_.step, state_.attention, transform, qkv, x.attended,
-                     state_.attention_logits[layer % kSelectorInputs], config_.num_heads, layer},
-                    stream_);
-  }
-  if (batch.prefill != nullptr) {
+  const DecodeLayer decode{pool,
+                           state_.slots,
+                           state_.step,
+                           state_.attention,
+                           transform,
+                           qkv,
+                           x.attended,
+                           state_.recorded[layer % kSelectorInputs],
+                           config_.num_heads,
+                           layer};
+  if (batch.decode_rows > 0) DecodeAttention(decode, batch.may_be_long, stream_);
+  if (const int32_t others = batch.num_tokens() - batch.decode_rows; others > 0) {
     PreparePrefillHeads({qkv, transform, config_.num_heads, layer, batch.decode_rows}, pool, state_.slots, state_.step,
-                        batch.num_tokens() - batch.decode_rows, stream_);
-    batch.prefill->Attend(layer, qkv, x.attended);
+                        others, stream_);
   }
+  if (batch.verifies > 0) VerifyAttention(decode, batch.verifies, state_.verify_partials, stream_);
+  if (batch.prefill != nullptr) batch.prefill->Attend(layer, qkv, x.attended);
   if (batch.may_select) StartSelection(batch, layer);
 }
 
@@ -115,7 +123,7 @@ void ForwardPass::StartSelection(const BatchShape& batch, int32_t layer) const {
       .slots = state_.slots,
       .step = state_.step,
       .scratch = state_.selector,
-      .logits = state_.attention_logits[turn],
+      .recorded = state_.recorded[turn],
       .queries = batch.prompt_selects ? state_.activations.qkv[turn] : nullptr,
       .query_stride = config_.qkv_width(),
       .num_heads = config_.num_heads,

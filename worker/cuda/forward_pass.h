@@ -12,13 +12,16 @@ namespace sfi::cuda {
 
 // What the host knows of a step. Which rows are slow, and how long they are, only the GPU knows.
 struct BatchShape {
-  int32_t decode_rows = 0;    // without prefill, it may be padded past the step's own
-  int32_t sampling_rows = 0;  // those, and the chunks that end a prefill
+  int32_t decode_rows = 0;  // if the step has nothing else, it may be padded past the step's own
+  int32_t verifies = 0;
+  int32_t verify_tokens = 0;
+  int32_t sampling_rows = 0;  // decode rows, verify tokens, and the chunks that end a prefill
   const PrefillBatch* prefill = nullptr;
+  bool may_be_long = true;  // see StepHeader::is_long
   bool may_select = false;
   bool prompt_selects = false;
 
-  int32_t num_tokens() const { return prefill != nullptr ? prefill->end_token() : decode_rows; }
+  int32_t num_tokens() const { return prefill != nullptr ? prefill->end_token() : decode_rows + verify_tokens; }
 };
 
 // Queues the model's kernels on a stream, from the step that BeginStep planned to the logits. Graphs can capture it.

@@ -6,9 +6,9 @@
 
 namespace sfi::cuda {
 
-Stream CreateStream() {
+Stream CreateStream(int priority) {
   cudaStream_t stream = nullptr;
-  SFI_CUDA_CHECK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+  SFI_CUDA_CHECK(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, priority));
   return Stream(stream);
 }
 

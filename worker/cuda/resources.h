@@ -26,7 +26,8 @@ using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroyer<kDestroy>
 using Stream = Owned<cudaStream_t, cudaStreamDestroy>;
 using Event = Owned<cudaEvent_t, cudaEventDestroy>;
 
-Stream CreateStream();
+// Blocks of a stream with a lower number go first.
+Stream CreateStream(int priority = 0);
 Event CreateEvent(unsigned flags = cudaEventDisableTiming);
 
 size_t FreeDeviceBytes();

@@ -1,6 +1,6 @@
 #include "worker/cuda/step_runner.h"
 
-#include <algorithm>
+#include <utility>
 
 namespace sfi::cuda {
 namespace {
@@ -15,6 +15,7 @@ OutputToken ToOutputToken(const RowOutput& output, std::span<const float> logits
       .tokens_read = output.tokens_read,
       .top_logprobs = {output.top, output.top + output.num_top},
       .logits = {logits.begin(), logits.end()},
+      .coverage = output.coverage >= 0 ? std::optional(output.coverage) : std::nullopt,
   };
 }
 
@@ -38,29 +39,54 @@ void StepRunner::Submit(const StepPlan& plan) {
   PendingStep& step = steps_[submitted_++ % kMaxStepsInFlight];
   step.memory.Reset();
   for (const SlotStart& start : plan.starts) StartSlot(start, step.memory);
-  const StepInput input = DescribeStep(plan, step.memory);
+  const std::span entries = ListTableEntries(plan, step.memory);
+  const std::span rows = ListRows(plan, step);
+  const BatchShape& batch = step.batch;
+  for (int32_t mask = 0; mask < std::ssize(plan.masked_slots); ++mask) slots_[plan.masked_slots[mask]].mask = mask;
+  for (PlannedRow& row : rows.first(batch.sampling_rows)) row.mask = std::exchange(slots_[row.slot].mask, -1);
+  // BeginStep reads these straight from host memory, which is quicker than a copy for so few bytes.
+  const StepInput input{
+      .entries = entries.data(),
+      .rows = rows.data(),
+      .num_entries = static_cast<int32_t>(entries.size()),
+      .num_rows = batch.sampling_rows,
+      .num_decode_rows = batch.decode_rows,
+      .segments_per_row = config_.num_kv_heads * TilesPerGroup(config_.group_size()),
+      .is_boundary = state_.is_boundary,
+  };
   BeginStep(input, state_.slots, state_.step, stream_);
-  if (plan.prefills.empty()) {
-    RunDecodeOnly(plan);
-  } else {
-    RunWithPrefill(plan, input.num_rows, step.memory);
-  }
-  SampleRows(plan, input.num_rows, step);
-  SFI_CUDA_CHECK(cudaEventRecord(step.finished.get(), stream_));
+  Forward(plan, batch, step.memory);
+  step.awaited_masks = plan.masked_slots.size();
+  if (step.awaited_masks == 0) SampleRows(step);
+}
+
+void StepRunner::SupplyMasks(std::span<const uint32_t> masks) {
+  PendingStep& step = steps_[(submitted_ - 1) % kMaxStepsInFlight];
+  SFI_CHECK(!masks.empty() && masks.size() == std::exchange(step.awaited_masks, 0) * MaskWords(config_.vocab_size));
+  step.memory.Upload<uint32_t>(state_.sampler.masks, masks, stream_);
+  SampleRows(step);
 }
 
 StepResult StepRunner::Collect() {
   SFI_CHECK(collected_ < submitted_);
   const PendingStep& step = steps_[collected_++ % kMaxStepsInFlight];
+  SFI_CHECK(step.awaited_masks == 0);
   SFI_CUDA_CHECK(cudaEventSynchronize(step.finished.get()));
   StepResult result;
   result.rows.reserve(step.rows.size());
-  for (const PendingRow& pending : step.rows) {
-    RowResult& row = result.rows.emplace_back();
-    row.slot = pending.slot;
-    if (pending.output == nullptr) continue;
-    row.non_finite = pending.output->non_finite != 0;
-    if (!row.non_finite) row.tokens.push_back(ToOutputToken(*pending.output, pending.logits));
+  for (const PendingRow& row : step.rows) result.rows.push_back(ResultOf(row, step.outputs));
+  return result;
+}
+
+RowResult StepRunner::ResultOf(const PendingRow& row, std::span<const RowOutput> outputs) const {
+  if (row.first_output < 0) return {.slot = row.slot};
+  const RowOutput& first = outputs[row.first_output];
+  if (row.role.gear == Gear::kDraft) return {.slot = row.slot, .draft_tokens_read = first.tokens_read};
+  RowResult result{.slot = row.slot, .non_finite = first.non_finite != 0};
+  const size_t num_logits = row.logits.empty() ? 0 : config_.vocab_size;
+  for (int32_t i = 0; !result.non_finite && i < first.num_tokens; ++i) {
+    result.tokens.push_back(
+        ToOutputToken(outputs[row.first_output + i], row.logits.subspan(i * num_logits, num_logits)));
   }
   return result;
 }
@@ -87,8 +113,7 @@ void StepRunner::StartSlot(const SlotStart& start, PinnedArena& memory) {
   if (start.sampling.HasPenalties()) CountSlotTokens(slots, start.slot, start.prefill_length, stream_);
 }
 
-// BeginStep reads this straight from host memory, which is quicker than a copy for so few bytes.
-StepInput StepRunner::DescribeStep(const StepPlan& plan, PinnedArena& memory) const {
+std::span<TableEntry> StepRunner::ListTableEntries(const StepPlan& plan, PinnedArena& memory) const {
   const Slots& slots = state_.slots;
   const std::span entries = memory.Allocate<TableEntry>(plan.context_pages.size() + plan.packed_pages.size());
   auto entry = entries.begin();
@@ -101,72 +126,73 @@ StepInput StepRunner::DescribeStep(const StepPlan& plan, PinnedArena& memory) co
   add_entries(plan.context_pages, slots.context_pages, slots.max_context_pages);
   add_entries(plan.packed_pages, slots.packed_pages, slots.max_packed_pages);
 
-  const std::span rows = memory.Allocate<PlannedRow>(plan.decode_slots.size() + plan.prefills.size());
-  int32_t num_rows = 0;
-  int32_t num_tokens = 0;
-  for (const int32_t slot : plan.decode_slots) rows[num_rows++] = {slot, 0, num_tokens++};
+  return entries;
+}
+
+std::span<PlannedRow> StepRunner::ListRows(const StepPlan& plan, PendingStep& step) const {
+  BatchShape& batch = step.batch = {};
+  step.rows.clear();
+  for (size_t index = 0; index < plan.decode_slots.size(); ++index) {
+    const PendingRow& row = step.rows.emplace_back(PendingRow{plan.decode_slots[index], plan.RoleOf(index)});
+    SFI_CHECK(row.role.drafts >= 0 && row.role.drafts <= kMaxDrafts);
+    (row.role.drafts == 0 ? batch.decode_rows : batch.verify_tokens) += row.role.NumTokens();
+    batch.may_select |= slots_[row.slot].policy.sparse && row.role.gear != Gear::kDraft;
+  }
+  const std::span rows =
+      step.memory.Allocate<PlannedRow>(batch.decode_rows + batch.verify_tokens + plan.prefills.size());
+  int32_t next_decode = 0;
+  int32_t next = batch.decode_rows;
+  for (PendingRow& row : step.rows) {
+    int32_t& index = row.role.drafts == 0 ? next_decode : next;
+    row.first_output = index;
+    for (int32_t i = 0; i <= row.role.drafts; ++i, ++index)
+      rows[index] = {row.slot, 0, index, row.role, i, batch.verifies};
+    batch.verifies += row.role.drafts > 0 ? 1 : 0;
+  }
+  int32_t num_tokens = next;
   for (const PrefillChunk& chunk : plan.prefills) {
+    const SlotInfo& slot = slots_[chunk.slot];
+    PendingRow& row = step.rows.emplace_back(PendingRow{chunk.slot});
     num_tokens += chunk.end - chunk.begin;
-    if (EndsPrefill(chunk)) rows[num_rows++] = {chunk.slot, chunk.end, num_tokens - 1};
+    if (chunk.end != slot.prefill_length) continue;
+    row.first_output = next;
+    rows[next++] = {chunk.slot, chunk.end, num_tokens - 1};
+    if (!slot.policy.SelectsAt(chunk.end)) continue;
+    SFI_CHECK(chunk.end - chunk.begin >= kPromptQueries);
+    batch.may_select = batch.prompt_selects = true;
   }
-  return {
-      .entries = entries.data(),
-      .rows = rows.data(),
-      .num_entries = static_cast<int32_t>(entries.size()),
-      .num_rows = num_rows,
-      .num_decode_rows = static_cast<int32_t>(plan.decode_slots.size()),
-      .segments_per_row = config_.num_kv_heads * TilesPerGroup(config_.group_size()),
-      .is_boundary = state_.is_boundary,
-  };
+  batch.sampling_rows = next;
+  return rows;
 }
 
-bool StepRunner::AnyDecodeRowIsSparse(const StepPlan& plan) const {
-  return std::ranges::any_of(plan.decode_slots, [&](int32_t slot) { return slots_[slot].policy.sparse; });
-}
-
-void StepRunner::RunDecodeOnly(const StepPlan& plan) const {
-  const auto rows = static_cast<int32_t>(plan.decode_slots.size());
-  if (graphs_.has_value()) return graphs_->Run(rows);
-  forward_.FindEchoes(rows);
-  forward_.Run({.decode_rows = rows, .sampling_rows = rows, .may_select = AnyDecodeRowIsSparse(plan)});
-}
-
-void StepRunner::RunWithPrefill(const StepPlan& plan, int32_t sampling_rows, PinnedArena& memory) const {
-  BatchShape batch{.decode_rows = static_cast<int32_t>(plan.decode_slots.size()), .sampling_rows = sampling_rows};
-  for (const PrefillChunk& chunk : plan.prefills) {
-    if (EndsPrefill(chunk) && slots_[chunk.slot].policy.SelectsAt(chunk.end)) {
-      SFI_CHECK(chunk.end - chunk.begin >= kPromptQueries);
-      batch.prompt_selects = true;
-    }
+void StepRunner::Forward(const StepPlan& plan, BatchShape batch, PinnedArena& memory) const {
+  if (graphs_.has_value() && plan.prefills.empty() && batch.verifies == 0) return graphs_->Run(batch.decode_rows);
+  std::optional<PrefillBatch> prefill;
+  if (!plan.prefills.empty()) {
+    batch.prefill = &prefill.emplace(config_, state_, plan.prefills, batch.num_tokens(), memory, stream_);
   }
-  const PrefillBatch prefill(config_, state_, plan.prefills, batch.decode_rows, memory, stream_);
-  batch.prefill = &prefill;
-  batch.may_select = batch.prompt_selects || AnyDecodeRowIsSparse(plan);
   if (batch.decode_rows > 0) forward_.FindEchoes(batch.decode_rows);
   forward_.Run(batch);
 }
 
-void StepRunner::SampleRows(const StepPlan& plan, int32_t sampling_rows, PendingStep& step) const {
-  const std::span outputs = step.memory.Allocate<RowOutput>(sampling_rows);
+void StepRunner::SampleRows(PendingStep& step) const {
+  const BatchShape& batch = step.batch;
+  step.outputs = step.memory.Allocate<RowOutput>(batch.sampling_rows);
+
   const float* logits = state_.activations.logits;
-  if (sampling_rows > 0) {
-    Sample(logits, state_.slots, state_.step, state_.sampler, sampling_rows, outputs.data(), stream_);
+  if (batch.sampling_rows > 0) {
+    Sample(logits, state_.slots, state_.step, state_.sampler, batch.sampling_rows, step.outputs.data(), stream_);
   }
-  step.rows.clear();
-  int64_t sampled = 0;
-  const auto add_row = [&](int32_t slot, bool samples) {
-    PendingRow& row = step.rows.emplace_back(PendingRow{.slot = slot});
-    if (!samples) return;
-    row.output = &outputs[sampled];
-    if (slots_[slot].return_logits) {
-      row.logits = step.memory.Allocate<float>(config_.vocab_size);
-      SFI_CUDA_CHECK(cudaMemcpyAsync(row.logits.data(), logits + sampled * config_.vocab_size, row.logits.size_bytes(),
-                                     cudaMemcpyDeviceToHost, stream_));
-    }
-    ++sampled;
-  };
-  for (const int32_t slot : plan.decode_slots) add_row(slot, true);
-  for (const PrefillChunk& chunk : plan.prefills) add_row(chunk.slot, EndsPrefill(chunk));
+  if (batch.verifies > 0) {
+    AcceptDrafts(state_.slots, state_.step, state_.sampler, batch.verifies, step.outputs.data(), stream_);
+  }
+  for (PendingRow& row : step.rows) {
+    if (row.first_output < 0 || !slots_[row.slot].return_logits || row.role.gear == Gear::kDraft) continue;
+    row.logits = step.memory.Allocate<float>(int64_t{config_.vocab_size} * row.role.NumTokens());
+    SFI_CUDA_CHECK(cudaMemcpyAsync(row.logits.data(), logits + int64_t{row.first_output} * config_.vocab_size,
+                                   row.logits.size_bytes(), cudaMemcpyDeviceToHost, stream_));
+  }
+  SFI_CUDA_CHECK(cudaEventRecord(step.finished.get(), stream_));
 }
 
 }  // namespace sfi::cuda

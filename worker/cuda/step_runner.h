@@ -23,6 +23,7 @@ class StepRunner {
   StepRunner& operator=(const StepRunner&) = delete;
 
   void Submit(const StepPlan& plan);
+  void SupplyMasks(std::span<const uint32_t> masks);
   StepResult Collect();
 
  private:
@@ -31,25 +32,30 @@ class StepRunner {
     Policy policy;
     int32_t prefill_length = 0;
     bool return_logits = false;
+    int32_t mask = -1;  // only while a step is being listed
   };
   struct PendingRow {
     int32_t slot;
-    const RowOutput* output = nullptr;  // null for a chunk that samples nothing
-    std::span<float> logits;
+    DecodeRole role;
+    int32_t first_output = -1;  // negative for a chunk that samples nothing
+    std::span<float> logits;    // [its outputs][vocab_size], if the request asked
   };
   struct PendingStep {
-    PinnedArena memory;  // its inputs and outputs
-    std::vector<PendingRow> rows;
+    PinnedArena memory;            // its inputs and outputs
+    std::vector<PendingRow> rows;  // in the plan's order
+    std::span<RowOutput> outputs;  // by StepRow
+    BatchShape batch;
+    size_t awaited_masks = 0;
     Event finished = CreateEvent();
   };
 
   void StartSlot(const SlotStart& start, PinnedArena& memory);
-  StepInput DescribeStep(const StepPlan& plan, PinnedArena& memory) const;
-  void RunWithPrefill(const StepPlan& plan, int32_t sampling_rows, PinnedArena& memory) const;
-  void RunDecodeOnly(const StepPlan& plan) const;
-  void SampleRows(const StepPlan& plan, int32_t sampling_rows, PendingStep& step) const;
-  bool EndsPrefill(const PrefillChunk& chunk) const { return chunk.end == slots_[chunk.slot].prefill_length; }
-  bool AnyDecodeRowIsSparse(const StepPlan& plan) const;
+  std::span<TableEntry> ListTableEntries(const StepPlan& plan, PinnedArena& memory) const;
+  // Puts the plan's rows in the order of StepRow, and describes them in `step` too.
+  std::span<PlannedRow> ListRows(const StepPlan& plan, PendingStep& step) const;
+  void Forward(const StepPlan& plan, BatchShape batch, PinnedArena& memory) const;
+  void SampleRows(PendingStep& step) const;
+  RowResult ResultOf(const PendingRow& row, std::span<const RowOutput> outputs) const;
 
   const ModelConfig& config_;
   const DeviceState& state_;

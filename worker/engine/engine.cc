@@ -58,9 +58,7 @@ bool Engine::ApplyCommands() {
 
 void Engine::Add(TokenRequest request) {
   if (request.grammar.empty()) return Schedule(std::move(request), absl::OkStatus());
-  if (executor_.takes_masks()) return constraints_.Add(std::move(request));
-  absl::Status refusal = absl::InvalidArgumentError(request.grammar.field + " cannot be enforced on this device");
-  Schedule(std::move(request), std::move(refusal));
+  constraints_.Add(std::move(request));
 }
 
 // A request that may not run passes through the scheduler too, which gives every request its one ending.

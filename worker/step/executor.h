@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <span>
 
-#include "common/check.h"
 #include "common/worker_options.h"
 #include "worker/step/step_plan.h"
 
@@ -27,9 +26,7 @@ class Executor {
   virtual void Submit(const StepPlan& plan) = 0;
   // Lets that step sample, and keeps no reference to `masks`, which are [masked_slots][MaskWords(vocab_size)]. A mask
   // changes nothing but the sampler's choice, and always leaves it a token. Bits past the vocabulary mean nothing.
-  virtual void SupplyMasks(std::span<const uint32_t> /*masks*/) { SFI_CHECK(takes_masks()); }
-  // An Executor that implements SupplyMasks must say so here. Otherwise requests with a grammar are refused.
-  virtual bool takes_masks() const { return false; }
+  virtual void SupplyMasks(std::span<const uint32_t> masks) = 0;
   // Waits for the oldest uncollected step.
   virtual StepResult Collect() = 0;
 };

@@ -1,0 +1,110 @@
+#pragma once
+
+#include <cuda.h>
+
+#include <cstdint>
+
+#include "kernels/common/host_device.h"
+#include "kernels/cuda/instructions.cuh"
+
+// Hopper's copy engine, which brings a tile of a matrix to shared memory for one instruction, and the barriers that it
+// signals. Compiled for an older GPU, these do nothing.
+namespace sfi::cuda {
+
+inline constexpr bool kHasCopyEngine = kCompiledArchitecture >= 90;
+
+// Lives in shared memory. A phase ends when all its arrivals, and all the bytes that they announced, have come.
+class CopyBarrier {
+ public:
+  __device__ void Init(int arrivals) {
+    if constexpr (kHasCopyEngine) {
+      asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(SharedAddress(this)), "r"(arrivals) : "memory");
+      asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    }
+  }
+  __device__ void Arrive() {
+    if constexpr (kHasCopyEngine) {
+      asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(SharedAddress(this)) : "memory");
+    }
+  }
+  // For the end of the latest phase of this parity.
+  __device__ void Wait(uint32_t parity) {
+    if constexpr (kHasCopyEngine) {
+      for (uint32_t ended = 0; ended == 0;) {
+        asm volatile("{.reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p;}"
+                     : "=r"(ended)
+                     : "r"(SharedAddress(this)), "r"(parity)
+                     : "memory");
+      }
+    }
+  }
+  // Arrives, and starts to copy the tile of `bytes` bytes that begins at this row and panel.
+  __device__ void ArriveWithTile(const CUtensorMap& tiles, int32_t row, int32_t panel, char* target, int32_t bytes,
+                                 uint64_t policy) {
+    if constexpr (kHasCopyEngine) {
+      asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(SharedAddress(this)), "r"(bytes)
+                   : "memory");
+      asm volatile(
+          "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+          "[%0], [%1, {%3, %4, %3, %5}], [%2], %6;" ::"r"(SharedAddress(target)),
+          "l"(&tiles), "r"(SharedAddress(this)), "r"(0), "r"(row), "r"(panel), "l"(policy)
+          : "memory");
+    }
+  }
+
+ private:
+  uint64_t state_;
+};
+
+__device__ __forceinline__ void PrefetchTileMap(const CUtensorMap& tiles) {
+  if constexpr (kHasCopyEngine) asm volatile("prefetch.tensormap [%0];" ::"l"(&tiles) : "memory");
+}
+
+__device__ __forceinline__ void PrefetchTileToL2(const CUtensorMap& tiles, int32_t row, int32_t panel,
+                                                 uint64_t policy) {
+  if constexpr (kHasCopyEngine) {
+    asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global.L2::cache_hint [%0, {%1, %2, %1, %3}], %4;" ::"l"(&tiles),
+                 "r"(0), "r"(row), "r"(panel), "l"(policy)
+                 : "memory");
+  }
+}
+
+inline constexpr int32_t kPanelColumns = 64;
+inline constexpr int32_t kLineBytes = kPanelColumns * sizeof(Bf16);
+inline constexpr int32_t kMaxTilePanels = 256;
+inline constexpr int32_t kTileAlignment = 8 * kLineBytes;
+
+// A tile arrives as lines of [panel][part][row], with zeros for what lies outside the matrix.
+struct TileShape {
+  int32_t rows;
+  int32_t parts;  // the matrix is this many, one below the other, and a tile has the same rows of each
+  int32_t panels;
+};
+
+// Where 16-byte vector `vector` of a line lies in a tile: the engine permutes them against bank conflicts.
+__device__ __forceinline__ int TileOffset(int line, int vector) {
+  return line * kLineBytes + (vector ^ (line & 7)) * 16;
+}
+
+// For data[parts][rows][columns], whose columns are whole panels.
+inline CUtensorMap MapTiles(const Bf16* data, int32_t rows, int32_t columns, TileShape tile) {
+  // Found at run time, so that the program starts on a machine without a driver.
+  static const auto encode = [] {
+    void* function = nullptr;
+    SFI_CUDA_CHECK(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault));
+    SFI_CHECK(function != nullptr);
+    return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
+  }();
+  const cuuint64_t row_bytes = columns * sizeof(Bf16);
+  const cuuint64_t sizes[] = {kPanelColumns, cuuint64_t(rows), cuuint64_t(tile.parts), row_bytes / kLineBytes};
+  const cuuint64_t strides[] = {row_bytes, rows * row_bytes, kLineBytes};
+  const cuuint32_t box[] = {kPanelColumns, cuuint32_t(tile.rows), cuuint32_t(tile.parts), cuuint32_t(tile.panels)};
+  const cuuint32_t steps[] = {1, 1, 1, 1};
+  CUtensorMap map;
+  SFI_CHECK(encode(&map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 4, const_cast<Bf16*>(data), sizes, strides, box, steps,
+                   CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                   CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS);
+  return map;
+}
+
+}  // namespace sfi::cuda

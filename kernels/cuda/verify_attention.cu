@@ -1,0 +1,166 @@
+#include "kernels/cuda/decode_softmax.cuh"
+#include "kernels/cuda/verify_attention.h"
+
+// Block (x, y, z) has split x of the pages of segment y of verify z. A tensor-core tile holds one query head at all of
+// the verify's tokens, so the block's warps take different heads and share the pages, which its first warps fetch.
+namespace sfi::cuda {
+namespace {
+
+constexpr int kWarps = kTileHeads;
+constexpr int kThreads = kWarps * kWarpSize;
+constexpr int kTileTokens = kMaxDrafts + 1;
+constexpr int kBlocksPerMultiprocessor = 2;
+static_assert(kTileTokens == 8, "the columns of a tile");
+
+struct Verifying {
+  DecodeLayer layer;
+  float* partials;  // [z][y][x][warp][token][kPartialFloats]
+  int32_t num_splits;
+  int32_t num_segments;
+
+  __device__ float* Partial(int32_t verify, int32_t segment, int32_t split, int warp, int token) const {
+    const int64_t block = (int64_t{verify} * num_segments + segment) * num_splits + split;
+    return partials + ((block * kWarps + warp) * kTileTokens + token) *
+                          (layer.pool.layout.head_dim + AttentionScratch::kFloatsAfterHead);
+  }
+};
+
+// One segment of one verify.
+struct VerifyWork {
+  StepRow row;  // of its first token
+  RowItems items;
+  Segment segment;
+  int32_t split_pages;
+
+  __device__ VerifyWork(const Verifying& verifying, int32_t verify, int32_t segment_index) {
+    constexpr int32_t kFewestPages = 16;  // that are worth a partial result
+    const int32_t index = verifying.layer.step.verify_rows[verify];
+    row = verifying.layer.step.rows[index];
+    const int32_t pages = PagesFor(row.length + row.role.drafts);
+    // A page list leaves out its row's last token, so this row is one longer.
+    items = {{.slot = row.slot, .length = row.length + row.role.NumTokens()}, index, 0, pages * verifying.num_segments};
+    segment = Segment::Of(verifying.layer, items, segment_index * pages);
+    split_pages = Max(CeilDiv(pages, verifying.num_splits), kFewestPages);
+  }
+  // Warps that a small group leaves over divide each round of pages among them.
+  __device__ int WarpsPerHead() const { return Min(kWarps / segment.num_heads, kAttentionWarps); }
+};
+
+// A token's zero weight for a later one would not hide that one's NaN. Its key still tells the tokens that do see it.
+template <int kHeadDim, typename Element>
+__device__ void ZeroNonFiniteValues(char* page) {
+  constexpr Element kNonFinite = kIsFp8<Element> ? 0x7F : 0x7F80;
+  auto* values = reinterpret_cast<Element*>(page) + kPageTokens * kHeadDim;
+  for (int i = Lane(); i < kPageTokens * kHeadDim; i += kWarpSize) {
+    if ((values[i] & kNonFinite) == kNonFinite) values[i] = 0;
+  }
+}
+
+template <int kHeadDim, typename Element>
+__global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
+    VerifyKernel(const __grid_constant__ Verifying verifying) {
+  using Stream = PageStream<kHeadDim, Element>;
+  constexpr int kRingBytes = Stream::kStages * Stream::kStageBytes;
+  extern __shared__ __align__(128) char shared[];
+  const DecodeLayer& layer = verifying.layer;
+  const VerifyWork work(verifying, blockIdx.z, blockIdx.y);
+  const StepRow& row = work.row;
+  const int32_t first_item = work.segment.first_item + blockIdx.x * work.split_pages;
+  const int32_t end_item = Min(first_item + work.split_pages, work.segment.end_item);
+  if (first_item >= end_item) return;
+  const auto position_of = [&](int32_t item) { return (item - work.segment.first_item) * kPageTokens; };
+
+  const bool fetches = Warp() < kAttentionWarps;
+  Stream pages(layer, {work.items, first_item, fetches ? end_item : first_item}, shared + Warp() * kRingBytes);
+  const int32_t head = work.segment.first_head + Warp() % work.segment.num_heads;
+  const int turns = work.WarpsPerHead();
+  const int turn = Warp() / work.segment.num_heads;
+  const int32_t token_stride = (layer.num_heads + 2 * layer.pool.layout.num_kv_heads) * kHeadDim;
+  WarpSoftmax<kHeadDim, Element> softmax(layer.qkv + int64_t{row.last_token} * token_stride + head * kHeadDim,
+                                         token_stride, row.role.NumTokens());
+  float* recorded = layer.recorded.logits + LogitOffset(row.scratch_token, row.length, layer.num_heads, head);
+  const int32_t end_recorded = IsRefresh(row.kind) && Lane() % 4 == 0 ? row.length : 0;
+
+  for (int32_t round = first_item; round < end_item; round += kAttentionWarps) {
+    char* own_page = pages.Front();
+    if (fetches && position_of(round + Warp() + 1) > row.length) ZeroNonFiniteValues<kHeadDim, Element>(own_page);
+    __syncthreads();
+    for (int i = turn; turn < turns && i < Min(kAttentionWarps, end_item - round); i += turns) {
+      const char* page = own_page + (i - Warp()) * kRingBytes;
+      float logits[4];
+      softmax.Logits(page, logits);
+#pragma unroll
+      for (int j = 0; j < 4; ++j) {
+        const int32_t position = position_of(round + i) + j / 2 * 8 + Lane() / 4;
+        if (j % 2 == 0 && position < end_recorded) recorded[position] = logits[j];
+        if (position >= row.length + Lane() % 4 * 2 + j % 2) logits[j] = -INFINITY;
+      }
+      softmax.Accumulate(page, UINT32_MAX, CandidatesInPage(row, position_of(round + i)), logits);
+    }
+    __syncthreads();
+    pages.Pop();
+  }
+  if (turn < turns)
+    softmax.Store(verifying.Partial(blockIdx.z, blockIdx.y, blockIdx.x, Warp(), 0), row.role.NumTokens());
+}
+
+// Block (token, head, verify). Each thread merges four dimensions of some of the partial results.
+template <int kHeadDim>
+__global__ void __launch_bounds__(kThreads) MergeKernel(const __grid_constant__ Verifying verifying) {
+  constexpr int kSlices = kHeadDim / 4;
+  __shared__ float4 of_thread[2][kThreads];
+  const DecodeLayer& layer = verifying.layer;
+  const int32_t group = layer.num_heads / layer.pool.layout.num_kv_heads;
+  const int32_t member = blockIdx.y % group;
+  const int32_t segment = blockIdx.y / group * TilesPerGroup(group) + member / kTileHeads;
+  const VerifyWork work(verifying, blockIdx.z, segment);
+  if (blockIdx.x > work.row.role.drafts) return;
+
+  const int turns = work.WarpsPerHead();
+  const int32_t num_parts = CeilDiv(work.segment.end_item - work.segment.first_item, work.split_pages) * turns;
+  MergedSlice merged;
+#pragma unroll 4
+  for (int32_t index = threadIdx.x / kSlices; index < num_parts; index += kThreads / kSlices) {
+    const int warp = index % turns * work.segment.num_heads + member % kTileHeads;
+    const auto* part =
+        reinterpret_cast<const float4*>(verifying.Partial(blockIdx.z, segment, index / turns, warp, blockIdx.x));
+    merged.Add(part[threadIdx.x % kSlices], part[kSlices]);
+  }
+  of_thread[0][threadIdx.x] = merged.values;
+  of_thread[1][threadIdx.x] = {merged.sums.largest, merged.sums.total, merged.sums.of_candidates, 0};
+  __syncthreads();
+  if (threadIdx.x >= kSlices) return;
+  for (int other = threadIdx.x + kSlices; other < kThreads; other += kSlices) {
+    merged.Add(of_thread[0][other], of_thread[1][other]);
+  }
+  const int64_t head = int64_t{work.items.index + blockIdx.x} * layer.num_heads + blockIdx.y;
+  merged.StoreNormalised(layer.output + head * kHeadDim + 4 * threadIdx.x);
+  if (threadIdx.x == 0) layer.recorded.normalisers[head] = merged.Normalisers();
+}
+
+int32_t NumSegments(int32_t num_heads, const KvLayout& layout) {
+  return layout.num_kv_heads * TilesPerGroup(num_heads / layout.num_kv_heads);
+}
+
+}  // namespace
+
+int64_t VerifyPartialFloats(int32_t max_verifies, int32_t num_heads, const KvLayout& layout) {
+  const int64_t blocks =
+      Max(kBlocksPerMultiprocessor * Gpu().multiprocessors, max_verifies * NumSegments(num_heads, layout));
+  return blocks * kWarps * kTileTokens * (layout.head_dim + AttentionScratch::kFloatsAfterHead);
+}
+
+void VerifyAttention(const DecodeLayer& layer, int32_t num_verifies, float* partials, cudaStream_t stream) {
+  const int32_t segments = NumSegments(layer.num_heads, layer.pool.layout);
+  const int32_t splits = Max(kBlocksPerMultiprocessor * Gpu().multiprocessors / (num_verifies * segments), 1);
+  const Verifying verifying{layer, partials, splits, segments};
+  WithPoolFormat(layer.pool, [&]<int kHeadDim, typename Element>() {
+    using Stream = PageStream<kHeadDim, Element>;
+    const size_t shared_bytes = kAttentionWarps * Stream::Stages(Gpu().code_architecture) * Stream::kStageBytes;
+    Launch(VerifyKernel<kHeadDim, Element>, {dim3(splits, segments, num_verifies), kThreads, shared_bytes}, stream,
+           verifying);
+    Launch(MergeKernel<kHeadDim>, {dim3(kTileTokens, layer.num_heads, num_verifies), kThreads}, stream, verifying);
+  });
+}
+
+}  // namespace sfi::cuda
