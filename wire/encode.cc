@@ -16,7 +16,7 @@ WireEnum ToWire(Enum value) {
 
 void Write(const absl::Status& from, pb::Status& to) {
   to.set_code(static_cast<int>(from.code()));
-  to.set_message(std::string(from.message()));
+  to.set_message(std::string{from.message()});
 }
 
 void Write(const Policy& from, pb::Policy& to) {

@@ -11,7 +11,7 @@ grpc::Status ToGrpc(const absl::Status& status) {
   // A template's error can quote the request, and clients drop a status whose escaped message passes 8 KB.
   constexpr size_t kMaxMessageBytes = 2000;
   return {static_cast<grpc::StatusCode>(status.code()),
-          ReplaceInvalidUtf8(std::string(status.message().substr(0, kMaxMessageBytes)))};
+          ReplaceInvalidUtf8(std::string{status.message().substr(0, kMaxMessageBytes)})};
 }
 
 absl::Status Authorize(Frontend& frontend, const grpc::CallbackServerContext& context) {

@@ -60,7 +60,7 @@ class StreamCall final : public grpc::ServerWriteReactor<Response> {
   }
 
  private:
-  absl::Status Open(Frontend& frontend, const grpc::CallbackServerContext& context, RequestBuilder build) {
+  absl::Status Open(Frontend& frontend, const grpc::CallbackServerContext& context, RequestBuilder&& build) {
     SFI_RETURN_IF_ERROR(Authorize(frontend, context));
     const auto on_output = [weak = std::weak_ptr(self_)] {
       if (const auto call = weak.lock()) call->Pump(std::unique_lock(call->mutex_));

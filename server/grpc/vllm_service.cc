@@ -92,7 +92,7 @@ class VllmService final : public vllm_api::VllmEngine::CallbackService {
                        vllm_api::HealthCheckResponse* response) override {
     const absl::Status ready = frontend_.Readiness();
     response->set_healthy(ready.ok());
-    response->set_message(std::string(ready.message()));
+    response->set_message(std::string{ready.message()});
     return Finished(*context, absl::OkStatus());
   }
 

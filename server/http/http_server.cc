@@ -125,7 +125,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (const HttpRoute* route = exchange_.route) {
       const absl::Status key =
           route->authorize ? route->authorize(request[http::field::authorization]) : absl::OkStatus();
-      if (!key.ok()) return Refuse(401, std::string(key.message()));
+      if (!key.ok()) return Refuse(401, std::string{key.message()});
       exchange_.max_body_bytes = route->max_body_bytes;
     }
     if (parser_->content_length().value_or(0) > exchange_.max_body_bytes) return OnReadError(http::error::body_limit);

@@ -79,7 +79,7 @@ HttpResponse ErrorResponse(uint32_t status, const std::string& message) {
 }
 
 HttpResponse ErrorResponse(const absl::Status& error) {
-  return ErrorResponse(HttpStatus(error), std::string(error.message()));
+  return ErrorResponse(HttpStatus(error), std::string{error.message()});
 }
 
 HttpResponse ModelsResponse(const ServedModel& model, int64_t created) {

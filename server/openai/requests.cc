@@ -37,7 +37,7 @@ void RefuseUnsupported(Fields& fields) {
   const auto refuse = [&](std::initializer_list<const char*> names, const char* problem) {
     for (const char* name : names) {
       const Json value = fields.Take(name);
-      fields.Require(value.empty() || value == false || value == "", name, problem);
+      fields.Require(value.empty() || value == false || value == Json(""), name, problem);
     }
   };
   refuse({"functions", "function_call"}, "is not supported: use tools and tool_choice");

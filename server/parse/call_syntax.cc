@@ -83,17 +83,17 @@ std::set<std::string> AllowedTypes(const Json& schema, const Json& root) {
 
 // A value stays text unless it reads as another type that its schema allows.
 Json TypedValue(Text text, const Json& schema, const Json& root) {
-  if (schema.is_null()) return std::string(text);
+  if (schema.is_null()) return std::string{text};
   Text literal = absl::StripAsciiWhitespace(text);
   // Templates write past values as Python does, and models follow.
   if (literal == "True") literal = "true";
   if (literal == "False") literal = "false";
   if (literal == "None") literal = "null";
   absl::StatusOr<Json> parsed = ParseJsonObject(absl::StrCat("{\"\":", literal, "}"), "a value");
-  if (!parsed.ok() || parsed->size() != 1 || parsed->front().is_string()) return std::string(text);
+  if (!parsed.ok() || parsed->size() != 1 || parsed->front().is_string()) return std::string{text};
   const std::set<std::string> types = AllowedTypes(schema, root);
   if (types.empty() || types.contains(parsed->front().type_name())) return std::move(parsed->front());
-  return std::string(text);
+  return std::string{text};
 }
 
 // Takes `opening`, a name and ">" off `text`. Empty if they are not there.
@@ -103,7 +103,7 @@ std::string TakeName(Text& text, Text opening) {
   if (end == Text::npos || text[end] != '>') return "";
   const Text name = absl::StripAsciiWhitespace(text.substr(0, end));
   text.remove_prefix(end + 1);
-  return std::string(name);
+  return std::string{name};
 }
 
 constexpr Text kParameter = "<parameter=";

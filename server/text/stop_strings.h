@@ -24,7 +24,7 @@ class StopStringMatcher {
   bool stopped() const { return matched_.has_value(); }
 
   // The stop string that ended the stream; empty unless stopped().
-  std::string_view matched() const { return matched_ ? std::string_view(patterns_[*matched_].text) : ""; }
+  std::string_view matched() const { return matched_ ? std::string_view{patterns_[*matched_].text} : ""; }
 
  private:
   // A Knuth-Morris-Pratt automaton.

@@ -93,7 +93,7 @@ class Driver {
     for (Running& running : running_) {
       if (!running.fully_submitted()) order.push_back(&running);
     }
-    std::ranges::stable_partition(order, [](const Running* running) { return !running->prefilling(); });
+    std::stable_partition(order.begin(), order.end(), [](const Running* running) { return !running->prefilling(); });
     int32_t tokens_left = executor_.limits().max_num_batched_tokens;
     int64_t selector_left = executor_.limits().selector_tokens;
     int32_t samples_left = Max(executor_.limits().max_sampled_tokens, executor_.limits().max_num_seqs);

@@ -14,7 +14,7 @@
 namespace sfi::wire {
 namespace {
 
-using std::string_literals::operator""s;
+using std::string_literals::operator""s;  // NOLINT(misc-unused-using-decls): it overlooks literals
 
 // The messages below give every field, in order, a value unlike its default and its neighbours'. So a field that is
 // added to a struct stops this file from compiling until it has a value here, and then fails until it is on the wire.

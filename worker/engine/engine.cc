@@ -8,7 +8,7 @@
 namespace sfi {
 namespace {
 
-int64_t NowNs() { return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count(); }
+int64_t NowNs() { return std::chrono::nanoseconds{std::chrono::steady_clock::now().time_since_epoch()}.count(); }
 
 GrammarOptions WithVocabulary(GrammarOptions grammars, const WorkerOptions& options, const WorkerLimits& limits) {
   grammars.token_bytes = options.token_bytes;
