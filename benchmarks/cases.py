@@ -50,6 +50,7 @@ PREFILL_TARGET = 0.85
 ALL_SLOW_TARGET = 1.15  # dense steps, at most
 ALL_SLOW_CONTEXT = 128 * K
 FP8_TARGET = 1.25
+EXACT_TARGETS = {Case("Qwen3-4B", 3, 128 * K): 2.2}  # over the dense baseline
 
 CHART_MODEL = "Qwen3-4B"
 DECODE_CASES = [Case(CHART_MODEL, 32, 2 * K), *FAST_TARGETS]  # the first is the chart's short end

@@ -5,6 +5,7 @@ Sections:
   prefill    cold prefill of 32K against benchmarks/prefill_reference.py
   slow-step  a step in which every row is slow against a dense step, with the second stream on and off
   fp8        an FP8 against a bf16 cache, when each fills the card at 32K
+  exact      with `decode`: also `exact` over --cases, where nine drafts in ten are made to stand
 
 Prefill takes most of the time, so the sections share one worker, and its prompts, wherever their settings allow.
 """
@@ -19,7 +20,7 @@ from benchmarks import harness, tables
 from benchmarks.cases import DECODE_CASES, FP8_CASE, PREFILL_CASE, VARIANTS, Case, measured, parse_case
 from benchmarks.harness import Json
 
-SECTIONS = ["decode", "prefill", "slow-step", "fp8"]
+SECTIONS = ["decode", "prefill", "slow-step", "fp8", "exact"]
 
 
 def plan_workers(sections: list[str], cases: list[Case], slow_step_case: Case) -> dict[tuple[str, str], list[Case]]:
@@ -43,6 +44,8 @@ def measure_sfi(options: argparse.Namespace, results: Json, save: Callable[[], N
     for (variant, model), cases in plan_workers(options.sections, options.cases, options.slow_step_case).items():
         # `fast` goes first, so that the prefill includes its first selection.
         policies = "fast,dense" if variant == "default" and needs_dense else "fast"
+        if variant == "default" and "exact" in options.sections:
+            policies += ",exact"
         flags = ["--case", ",".join(case.size for case in cases), "--policy", policies, *VARIANTS[variant]]
         report = harness.sfi_bench(model, [*flags, *options.sfi_flags], options.out / f"bench-{model}-{variant}.json")
         results["sfi"].setdefault(variant, {})[model] = report

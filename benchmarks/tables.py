@@ -89,8 +89,17 @@ def _fp8(results: Json) -> str:
     return markdown_table(header, rows)
 
 
+def _exact(results: Json) -> str:
+    rows = []
+    for case, entry in measured(results, "exact").items():
+        if baseline := cases.baseline_tokens_per_s(results, case):
+            verdict = against(entry["tokens_per_s"] / baseline, cases.EXACT_TARGETS.get(case))
+            rows.append([_label(case), _number(baseline), _number(entry["tokens_per_s"]), *verdict])
+    return markdown_table(["Case", "Baseline tokens/s", "`exact` tokens/s", "Ratio", "Target"], rows)
+
+
 def format_comparison(results: Json) -> str:
-    sections = {"decode": _decode, "prefill": _prefill, "slow-step": _slow_step, "fp8": _fp8}
+    sections = {"decode": _decode, "prefill": _prefill, "slow-step": _slow_step, "fp8": _fp8, "exact": _exact}
     setting = [device_name(results), results.get("libraries"), " ".join(results["sfi_flags"])]
     skipped = {
         f"Skipped {_label(Case(report['model'], entry['rows'], entry['context']))}": entry["skipped"]

@@ -18,6 +18,7 @@ constexpr int kMaxPassRows = 64;
 // For the ring and the warps' sums. A multiprocessor then also holds the next kernel's block and one of the Selector.
 constexpr int kSharedBytes = 108 * 1024;
 constexpr int kMaxStages = 8;
+constexpr int kStagesInL2 = 2;  // past the ring's, that are fetched while the previous kernel runs
 
 enum class Ending : uint8_t { kStore, kLogits, kGate, kResidual };
 
@@ -42,7 +43,6 @@ struct Product : Operands {
   int32_t input_offset;  // within a stage, after the weights
   int32_t stage_bytes;
   int32_t num_stages;
-  int32_t prefetch;
 };
 
 struct Ring {
@@ -82,7 +82,7 @@ __device__ void FillRing(const Product& product, const CUtensorMap& weights, con
 
   Cursor ahead = first;
   for (; ahead.parity == 0 && ahead.output < end_output; ahead.Advance(product)) copy_weights(ahead);
-  for (int i = 0; i < product.prefetch && ahead.output < end_output; ++i, ahead.Advance(product)) {
+  for (int i = 0; i < kStagesInL2 && ahead.output < end_output; ++i, ahead.Advance(product)) {
     PrefetchTileToL2(weights, ahead.output, ahead.panel, ReadOncePolicy());
   }
   WaitForPrevious();
@@ -348,8 +348,8 @@ void Multiply(const Operands& operands, cudaStream_t stream) {
   const int32_t blocks = Min(Gpu().multiprocessors, kSquareSumParts);
   const bool narrow = operands.tokens <= 8;
   const int32_t sum_bytes = kWarps * (narrow ? WarpSums<1>::kFloats : WarpSums<2>::kFloats) * sizeof(float);
-  Product product = Divide(operands, RowsPerOutput(kEnding), blocks, kSharedBytes - sum_bytes);
-  product.prefetch = 0;
+  const Product product = Divide(operands, RowsPerOutput(kEnding), blocks, kSharedBytes - sum_bytes);
+
   Launch(narrow ? SmallBatchKernel<kEnding, 1> : SmallBatchKernel<kEnding, 2>,
          {dim3(blocks), kThreads, kSharedBytes + sizeof(Ring), Start::kEarly}, stream, product,
          MapTiles(weights.data, product.width, weights.inputs,

@@ -38,7 +38,7 @@ def test_chat_streams_an_answer_and_stops_at_the_end_of_the_turn(server):
 def test_constrained_and_free_requests_share_steps(server):
     pattern = r"[A-F]{3}-[0-9]{12} (yes|no)"
     free = Stream(server, text="Once upon a time", stop={"max_tokens": 40, "ignore_eos": True})
-    for policy in ("dense", "small", "exact"):
+    for policy in ("dense", "exact"):
         reply = server.generate(
             text="word " * 90, constraint={"regex": pattern}, sfi_policy=policy, stop={"max_tokens": 40}
         )

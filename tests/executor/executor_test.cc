@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 #include <random>
 
 #include "kernels/cpu/bf16.h"
@@ -98,6 +99,8 @@ void ExecutorTest::SetUp() {
               .kv_type = shape.kv_type,
               .num_pages_override = 800,
               .max_packed_pages = 80};
+  // See docs/architecture.md on compute-sanitizer.
+  options_.cuda_graphs = std::getenv("SFI_TEST_NO_GRAPHS") == nullptr;
   for (int32_t token = 0; token < shape.vocab_size; ++token) {
     if (IsBoundaryToken(token)) options_.boundary_tokens.push_back(token);
   }

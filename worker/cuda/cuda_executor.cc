@@ -66,7 +66,7 @@ class CudaExecutor final : public Executor {
     state_ = AllocateFixedState(config_, options, limits_, memory_);
     blas_.emplace(memory_, stream_.get());
     weights_ = UploadWeights(config_, weights, memory_, on_progress);
-    const int64_t left = usable - (free_at_start - static_cast<int64_t>(FreeDeviceBytes()));
+    const int64_t left = usable - memory_.bytes();
     limits_.num_pages = options.num_pages_override > 0 ? options.num_pages_override : PagesThatFit(left);
     if (memory_.exhausted() || limits_.num_pages <= 0) {
       return does_not_fit("no memory is left for the KV cache",
@@ -130,7 +130,7 @@ class CudaExecutor final : public Executor {
 
   ModelConfig config_;
   WorkerLimits limits_;
-  Stream stream_ = CreateStream(-1);
+  Stream stream_ = CreateStream();
   DeviceArena memory_;
   DeviceState state_{};
   DeviceWeights weights_{};

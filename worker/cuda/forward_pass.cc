@@ -11,7 +11,8 @@ ForwardPass::ForwardPass(const ModelConfig& config, const DeviceWeights& weights
       state_(state),
       blas_(blas),
       stream_(stream),
-      selection_stream_(overlap_selection ? CreateStream() : nullptr) {}
+      // Behind attention, which fills the GPU, the selection would wait until the layer after next needs its buffers.
+      selection_stream_(overlap_selection ? CreateStream(/*priority=*/-1) : nullptr) {}
 
 void ForwardPass::FindEchoes(int32_t decode_rows) const {
   FindEchoPages(state_.slots, state_.step, state_.echo, decode_rows, stream_);

@@ -38,6 +38,8 @@ void* DeviceArena::AllocateBytes(size_t bytes) {
   }
   SFI_CUDA_CHECK(allocated);
   arrays_.emplace_back(array);
+  constexpr size_t kLargePage = size_t{2} << 20U;  // small arrays share one
+  bytes_ += static_cast<int64_t>(bytes < kLargePage / 2 ? bytes : RoundUp(bytes, kLargePage));
   SFI_CUDA_CHECK(cudaMemset(array, 0, bytes));
   SFI_CUDA_CHECK(cudaStreamSynchronize(nullptr));
   return array;

@@ -47,12 +47,15 @@ class DeviceArena {
     return copy;
   }
   bool exhausted() const { return exhausted_; }
+  // Counted here, since the GPU's free memory also moves with other processes.
+  int64_t bytes() const { return bytes_; }
 
  private:
   void* AllocateBytes(size_t bytes);
   static void Upload(void* target, const void* source, size_t bytes);
 
   std::vector<Owned<void*, cudaFree>> arrays_;
+  int64_t bytes_ = 0;
   bool exhausted_ = false;
 };
 
