@@ -66,7 +66,9 @@ __device__ void PlanRows(const StepInput& input, const Slots& slots, const Step&
       const PlannedRow planned = input.rows[index];
       const SlotState& state = slots.states[planned.slot];
       const int32_t selected_before = planned.drafts_before == 0 ? state.selected_at : 0;
-      if (planned.role.drafts > 0 && planned.drafts_before == 0) step.verify_rows[planned.verify_index] = index;
+      if (planned.role.drafts > 0 && planned.drafts_before == 0) {
+        step.verifies[planned.verify_index].first_row = index;
+      }
       row = AdvanceRow(planned, slots, input.is_boundary);
       selects = IsRefresh(row.kind) || (row.kind == StepKind::kPrefill && state.selected_at > 0);
       row.coverage = IsRefresh(row.kind) && selected_before > 0 ? 0 : -1;
@@ -136,6 +138,27 @@ __device__ void PlanAttention(const StepInput& input, const Step& step, int32_t 
   }
 }
 
+__device__ void PlanVerifies(const StepInput& input, const Step& step, int32_t multiprocessors) {
+  __syncthreads();
+  const auto length_of = [&](int32_t index) {
+    return static_cast<float>(step.rows[step.verifies[index].first_row].length);
+  };
+  float total = 0;
+  for (int32_t index = threadIdx.x; index < input.num_verifies; index += kThreads) total += length_of(index);
+  const float splits_per_token =
+      VerifySplits(multiprocessors, input.segments_per_row) / BlockReduce<kThreads>(total, Add{});
+  int32_t splits = 0;
+  for (int32_t first = 0; first < input.num_verifies; first += kThreads) {
+    const int32_t index = first + threadIdx.x;
+    // Rounded down, since a block too many would run alone at the end. The tenth is for rows of nearly one length.
+    const int32_t own =
+        index < input.num_verifies ? Max(static_cast<int32_t>(length_of(index) * splits_per_token + 0.1F), 1) : 0;
+    const PrefixSum split = BlockPrefixSum<kThreads>(own);
+    if (own > 0) step.verifies[index] = {step.verifies[index].first_row, splits + split.before, own};
+    splits += split.total;
+  }
+}
+
 // Block 0 plans, and the others fill the page tables.
 __global__ void __launch_bounds__(kThreads)
     BeginStepKernel(StepInput input, Slots slots, Step step, int32_t multiprocessors) {
@@ -149,6 +172,7 @@ __global__ void __launch_bounds__(kThreads)
   }
   PlanRows(input, slots, step);
   if (input.num_decode_rows > 0) PlanAttention(input, step, multiprocessors);
+  if (input.num_verifies > 0) PlanVerifies(input, step, multiprocessors);
 }
 
 __global__ void SetConditionKernel(cudaGraphConditionalHandle condition, const StepHeader* header) {

@@ -34,6 +34,7 @@ struct StepInput {
   int32_t num_decode_rows;
   int32_t segments_per_row;
   const uint8_t* is_boundary;  // [vocab_size], on the device
+  int32_t num_verifies;
 };
 
 // Fills the page tables, advances each row's length and trigger state, and writes all of `step` but the echo pages and

@@ -18,6 +18,12 @@ SFI_HOST_DEVICE constexpr int32_t TilesPerGroup(int32_t group_size) { return Cei
 inline constexpr int32_t kLongStepBlocks = 2;
 inline constexpr int32_t kLongStepItems = 200;  // for each multiprocessor
 
+// The blocks that the step's verifies share for each segment, in proportion to their pages. Rounding adds at most one
+// for each verify.
+SFI_HOST_DEVICE constexpr int32_t VerifySplits(int32_t multiprocessors, int32_t segments_per_row) {
+  return Max(kLongStepBlocks * multiprocessors / segments_per_row, 1);
+}
+
 struct WorkSplit {
   int32_t items_per_block;
   int32_t segment_items;  // if not zero, every segment is padded to this with empty items

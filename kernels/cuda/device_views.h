@@ -133,6 +133,13 @@ struct Stretch {
   int32_t items_per_block;
 };
 
+// A verify, and its blocks among those of each segment: see VerifySplits.
+struct Verify {
+  int32_t first_row;
+  int32_t first_split;
+  int32_t num_splits;
+};
+
 // Positions in one block's share of a selection.
 inline constexpr int32_t kSelectorChunk = 2016;
 
@@ -183,7 +190,7 @@ struct Step {
   StepHeader* header;
   BatchToken* tokens;        // [max batch tokens]
   StepRow* rows;             // [max sampled tokens]
-  int32_t* verify_rows;      // [max rows]: the first row of each verify
+  Verify* verifies;          // [max rows]
   int32_t* first_item;       // [max rows + 1]: see decode_work.h
   Stretch* stretches;        // [AttentionScratch::MaxBlocks]
   SelectorJob* jobs;         // [max rows]

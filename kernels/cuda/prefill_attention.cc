@@ -97,7 +97,7 @@ void SchedulePortable(const PrefillShape& shape, std::span<const PrefillSpan> sp
 }  // namespace
 
 PrefillKernel BestPrefillKernel() {
-  return kHasHopperKernel && Gpu().compute_capability == 90 ? PrefillKernel::kHopper : PrefillKernel::kPortable;
+  return kHasHopperKernel && Gpu().code_architecture == 90 ? PrefillKernel::kHopper : PrefillKernel::kPortable;
 }
 
 PrefillSchedule SchedulePrefill(const PrefillShape& shape, std::span<const PrefillSpan> spans) {

@@ -295,7 +295,7 @@ __global__ void __launch_bounds__(kFinishThreads) FinishKernel(const __grid_cons
 
 // One thread a verify.
 __global__ void AcceptKernel(Slots slots, Step step, const int32_t* choices, RowOutput* outputs) {
-  const int32_t first_row = step.verify_rows[blockIdx.x];
+  const int32_t first_row = step.verifies[blockIdx.x].first_row;
   const StepRow row = step.rows[first_row];
   SlotState& state = slots.states[row.slot];
   const SamplingParams params = state.sampling;

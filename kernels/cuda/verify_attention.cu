@@ -1,7 +1,7 @@
 #include "kernels/cuda/decode_softmax.cuh"
 #include "kernels/cuda/verify_attention.h"
 
-// Block (x, y, z) has split x of the pages of segment y of verify z. A tensor-core tile holds one query head at all of
+// Block (x, y) has one split of the pages of segment x of one verify. A tensor-core tile holds one query head at all of
 // the verify's tokens, so the block's warps take different heads and share the pages, which its first warps fetch.
 namespace sfi::cuda {
 namespace {
@@ -9,17 +9,17 @@ namespace {
 constexpr int kWarps = kTileHeads;
 constexpr int kThreads = kWarps * kWarpSize;
 constexpr int kTileTokens = kMaxDrafts + 1;
-constexpr int kBlocksPerMultiprocessor = 2;
+
 static_assert(kTileTokens == 8, "the columns of a tile");
 
 struct Verifying {
   DecodeLayer layer;
-  float* partials;  // [z][y][x][warp][token][kPartialFloats]
-  int32_t num_splits;
+  float* partials;  // [y][x][warp][token][kPartialFloats]
+  int32_t num_verifies;
   int32_t num_segments;
 
-  __device__ float* Partial(int32_t verify, int32_t segment, int32_t split, int warp, int token) const {
-    const int64_t block = (int64_t{verify} * num_segments + segment) * num_splits + split;
+  __device__ float* Partial(int32_t segment, int32_t split, int warp, int token) const {
+    const int64_t block = int64_t{split} * num_segments + segment;
     return partials + ((block * kWarps + warp) * kTileTokens + token) *
                           (layer.pool.layout.head_dim + AttentionScratch::kFloatsAfterHead);
   }
@@ -32,15 +32,15 @@ struct VerifyWork {
   Segment segment;
   int32_t split_pages;
 
-  __device__ VerifyWork(const Verifying& verifying, int32_t verify, int32_t segment_index) {
+  __device__ VerifyWork(const Verifying& verifying, const Verify& verify, int32_t segment_index) {
     constexpr int32_t kFewestPages = 16;  // that are worth a partial result
-    const int32_t index = verifying.layer.step.verify_rows[verify];
+    const int32_t index = verify.first_row;
     row = verifying.layer.step.rows[index];
     const int32_t pages = PagesFor(row.length + row.role.drafts);
     // A page list leaves out its row's last token, so this row is one longer.
     items = {{.slot = row.slot, .length = row.length + row.role.NumTokens()}, index, 0, pages * verifying.num_segments};
     segment = Segment::Of(verifying.layer, items, segment_index * pages);
-    split_pages = Max(CeilDiv(pages, verifying.num_splits), kFewestPages);
+    split_pages = Max(CeilDiv(pages, verify.num_splits), kFewestPages);
   }
   // Warps that a small group leaves over divide each round of pages among them.
   __device__ int WarpsPerHead() const { return Min(kWarps / segment.num_heads, kAttentionWarps); }
@@ -57,15 +57,17 @@ __device__ void ZeroNonFiniteValues(char* page) {
 }
 
 template <int kHeadDim, typename Element>
-__global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
-    VerifyKernel(const __grid_constant__ Verifying verifying) {
+__global__ void __launch_bounds__(kThreads, kLongStepBlocks) VerifyKernel(const __grid_constant__ Verifying verifying) {
   using Stream = PageStream<kHeadDim, Element>;
   constexpr int kRingBytes = Stream::kStages * Stream::kStageBytes;
   extern __shared__ __align__(128) char shared[];
   const DecodeLayer& layer = verifying.layer;
-  const VerifyWork work(verifying, blockIdx.z, blockIdx.y);
+  const Verify* verifies = layer.step.verifies;
+  const Verify verify =
+      verifies[LastAtMost(verifying.num_verifies, blockIdx.y, [&](int32_t i) { return verifies[i].first_split; })];
+  const VerifyWork work(verifying, verify, blockIdx.x);
   const StepRow& row = work.row;
-  const int32_t first_item = work.segment.first_item + blockIdx.x * work.split_pages;
+  const int32_t first_item = work.segment.first_item + (blockIdx.y - verify.first_split) * work.split_pages;
   const int32_t end_item = Min(first_item + work.split_pages, work.segment.end_item);
   if (first_item >= end_item) return;
   const auto position_of = [&](int32_t item) { return (item - work.segment.first_item) * kPageTokens; };
@@ -100,8 +102,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     __syncthreads();
     pages.Pop();
   }
-  if (turn < turns)
-    softmax.Store(verifying.Partial(blockIdx.z, blockIdx.y, blockIdx.x, Warp(), 0), row.role.NumTokens());
+  if (turn < turns) softmax.Store(verifying.Partial(blockIdx.x, blockIdx.y, Warp(), 0), row.role.NumTokens());
 }
 
 // Block (token, head, verify). Each thread merges four dimensions of some of the partial results.
@@ -113,7 +114,8 @@ __global__ void __launch_bounds__(kThreads) MergeKernel(const __grid_constant__ 
   const int32_t group = layer.num_heads / layer.pool.layout.num_kv_heads;
   const int32_t member = blockIdx.y % group;
   const int32_t segment = blockIdx.y / group * TilesPerGroup(group) + member / kTileHeads;
-  const VerifyWork work(verifying, blockIdx.z, segment);
+  const Verify verify = layer.step.verifies[blockIdx.z];
+  const VerifyWork work(verifying, verify, segment);
   if (blockIdx.x > work.row.role.drafts) return;
 
   const int turns = work.WarpsPerHead();
@@ -122,8 +124,8 @@ __global__ void __launch_bounds__(kThreads) MergeKernel(const __grid_constant__ 
 #pragma unroll 4
   for (int32_t index = threadIdx.x / kSlices; index < num_parts; index += kThreads / kSlices) {
     const int warp = index % turns * work.segment.num_heads + member % kTileHeads;
-    const auto* part =
-        reinterpret_cast<const float4*>(verifying.Partial(blockIdx.z, segment, index / turns, warp, blockIdx.x));
+    const auto* part = reinterpret_cast<const float4*>(
+        verifying.Partial(segment, verify.first_split + index / turns, warp, blockIdx.x));
     merged.Add(part[threadIdx.x % kSlices], part[kSlices]);
   }
   of_thread[0][threadIdx.x] = merged.values;
@@ -138,27 +140,25 @@ __global__ void __launch_bounds__(kThreads) MergeKernel(const __grid_constant__ 
   if (threadIdx.x == 0) layer.recorded.normalisers[head] = merged.Normalisers();
 }
 
-int32_t NumSegments(int32_t num_heads, const KvLayout& layout) {
-  return layout.num_kv_heads * TilesPerGroup(num_heads / layout.num_kv_heads);
+dim3 Grid(int32_t num_verifies, int32_t num_heads, const KvLayout& layout) {
+  const int32_t segments = layout.num_kv_heads * TilesPerGroup(num_heads / layout.num_kv_heads);
+  return dim3(segments, VerifySplits(Gpu().multiprocessors, segments) + num_verifies);
 }
 
 }  // namespace
 
 int64_t VerifyPartialFloats(int32_t max_verifies, int32_t num_heads, const KvLayout& layout) {
-  const int64_t blocks =
-      Max(kBlocksPerMultiprocessor * Gpu().multiprocessors, max_verifies * NumSegments(num_heads, layout));
-  return blocks * kWarps * kTileTokens * (layout.head_dim + AttentionScratch::kFloatsAfterHead);
+  const dim3 grid = Grid(max_verifies, num_heads, layout);
+  return int64_t{grid.x} * grid.y * kWarps * kTileTokens * (layout.head_dim + AttentionScratch::kFloatsAfterHead);
 }
 
 void VerifyAttention(const DecodeLayer& layer, int32_t num_verifies, float* partials, cudaStream_t stream) {
-  const int32_t segments = NumSegments(layer.num_heads, layer.pool.layout);
-  const int32_t splits = Max(kBlocksPerMultiprocessor * Gpu().multiprocessors / (num_verifies * segments), 1);
-  const Verifying verifying{layer, partials, splits, segments};
+  const dim3 grid = Grid(num_verifies, layer.num_heads, layer.pool.layout);
+  const Verifying verifying{layer, partials, num_verifies, static_cast<int32_t>(grid.x)};
   WithPoolFormat(layer.pool, [&]<int kHeadDim, typename Element>() {
     using Stream = PageStream<kHeadDim, Element>;
     const size_t shared_bytes = kAttentionWarps * Stream::Stages(Gpu().code_architecture) * Stream::kStageBytes;
-    Launch(VerifyKernel<kHeadDim, Element>, {dim3(splits, segments, num_verifies), kThreads, shared_bytes}, stream,
-           verifying);
+    Launch(VerifyKernel<kHeadDim, Element>, {grid, kThreads, shared_bytes}, stream, verifying);
     Launch(MergeKernel<kHeadDim>, {dim3(kTileTokens, layer.num_heads, num_verifies), kThreads}, stream, verifying);
   });
 }

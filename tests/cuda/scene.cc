@@ -87,7 +87,10 @@ void Scene::BeginVerifyStep(const std::vector<int32_t>& drafts) {
     for (int32_t i = 0; i <= drafts[slot]; ++i, ++count)
       rows[count] = {slot, 0, count, {Gear::kVerify, drafts[slot]}, i, slot};
   }
-  BeginStep({nullptr, rows.data(), 0, count, 0, 0, state_.is_boundary}, state_.slots, state_.step, nullptr);
+  const int32_t segments = config_.num_kv_heads * TilesPerGroup(config_.group_size());
+  const auto verifies = static_cast<int32_t>(drafts.size());
+  BeginStep({nullptr, rows.data(), 0, count, 0, segments, state_.is_boundary, verifies}, state_.slots, state_.step,
+            nullptr);
   SFI_CUDA_CHECK(cudaDeviceSynchronize());
 }
 

@@ -63,14 +63,20 @@ class CudaExecutor final : public Executor {
                           "raise --gpu-memory-utilization, or use a GPU with more free memory");
     }
 
+    // The fixed arrays grow with the context, so one that may be cut is first cut to the largest pool there could be.
+    const auto pages_in = [&](int64_t bytes) {
+      return options.num_pages_override > 0 ? options.num_pages_override : PagesThatFit(bytes);
+    };
+    limits_.max_model_len = FitContextToPool(options, limits_.max_model_len, pages_in(usable - model_bytes))
+                                .value_or(limits_.max_model_len);
     state_ = AllocateFixedState(config_, options, limits_, memory_);
     blas_.emplace(memory_, stream_.get());
     weights_ = UploadWeights(config_, weights, memory_, on_progress);
-    const int64_t left = usable - memory_.bytes();
-    limits_.num_pages = options.num_pages_override > 0 ? options.num_pages_override : PagesThatFit(left);
+    limits_.num_pages = pages_in(usable - memory_.bytes());
     if (memory_.exhausted() || limits_.num_pages <= 0) {
       return does_not_fit("no memory is left for the KV cache",
-                          "raise --gpu-memory-utilization, or lower --max-num-batched-tokens or --max-num-seqs");
+                          "raise --gpu-memory-utilization, or lower --max-model-len, --max-num-batched-tokens or "
+                          "--max-num-seqs");
     }
     SFI_ASSIGN_OR_RETURN(limits_.max_model_len, FitContextToPool(options, limits_.max_model_len, limits_.num_pages));
     limits_.selector_tokens = kPageTokens * std::min(kSelectorTokensPerPoolToken * limits_.num_pages,

@@ -32,7 +32,7 @@ Step AllocateStep(const ModelConfig& config, int64_t rows, int64_t samples, int6
       .header = memory.Allocate<StepHeader>(1),
       .tokens = memory.Allocate<BatchToken>(tokens),
       .rows = memory.Allocate<StepRow>(samples),
-      .verify_rows = memory.Allocate<int32_t>(rows),
+      .verifies = memory.Allocate<Verify>(rows),
       .first_item = memory.Allocate<int32_t>(rows + 1),
       .stretches = memory.Allocate<Stretch>(AttentionScratch::MaxBlocks()),
       .jobs = memory.Allocate<SelectorJob>(rows),

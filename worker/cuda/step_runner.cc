@@ -53,6 +53,7 @@ void StepRunner::Submit(const StepPlan& plan) {
       .num_decode_rows = batch.decode_rows,
       .segments_per_row = config_.num_kv_heads * TilesPerGroup(config_.group_size()),
       .is_boundary = state_.is_boundary,
+      .num_verifies = batch.verifies,
   };
   BeginStep(input, state_.slots, state_.step, stream_);
   Forward(plan, batch, step.memory);

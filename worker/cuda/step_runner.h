@@ -12,7 +12,8 @@
 
 namespace sfi::cuda {
 
-// Turns plans into work on one stream, and what the GPU wrote back into results. Submit never waits for the GPU.
+// Turns plans into work on one stream, and what the GPU wrote back into results. Submit waits for the GPU only
+// after a step has outgrown its pinned memory.
 class StepRunner {
  public:
   // Keeps references to all but `options` and `limits`.
