@@ -29,15 +29,16 @@ const Texts& Choices(const std::string& slot) {
 // Each unit of a document has a stream of its own, so that a longer document has the same units and more.
 class Writer {
  public:
-  Writer(const Recipe& recipe, int32_t stream) : key_(NoiseKey(recipe.seed, stream)) {}
+  // Without repeats, a slot gives all of its choices before any comes again.
+  Writer(const Recipe& recipe, int32_t stream, bool repeats = true)
+      : key_(NoiseKey(recipe.seed, stream)), repeats_(repeats) {}
 
   int32_t Below(int64_t bound) { return static_cast<int32_t>(RandomBits(key_, drawn_++) % bound); }
 
   std::string Fill(std::string text) {
     for (size_t open = text.find('{'); open != std::string::npos; open = text.find('{', open)) {
       const size_t size = text.find('}', open) - open;
-      const Texts& choices = Choices(text.substr(open + 1, size - 1));
-      text.replace(open, size + 1, choices[Below(std::ssize(choices))]);
+      text.replace(open, size + 1, Choose(text.substr(open + 1, size - 1)));
     }
     return text;
   }
@@ -49,34 +50,41 @@ class Writer {
   }
 
  private:
+  std::string Choose(const std::string& slot) {
+    const Texts& choices = Choices(slot);
+    if (repeats_) return choices[Below(std::ssize(choices))];
+    Texts& left = unused_[slot];
+    if (left.empty()) left = choices;
+    std::swap(left[Below(std::ssize(left))], left.back());
+    std::string choice = std::move(left.back());
+    left.pop_back();
+    return choice;
+  }
+
   uint64_t key_;
+  bool repeats_;
   uint64_t drawn_ = 0;
+  std::map<std::string, Texts> unused_;
 };
 
 constexpr int32_t kLayoutStream = -1;
 constexpr int32_t kNameStream = -2;
 constexpr int32_t kPassageStream = -3;
-constexpr int32_t kIdStreams = -4;  // and downwards
+constexpr int32_t kIdStream = -4;
 
-// No two units have the same name, and its last word comes again as late as can be.
-std::string Name(const Recipe& recipe, int32_t unit) {
-  const Texts& qualities = Choices("quality");
-  const Texts& things = Choices("thing");
-  const size_t pairs = qualities.size() * things.size();
-  constexpr size_t kStride = 331;  // prime, so it visits every pair
-  const size_t pair = (Writer(recipe, kNameStream).Below(static_cast<int64_t>(pairs)) + unit * kStride) % pairs;
-  const std::string name = absl::StrCat(qualities[pair / things.size()], "_", things[pair % things.size()]);
-  return static_cast<size_t>(recipe.units) <= pairs ? name : absl::StrCat(name, "_", unit / pairs);
+// Made-up words. No two begin or end alike, as long as there are no more than the slots have choices.
+Texts Keys(const Recipe& recipe, size_t count) {
+  Writer writer(recipe, kNameStream, /*repeats=*/false);
+  Texts keys(count);
+  for (std::string& key : keys) key = writer.Fill("{surname}");
+  return keys;
 }
 
-std::string Id(const Recipe& recipe, int32_t unit) { return Writer(recipe, kIdStreams - unit).Fill("{id}"); }
-
-// Up to `count` different units, and at least two, in random order. They lie in the document's first two thirds and
-// not at its very start, where neither the sink nor a window holds them.
+// Up to `count` different units, and at least two, in random order. They lie in the document's middle third, where
+// neither the sink nor a window holds them. From further back a small model reads badly even under dense attention.
 std::vector<int32_t> Targets(const Recipe& recipe, int32_t count) {
-  std::vector<int32_t> units(recipe.units * 2 / 3);
-  std::iota(units.begin(), units.end(), 1);
-  units.resize(std::max<size_t>(units.size() - 1, 2));
+  std::vector<int32_t> units(std::max(recipe.units / 3, 2));
+  std::iota(units.begin(), units.end(), recipe.units / 3);
   Writer writer(recipe, kLayoutStream);
   const int32_t kept = std::clamp(count, 2, static_cast<int32_t>(units.size()));
   for (int32_t i = 0; i < kept; ++i) std::swap(units[i], units[i + writer.Below(std::ssize(units) - i)]);
@@ -86,10 +94,10 @@ std::vector<int32_t> Targets(const Recipe& recipe, int32_t count) {
 
 constexpr int32_t kExamples = 2;
 
-// Those of the worked examples, and as many as the output has room for.
-std::vector<int32_t> Questions(const Recipe& recipe, int32_t tokens_each) {
+// The worked examples, and as many as the output has room for.
+int32_t Questions(const Recipe& recipe, int32_t tokens_each) {
   constexpr int32_t kMostAnswers = 8;
-  return Targets(recipe, kExamples + std::clamp(recipe.tokens / tokens_each, 1, kMostAnswers));
+  return kExamples + std::clamp(recipe.tokens / tokens_each, 1, kMostAnswers);
 }
 
 std::string Document(const Recipe& recipe, const char* separator,
@@ -108,40 +116,47 @@ std::string Paragraph(int32_t /*unit*/, Writer& writer) { return absl::StrJoin(w
 struct Form {
   const char* before_name;
   const char* after_name;
-  const char* piece;
   const char* joint;
+  const char* name;           // of the passage
+  const char* piece;          // of the passage
+  const char* routine_name;   // of every other unit, before its number
+  const char* routine_piece;  // of every other unit
 
-  std::string Unit(const std::string& name, const Texts& pieces) const {
-    return absl::StrCat(before_name, name, after_name, absl::StrJoin(pieces, joint));
+  std::string Unit(const std::string& heading, const Texts& pieces) const {
+    return absl::StrCat(before_name, heading, after_name, absl::StrJoin(pieces, joint));
   }
 };
 
-constexpr Form kCode{"def ", "(total, count):\n    ", "{statement}", "\n    "};
-constexpr Form kProse{"Section ", "\n", "{sentence}", " "};
-constexpr Form kChinese{"章节 ", "\n", "{zh_sentence}", ""};
+constexpr Form kCode{"def ", "(self):\n    ", "\n    ", "{quality}_{thing}", "{statement}", "step_", "{boilerplate}"};
+constexpr Form kProse{"Section ", "\n", "\n", "{surname}", "{tale}", "", "{routine}"};
+constexpr Form kChinese{"章节 ", "\n", "", "{surname}", "{zh_tale}", "", "{zh_routine}"};
 
-// A document with one unit to be copied, which is as long as the output allows.
+// A document with one unit to be copied, which is as long as the output allows. A small model loses its place, even
+// under dense attention, wherever the last few words also stand elsewhere. So the passage repeats no pattern, and the
+// other units have another vocabulary.
 struct Passage {
   std::string document;
   std::string name;
-  std::string opening;  // its heading and first two pieces
-  Texts rest;
+  std::string opening;  // its heading, its first piece, and most of the second, so that the reply cannot end there
+  Texts rest;           // the whole pieces after that
 };
 
 Passage WritePassage(const Recipe& recipe, const Form& form) {
   const int32_t target = Targets(recipe, 1).front();
-  Writer writer(recipe, kPassageStream);
-  const Texts opening = {writer.Fill(form.piece), writer.Fill(form.piece)};
-  Texts pieces = opening;
-  for (int32_t room = recipe.tokens;;) {
+  Writer writer(recipe, kPassageStream, /*repeats=*/false);
+  const std::string name = writer.Fill(form.name);
+  Texts pieces = {writer.Fill(form.piece), writer.Fill(form.piece)};
+  const size_t cut = std::min(pieces[1].rfind(' '), pieces[1].rfind("。"));
+  const Texts opening = {pieces[0], pieces[1].substr(0, cut)};
+  for (int32_t room = recipe.tokens - recipe.count_tokens(pieces[1].substr(opening[1].size()));;) {
     std::string piece = writer.Fill(form.piece);
     room -= recipe.count_tokens(form.joint + piece);
     if (room < 0 && pieces.size() > opening.size()) break;
     pieces.push_back(std::move(piece));
   }
-  const std::string name = Name(recipe, target);
   const auto write = [&](int32_t unit, Writer& own) {
-    return form.Unit(Name(recipe, unit), unit == target ? pieces : own.Several(form.piece));
+    if (unit == target) return form.Unit(name, pieces);
+    return form.Unit(absl::StrCat(form.routine_name, unit + 1), own.Several(form.routine_piece));
   };
   return {Document(recipe, "\n\n", write),
           name,
@@ -170,13 +185,10 @@ Script Chinese(const Recipe& recipe) {
 // An edit applies only if all of the old code is quoted, so that is one answer.
 Script Edit(const Recipe& recipe) {
   const Passage code = WritePassage(recipe, kCode);
-  const std::string first = Name(recipe, 0);
   return {{absl::StrCat("```python\n", code.document, "\n```\n\nMake each edit as a block that quotes the old code ",
-                        "exactly, and then gives the new. First, add a parameter `debug` to ", first, "."),
-           absl::StrCat("<<<<<<< OLD\ndef ", first, "(total, count):\n=======\ndef ", first,
-                        "(total, count, debug):\n>>>>>>> NEW"),
-           absl::StrCat("Now rename `total` to `amount` in ", code.name, ". Quote the whole function."),
-           "<<<<<<< OLD\n" + code.opening},
+                        "exactly, and then gives the new. First, add a parameter `debug` to step_1."),
+           "<<<<<<< OLD\ndef step_1(self):\n=======\ndef step_1(self, debug):\n>>>>>>> NEW",
+           absl::StrCat("Now add it to ", code.name, ". Quote the whole function."), "<<<<<<< OLD\n" + code.opening},
           {absl::StrJoin(code.rest, kCode.joint)}};
 }
 
@@ -191,78 +203,86 @@ Script ListOf(const std::string& request, const Texts& facts, const char* before
   return {{request, reply}, {first_answer, facts.end()}};
 }
 
-// Small models seldom find an id that is more than a token or two from its key, even under dense attention.
-std::string Tagged(const Recipe& recipe, int32_t unit) { return Name(recipe, unit) + " #" + Id(recipe, unit); }
-
-std::string Serial(const Recipe& recipe, int32_t unit) {
-  return Name(recipe, unit) + R"(", "serial": )" + Id(recipe, unit);
-}
-
-Script AskForIds(const Recipe& recipe, const std::string& preamble, const std::vector<int32_t>& units,
-                 std::string (*fact)(const Recipe&, int32_t unit), const char* before, const char* after,
-                 const char* quote = "") {
-  Texts names;
-  Texts facts;
-  for (const int32_t unit : units) {
-    names.push_back(quote + Name(recipe, unit) + quote);
-    facts.push_back(fact(recipe, unit));
-  }
-  return ListOf(absl::StrCat(preamble, " each of these, one on a line: ", absl::StrJoin(names, ", "), "."), facts,
-                before, after);
-}
-
-Script Lookup(const Recipe& recipe) {
-  const std::string log = Document(recipe, "\n", [&](int32_t unit, Writer& writer) {
-    return writer.Fill("{time}, at the {place}, " + Tagged(recipe, unit) + " was {deed}. {sentence} {sentence}");
-  });
-  return AskForIds(recipe, log + "\n\nGive the id of", Questions(recipe, 16), Tagged, "- ", "");
-}
-
-// Prose with a sentence in the middle of each of the paragraphs `units`.
-std::string Haystack(const Recipe& recipe, const std::vector<int32_t>& units,
-                     const std::function<std::string(size_t index)>& needle) {
-  return Document(recipe, "\n\n", [&](int32_t unit, Writer& writer) {
-    Texts sentences = writer.Several("{sentence}");
+// The document, given what each unit holds in its middle: one of `facts`, or for most units nothing.
+std::string Scatter(const Recipe& recipe, const Texts& facts, const char* separator,
+                    const std::function<std::string(const std::string& fact, Writer&)>& write) {
+  const std::vector<int32_t> units = Targets(recipe, static_cast<int32_t>(facts.size()));
+  return Document(recipe, separator, [&](int32_t unit, Writer& writer) {
     const auto found = std::ranges::find(units, unit);
-    if (found != units.end()) sentences[1] = needle(found - units.begin());
+    return write(found == units.end() ? "" : facts[found - units.begin()], writer);
+  });
+}
+
+// Prose with each of `facts` in a sentence of its own.
+std::string Haystack(const Recipe& recipe, const Texts& facts, const char* before) {
+  return Scatter(recipe, facts, "\n\n", [&](const std::string& fact, Writer& writer) {
+    Texts sentences = writer.Several("{routine}");
+    if (!fact.empty()) sentences[1] = absl::StrCat(before, fact, ".");
     return absl::StrJoin(sentences, " ");
   });
 }
 
+struct Ids {
+  Texts hidden;  // the facts that are asked for, then as many decoys if the document has room
+  Texts asked;
+  std::string request;  // its end, which names the keys
+};
+
+// Small models seldom find an id that is more than a token or two from its key, even under dense attention.
+Ids WriteIds(const Recipe& recipe, const char* link, const char* quote = "") {
+  const int32_t questions = Questions(recipe, 16);
+  Writer writer(recipe, kIdStream);
+  Ids ids;
+  Texts names;
+  for (const std::string& key : Keys(recipe, Targets(recipe, 2 * questions).size())) {
+    ids.hidden.push_back(key + link + writer.Fill("{id}"));
+    if (std::ssize(names) == questions) continue;
+    ids.asked.push_back(ids.hidden.back());
+    names.push_back(quote + key + quote);
+  }
+  ids.request = absl::StrCat(" each of these, one on a line: ", absl::StrJoin(names, ", "), ".");
+  return ids;
+}
+
+Script Lookup(const Recipe& recipe) {
+  const Ids ids = WriteIds(recipe, " #");
+  const std::string log = Scatter(recipe, ids.hidden, "\n", [](const std::string& fact, Writer& writer) {
+    return writer.Fill(fact.empty() ? "{routine}" : "{staff} {chore} parcel " + fact + " {when}, {remark}.");
+  });
+  return ListOf(log + "\n\nGive the id of" + ids.request, ids.asked, "- ", "");
+}
+
 Script Needles(const Recipe& recipe) {
-  const std::vector<int32_t> asked = Questions(recipe, 16);
-  const std::vector<int32_t> hidden = Targets(recipe, 2 * static_cast<int32_t>(asked.size()));  // these, and decoys
-  const auto needle = [&](size_t i) { return "One of the secret codes is " + Tagged(recipe, hidden[i]) + "."; };
-  return AskForIds(recipe, Haystack(recipe, hidden, needle) + "\n\nGive the secret code of", asked, Tagged, "- ", "");
+  const Ids ids = WriteIds(recipe, " #");
+  const std::string prose = Haystack(recipe, ids.hidden, "One of the secret codes is ");
+  return ListOf(prose + "\n\nGive the secret code of" + ids.request, ids.asked, "- ", "");
 }
 
 Script JsonExtraction(const Recipe& recipe) {
-  const std::string records = Document(recipe, ",\n", [&](int32_t unit, Writer& writer) {
-    return absl::StrCat("{", writer.Fill(R"("site": "{place}", "name": ")"), Serial(recipe, unit),
-                        writer.Fill(R"(, "owner": "{person}", "note": "{sentence} {sentence}")"), "}");
+  const Ids ids = WriteIds(recipe, " #", /*quote=*/"\"");
+  const std::string records = Scatter(recipe, ids.hidden, ",\n", [](const std::string& fact, Writer& writer) {
+    const std::string ref = fact.empty() ? "" : R"("ref": ")" + fact + R"(", )";
+    return "{" + writer.Fill(R"("by": "{staff}", "action": "{chore}", )" + ref + R"("topic": "{matter}")") + "}";
   });
-  return AskForIds(recipe, absl::StrCat("[\n", records, "\n]\n\nWrite a JSON object with only the name and serial of"),
-                   Questions(recipe, 24), Serial, R"({"name": ")", "}", /*quote=*/"\"");
+  return ListOf(absl::StrCat("[\n", records, "\n]\n\nWrite a JSON object with only the ref of", ids.request), ids.asked,
+                R"({"ref": ")", R"("})");
 }
 
 Script Chain(const Recipe& recipe) {
-  const std::vector<int32_t> units = Questions(recipe, 20);
+  const Texts keys = Keys(recipe, Targets(recipe, Questions(recipe, 20)).size() + 1);
   Texts links;
-  for (size_t i = 0; i < units.size(); ++i) {
-    links.push_back(Name(recipe, units[i]) + " opens " + Name(recipe, i + 1 < units.size() ? units[i + 1] : 0));
-  }
-  const std::string prose = Haystack(recipe, units, [&](size_t i) { return "The key " + links[i] + "."; });
-  return ListOf(absl::StrCat(prose, "\n\nFollow the keys from ", Name(recipe, units[0]),
-                             " to the end, and write each step on a line."),
-                links, "The key ", ".");
+  for (size_t i = 1; i < keys.size(); ++i) links.push_back(keys[i - 1] + " -> " + keys[i]);
+  constexpr const char* kBefore = "One link is ";
+  return ListOf(absl::StrCat(Haystack(recipe, links, kBefore), "\n\nFollow the links from ", keys[0], " to the end."),
+                links, kBefore, ".");
 }
 
 // The first question is about another section than the second.
 Script SecondQuestion(const Recipe& recipe) {
   const Passage prose = WritePassage(recipe, kProse);
-  return {{absl::StrCat(prose.document, "\n\nWhat is the first sentence of section ", Name(recipe, 0), "?"),
-           Writer(recipe, 0).Several(kProse.piece).front(),
-           absl::StrCat("And what does section ", prose.name, " say? Quote all of it."), prose.opening},
+  return {{prose.document + "\n\nWhat is the first sentence of section 1?",
+           Writer(recipe, 0).Several(kProse.routine_piece).front(),
+           absl::StrCat("Now repeat section ", prose.name, " word for word."), prose.opening},
           prose.rest};
 }
 

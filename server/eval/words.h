@@ -15,8 +15,7 @@ inline constexpr Slot kSlots[] = {
     {"digit", "0|1|2|3|4|5|6|7|8|9"},
     {"lead", "1|2|3|4|5|6|7|8|9"},
     {"number", "{lead}{digit}"},
-    {"id", "{lead}{digit}{digit}{digit}{digit}{digit}"},
-    // These two make the names of things. With few words, small models confuse the passages even under dense attention.
+    {"id", "{lead}{digit}{digit}{digit}"},
     {"quality",
      "amber|silver|narrow|hollow|ancient|crooked|gentle|frozen|purple|rusty|quiet|heavy|golden|tiny|bitter|velvet|"
      "copper|distant|wooden|pale|rapid|dusty|bright|northern|broken|green|patient|round|salty|wild|marble|hidden|"
@@ -67,21 +66,88 @@ inline constexpr Slot kSlots[] = {
      "The {thing} from the {place} was too {quality}, so {person} {deed} the {quality} {thing}.|"
      "Nobody at the {place} knew why {person} had {deed} {first_name}'s {thing}.|"
      "When {person} reached the {place}, the {thing} stood {near} some {quality} {thing}."},
-    {"variable", "total|count|{thing}_{measure}|{place}_{measure}|{thing}s|{trade}"},
+    // What surrounds a passage or an id. It has other words and patterns than they do.
+    {"staff", "The council|The committee|A visitor|The manager|Our neighbour|The secretary|A volunteer|The treasurer"},
+    {"chore", "discussed|reviewed|approved|postponed|questioned|mentioned|revised|accepted|explained"},
+    {"matter",
+     "annual budget|parking rules|holiday schedule|road works|heating bill|waiting list|new contract|meeting agenda"},
+    {"when", "on Monday|on Friday|before lunch|in the afternoon|last week|after the break"},
+    {"remark",
+     "and there were no objections|although few people came|because it was overdue|as had been agreed|and a vote was "
+     "taken"},
+    {"routine", "{staff} {chore} the {matter} {when}, {remark}."},
+    {"field", "name|value|status|path|mode|level|title|owner"},
+    {"verb", "get|set|check|update|reset|read|save|clear"},
+    {"boilerplate",
+     "self.{verb}_{field}()|self.{field} = self.{verb}_{field}()|self.{verb}_{field}(self.{field})|self.{field} = "
+     "None"},
+    // The passages to copy.
+    {"tale",
+     "{first_name} {surname} built a {quality} {thing} out of {thing}s and hid it beneath the {place} for eleven "
+     "years.|"
+     "Every spring, a {quality} {trade} rowed across to the {place} with {thing}s stacked high upon his {thing}.|"
+     "Nobody could say why Captain {surname} had {deed} her {quality} {thing} during a thunderstorm.|"
+     "Legend claims that seven {quality} {thing}s still sleep under {surname} {place}, guarded by one {thing}.|"
+     "When snow finally buried their {place}, {first_name} swapped two {thing}s for some {quality} {thing}.|"
+     "Professor {surname} wrote nine letters about {quality} {thing}s, yet only his {trade} ever replied.|"
+     "Children from {surname} would whistle loudly whenever that {quality} {thing} rolled past their {place}.|"
+     "Inside its {quality} lid lay a {thing}, three {thing}s, plus directions to Aunt {first_name}'s {place}.|"
+     "Thieves once {deed} it by moonlight, but fled after hearing {first_name}'s {quality} {thing} sing.|"
+     "To cure hiccups, Doctor {surname} recommends boiling {quality} {thing}s with half an old {thing}.|"
+     "Smoke drifted over {surname} {place} while twelve {trade}s danced around their {quality} {thing}.|"
+     "Her grandfather, who trained as a {trade}, never travelled without his lucky {thing} or {quality} {thing}.|"
+     "By midnight all {thing}s had vanished, leaving just {quality} footprints near {first_name}'s {place}.|"
+     "Queen {first_name} offered forty {thing}s to whoever could tame the {quality} {thing} of {surname}.|"
+     "Today tourists pay sixpence to stroke this {thing}, which smells faintly like {quality} {thing}s.|"
+     "Lightning struck twice, turning {first_name}'s {thing} completely {quality} and frightening every {trade} "
+     "nearby."},
     {"measure", "offset|limit|weight|index|margin|score|width|depth|rate|budget|size|price"},
-    {"operator", "+|-|*|%|//"},
     {"statement",
-     "{thing}_{measure} = {number} {operator} {thing}.{measure}|{thing}s += load_{thing}({variable}, {place})|"
-     "{trade} = max({variable}, {lead} {operator} {thing})|"
-     "{thing} = {place}[\"{quality}\"] {operator} {thing}s|{place}.log({variable}, \"{deed} {thing}\")|"
-     "assert {variable} < {number}, \"{quality} {thing}\""},
+     "{thing}_{measure} = math.sqrt({thing}.{measure}) * {number}|"
+     "{thing}s = sorted({place}.{thing}s, key=len, reverse=True)|"
+     "{trade} = max({thing}_{measure}, {lead} + {thing})|"
+     "{thing} = {place}[\"{quality}\"].strip().lower()|"
+     "logger.warning(\"{first_name} {deed} the {quality} {thing}\")|"
+     "assert {thing}_{measure} < {number}, \"{quality} {thing}\"|"
+     "{place}.append(({thing}, {trade}.{measure}))|"
+     "{thing}s += load_{thing}({place}, retries={lead})|"
+     "del {place}_cache[{thing}.{measure}]|"
+     "{thing}, {thing} = divmod({trade}_{measure}, {number})|"
+     "print(\"found %d {quality} {thing}s\" % count)|"
+     "{trade}s = [item for item in {place} if item.{quality}]|"
+     "time.sleep({thing}_{measure} / total)|"
+     "{thing} = json.loads({trade}.fetch(\"{place}\"))|"
+     "os.makedirs(\"/{place}/{thing}s\", exist_ok=True)|"
+     "{quality} = isinstance({thing}, dict) and not {trade}|"
+     "yield from zip({thing}s, {quality}_{thing}s)|"
+     "random.shuffle({place}.{quality}_{thing}s)"},
+    {"zh_routine", "{zh_staff}{zh_chore}{zh_matter}。"},
+    {"zh_staff", "大家|主任|我们|工人"},
+    {"zh_chore", "讨论了|同意了|提出了|通过了"},
+    {"zh_matter", "工作计划|会议时间|生产问题|用电方法"},
     {"zh_time", "清晨|傍晚|去年冬天|雨停以后|第二天|午饭前|深夜|秋收时"},
     {"zh_person", "老船长|王医生|小学生|木匠|李老师|邮递员|画家|厨师|守林人|张会计"},
     {"zh_place", "码头|果园|车站|图书馆|山脚下|集市|桥边|仓库|茶馆|学校"},
     {"zh_deed", "修好了|找到了|卖掉了|借走了|擦亮了|画下了|藏起了|买来了"},
     {"zh_quality", "红色的|很旧的|沉重的|小小的|漂亮的|奇怪的|木头的|便宜的"},
     {"zh_thing", "灯笼|雨伞|钟表|椅子|风筝|镜子|水壶|地图|箱子|小船"},
-    {"zh_sentence", "{zh_time}，{zh_person}在{zh_place}{zh_deed}{zh_quality}{zh_thing}。"},
+    {"zh_tale",
+     "{zh_time}，{zh_person}在{zh_place}{zh_deed}{zh_quality}{zh_thing}。|"
+     "听说{zh_place}有只{zh_quality}{zh_thing}，谁也没见过。|"
+     "{zh_person}把{zh_thing}送给{zh_person}，然后笑着离开。|"
+     "如果明天下雪，就带上{zh_thing}去{zh_place}吧。|"
+     "那个{zh_thing}虽然不值钱，却是{zh_person}最心爱之物。|"
+     "孩子围着{zh_quality}{zh_thing}唱歌，直到月亮升起。|"
+     "从{zh_place}向北走三里，便能看到{zh_person}的花田。|"
+     "为什么{zh_thing}里面藏着金鱼？只有{zh_person}知道。"},
+    // Made-up names, which nothing else in a document resembles.
+    {"onset",
+     "Zor|Quil|Brax|Vel|Kess|Thrum|Jav|Wyn|Plov|Grim|Dax|Fen|Hux|Mor|Nim|Orl|Yar|Skel|Tarn|Ulm|Crev|Lud|Rask|Eld|Ist|"
+     "Blen|Drov|Gald|Pex|Snor|Trev|Azz"},
+    {"ending",
+     "wick|ath|ington|ovski|berg|ini|dale|ford|ez|holm|ard|stein|opolis|ley|ton|ello|ian|worth|oux|sen|ida|mont|ko|"
+     "bury|shaw|ucci|ham|ova|field|oth|ash"},
+    {"surname", "{onset}{ending}"},
 };
 
 }  // namespace sfi::eval

@@ -56,7 +56,7 @@ def test_reports_every_task_and_policy(tiny_eval):
     assert (floor["slow_share"], floor["kv_read_share"]) == (0, 1)
     for row in sparse:
         assert 0.19 < row["kv_read_share"] < 0.25 + row["slow_share"]
-        assert 196 <= row["fast_step_tokens"] < 230
+        assert 180 <= row["fast_step_tokens"] < 230  # below the budget where there are too few echoes
         assert row["kl"]["value"] > 100 * floor["kl"]["value"]
         assert f"{100 * row['agreement']['value']:.1f} [" in run.stdout
     assert run.rows["all", "streaming"]["slow_share"] == run.rows["all", "snapkv"]["slow_share"] == 0

@@ -27,21 +27,22 @@ def shortcomings(rows, policy):
         return rows[task, of]["agreement"]["value"]
 
     found = [f"{rival} on {t}" for t in TASKS for rival in RIVALS if agreement(t, rival) >= agreement(t, policy)]
-    if agreement("copy-prose", policy) < 0.85:
-        found.append("copies")
-    if rows["all", policy]["kept"]["value"] < 0.5:
+    # A selection can hold most of so short a passage, so look-ups depend on echo pages more than copies do.
+    if rows["lookup", policy]["kept"]["value"] < 0.5:
+        found.append("ids")
+    if rows["all", policy]["kept"]["value"] < 0.75:
         found.append("answers")
     return found
 
 
 def test_fast_beats_the_rivals_and_keeps_what_dense_gets_right(rows):
-    assert rows["all", "dense"]["right"]["count"] >= 4
+    assert rows["all", "dense"]["right"]["count"] >= 12
     assert rows["all", "fast"]["kv_read_share"] < 0.4
     assert shortcomings(rows, "fast") == []
 
 
 def test_without_echo_pages_it_does_not(rows):
-    assert {"copies", "answers"} <= set(shortcomings(rows, "no-echo"))
+    assert {"ids", "answers"} <= set(shortcomings(rows, "no-echo"))
 
 
 def test_the_noise_floor_is_far_below_any_policy(rows):
