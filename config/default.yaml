@@ -15,6 +15,8 @@ host: 127.0.0.1                   # 0.0.0.0 lets other machines in: set a key fi
 port: 8000                        # /health, /ready and /metrics
 grpc_port: 50051
 # api_key: [current, previous]    # SFI_API_KEY keeps it out of the file
+# ssl_certfile: certificate.pem   # with ssl_keyfile: TLS on both ports
+# ssl_keyfile: key.pem
 # served_model_name: [qwen3, default]
 # chat_template: templates/mine.jinja
 # default_chat_template_kwargs: {enable_thinking: false}
@@ -42,6 +44,9 @@ cpu_threads: auto
 
 # Operation
 max_queued_requests: 1024
+max_connections: 8192             # on each port
+idle_timeout: 120                 # seconds
 worker_stall_timeout: 120         # seconds
 shutdown_timeout: 30              # seconds
 log_level: info
+log_format: text                  # or json

@@ -74,7 +74,8 @@ absl::Status Serve(const ServerOptions& options, const ServeCallbacks& callbacks
   Frontend frontend(options, std::move(model));
 
   // The ports come before the workers: a clash is reported at once, and probes get an answer during a long load.
-  SFI_ASSIGN_OR_RETURN(const auto http, HttpServer::Start(options.host, options.http_port, AllRoutes(frontend)));
+  SFI_ASSIGN_OR_RETURN(const auto http,
+                       HttpServer::Start(options.host, options.http_port, options.ports, AllRoutes(frontend)));
   SFI_ASSIGN_OR_RETURN(const auto grpc, GrpcServer::Start(http->ip(), options.grpc_port, frontend));
   ready.http_address = http->address();
   ready.grpc_address = grpc->address();

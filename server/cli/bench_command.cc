@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
+#include "common/status_context.h"
 #include "common/status_macros.h"
 #include "server/bench/grid.h"
 #include "server/bench/shapes.h"

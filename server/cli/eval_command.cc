@@ -12,6 +12,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "common/status_context.h"
 #include "common/status_macros.h"
 #include "server/cli/policies.h"
 #include "server/cli/shared_options.h"

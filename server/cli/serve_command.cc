@@ -18,6 +18,7 @@
 #include "absl/strings/str_replace.h"
 #include "common/status_macros.h"
 #include "server/app/serve.h"
+#include "server/cli/json_log.h"
 #include "server/cli/serve_options.h"
 #include "server/hub/download_progress.h"
 
@@ -39,9 +40,10 @@ std::string Reachable(const std::string& address) {
 }
 
 void PrintReady(const ServerOptions& options, const ReadyServer& ready) {
-  const std::string http = "http://" + Reachable(ready.http_address);
+  const std::string scheme = options.ports.uses_tls() ? "https://" : "http://";
+  const std::string http = scheme + Reachable(ready.http_address);
   const std::string command =
-      ready.has_chat_template && ready.has_tokenizer
+      ready.has_chat_template && ready.has_tokenizer && !options.ports.uses_tls()
           ? absl::StrCat(ThisProgram(), " chat --target ", Reachable(ready.grpc_address),
                          options.api_keys.empty() ? "" : " --api-key KEY", " 'Why is the sky blue?'")
           : absl::StrCat("curl ", http, "/v1/models",
@@ -49,8 +51,8 @@ void PrintReady(const ServerOptions& options, const ReadyServer& ready) {
   absl::PrintF("Serving %s on %s, with up to %d tokens a request and the %s policy.\n",
                options.served_model_names.front(), ready.limits.device_name, ready.limits.max_model_len,
                options.default_policy);
-  absl::PrintF("  gRPC: %s\n  HTTP: http://%s\n        An OpenAI client's base URL is %s/v1\n  Try:  %s\n",
-               ready.grpc_address, ready.http_address, http, command);
+  absl::PrintF("  gRPC: %s\n  HTTP: %s\n        An OpenAI client's base URL is %s/v1\n  Try:  %s\n", ready.grpc_address,
+               scheme + ready.http_address, http, command);
   static_cast<void>(std::fflush(stdout));
 }
 
@@ -59,6 +61,7 @@ absl::Status Run(ServeSettings& settings) {
   for (const int signal : {SIGTERM, SIGINT}) {
     static_cast<void>(std::signal(signal, [](int received) { _exit(128 + received); }));
   }
+  if (settings.server.json_logs) LogAsJson();
   if (!settings.flags_without_effect.empty()) {
     spdlog::warn("No effect: {}", absl::StrJoin(settings.flags_without_effect, ", "));
   }

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "absl/strings/match.h"
+#include "common/status_context.h"
 #include "common/status_macros.h"
 #include "server/cli/policies.h"
 #include "server/cli/shared_options.h"
@@ -39,6 +40,13 @@ Option ReasoningParserOption(std::optional<bool>& target) {
                       [&target](size_t choice) { target = kSplits.at(choice); });
 }
 
+Option PemOption(std::string name, std::string help, std::string& target) {
+  return CustomOption(std::move(name), "FILE", std::move(help), "", [&target](const std::string& path) {
+    SFI_ASSIGN_OR_RETURN(target, ReadTextFile(path));
+    return target.empty() ? absl::InvalidArgumentError(path + " is empty") : absl::OkStatus();
+  });
+}
+
 Options FrontEndOptions(ServerOptions& server) {
   constexpr int32_t kLastPort = 65535;
   return {
@@ -46,6 +54,9 @@ Options FrontEndOptions(ServerOptions& server) {
       IntegerOption("port", "The HTTP port. 0 picks a free one.", 0, kLastPort, server.http_port),
       IntegerOption("grpc-port", "The gRPC port. 0 picks a free one.", 0, kLastPort, server.grpc_port),
       ApiKeyOption("Calls must bring one of these keys.", server.api_keys),
+      PemOption("ssl-certfile", "A PEM certificate and its chain. Both ports then speak only TLS.",
+                server.ports.tls_certificates),
+      PemOption("ssl-keyfile", "The certificate's PEM private key.", server.ports.tls_key),
       ListOption("served-model-name", "NAME", "What clients call the model; MODEL if unset. The first labels metrics.",
                  server.served_model_names),
       TextOption("policy", "NAME", "For requests that name none: fast, exact, paper, dense, or one from the file.",
@@ -61,10 +72,15 @@ Options FrontEndOptions(ServerOptions& server) {
                     server.num_workers),
       IntegerOption("max-queued-requests", "Requests that may wait beyond those that the workers run at once.", 0,
                     1 << 20, server.max_queued_requests),
+      IntegerOption("max-connections", "Open connections on each port.", 1, 1 << 20, server.ports.max_connections),
+      SecondsOption("idle-timeout", "How long a client may take to send a request, or to read what it is sent.", 1,
+                    server.ports.idle_timeout_s),
       SecondsOption("worker-stall-timeout", "A worker with work that makes no step for this long is restarted.", 0.1,
                     server.worker_stall_timeout_s),
       SecondsOption("shutdown-timeout", "How long accepted requests may run after SIGTERM.", 0,
                     server.shutdown_timeout_s),
+      ChoiceOption("log-format", "Log lines as text, or as JSON objects.", {"text", "json"},
+                   [&server](size_t choice) { server.json_logs = choice == 1; }),
   };
 }
 
@@ -84,6 +100,9 @@ absl::Status PrepareToServe(ServeSettings& settings) {
   SFI_RETURN_IF_ERROR(At("--policy", FindPolicy(server.policies, server.default_policy).status()));
   if (server.http_port != 0 && server.http_port == server.grpc_port) {
     return absl::InvalidArgumentError("--port and --grpc-port are the same: change one");
+  }
+  if (server.ports.tls_certificates.empty() != server.ports.tls_key.empty()) {
+    return absl::InvalidArgumentError("TLS needs both --ssl-certfile and --ssl-keyfile");
   }
   if (server.served_model_names.empty()) server.served_model_names = {settings.model.model};
   return PrepareModel(settings.model, server.worker);

@@ -93,8 +93,4 @@ absl::Status UnknownName(const std::string& what, const std::string& name, const
   return absl::InvalidArgumentError(message);
 }
 
-absl::Status At(const std::string& place, const absl::Status& status) {
-  return status.ok() ? status : absl::Status(status.code(), absl::StrCat(place, ": ", status.message()));
-}
-
 }  // namespace sfi

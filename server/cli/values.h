@@ -22,7 +22,4 @@ absl::StatusOr<std::string> ReadTextFile(const std::string& path);
 // "unknown `what` 'NAME'; the nearest is 'OTHER'"
 absl::Status UnknownName(const std::string& what, const std::string& name, const std::vector<std::string>& known);
 
-// `status`, with "`place`: " before its message.
-absl::Status At(const std::string& place, const absl::Status& status);
-
 }  // namespace sfi

@@ -20,7 +20,8 @@ int32_t ThreadsFor(int32_t cores_each, int32_t least, int32_t most) {
 PoolOptions MakePoolOptions(const ServerOptions& options, const ServedModel& model) {
   PoolOptions pool{.program = options.worker_program.empty() ? WorkerBesideThisProgram() : options.worker_program,
                    .worker = options.worker,
-                   .stall_timeout = std::chrono::duration<double>(options.worker_stall_timeout_s)};
+                   .stall_timeout = std::chrono::duration<double>(options.worker_stall_timeout_s),
+                   .relays_logs = options.json_logs};
   WorkerOptions& worker = pool.worker;
   worker.num_workers = options.num_workers;
   for (const auto& [name, policy] : model.policies) {

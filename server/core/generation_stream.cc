@@ -30,7 +30,7 @@ void GenerationStream::Start(const RequestBuilder& build) {
     lock.unlock();
     const absl::Status submitted = Submit(build);
     lock.lock();
-    if (!submitted.ok() && !ending_) ending_ = submitted;
+    if (!submitted.ok() && !ending_) End(submitted);
   }
   started_ = true;
   Notify();
@@ -95,15 +95,15 @@ void GenerationStream::Absorb(Choice& choice, const RequestUpdate& update, const
   choice.metrics.Generated(origin.worker, choice.output.Add(update), origin.received);
   untaken_bytes_ += choice.output.untaken_bytes() - untaken_before;
   if (choice.output.completed()) {
-    if (++completed_ == choices_.size()) ending_ = absl::OkStatus();
+    if (++completed_ == choices_.size()) End(absl::OkStatus());
   } else if (update.finish) {
-    ending_ = update.error.ok() ? absl::InternalError("the worker dropped the request") : update.error;
+    const absl::Status error = update.error.ok() ? absl::InternalError("the worker dropped the request") : update.error;
     // The refusal of a grammar may quote it.
-    if (!absl::IsInvalidArgument(*ending_))
-      spdlog::warn("request {} failed: {}", update.id, std::string{ending_->message()});
+    if (!absl::IsInvalidArgument(error)) spdlog::warn("request {}: failed: {}", id_, std::string{error.message()});
+    End(error);
   } else if (untaken_bytes_ > kMaxUnreadBytes) {
-    ending_ = absl::ResourceExhaustedError(
-        absl::StrCat("the client reads too slowly: more than ", kMaxUnreadBytes >> 20U, " MiB of output was waiting"));
+    End(absl::ResourceExhaustedError(
+        absl::StrCat("the client reads too slowly: more than ", kMaxUnreadBytes >> 20U, " MiB of output was waiting")));
   }
   if (ending_ || choice.output.has_untaken()) Notify();
 }
@@ -112,7 +112,7 @@ void GenerationStream::Cancel() {
   {
     const std::lock_guard lock(mutex_);
     if (ending_) return;
-    ending_ = absl::CancelledError("the request was cancelled");
+    End(absl::CancelledError("the request was cancelled"));
     Notify();
   }
   CancelWork();
@@ -141,6 +141,12 @@ GenerationStream::Output GenerationStream::Take() {
     output.ending = ending_;
   }
   return output;
+}
+
+void GenerationStream::End(absl::Status ending) {
+  // Only the code, since a message may quote the request.
+  spdlog::debug("request {}: ended with {}", id_, absl::StatusCodeToString(ending.code()));
+  ending_ = std::move(ending);
 }
 
 void GenerationStream::Notify() {

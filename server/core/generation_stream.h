@@ -48,6 +48,8 @@ class GenerationStream final : public UpdateSink, public std::enable_shared_from
 
   GenerationStream(Context context, Admission::Ticket ticket, std::function<void()> on_output);
 
+  // Names it to its client and in the log.
+  const std::string& id() const { return id_; }
   // What one choice has made since its last turn. After an empty delta, `on_output` is called once there is more.
   Output Take();
   // Stops the work, and ends the stream with CANCELLED unless it has ended.
@@ -67,9 +69,11 @@ class GenerationStream final : public UpdateSink, public std::enable_shared_from
   void CancelWork();
   // These need `mutex_`.
   void Absorb(Choice& choice, const RequestUpdate& update, const UpdateOrigin& origin);
+  void End(absl::Status ending);
   void Notify();
 
   std::vector<Admission::Ticket> tickets_;  // only Start adds to them
+  const std::string id_ = RandomId("");
   const Context context_;
   const std::function<void()> on_output_;
   const std::chrono::steady_clock::time_point arrival_ = std::chrono::steady_clock::now();

@@ -5,6 +5,7 @@
 #include <netinet/tcp.h>
 #include <spdlog/spdlog.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
@@ -12,6 +13,7 @@
 #include <chrono>
 #include <system_error>
 #include <tuple>
+#include <unordered_map>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -46,6 +48,31 @@ bool Listen(int socket, const addrinfo& wanted) {
   if (wanted.ai_family == AF_INET6) SetOption(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);  // so that `::` takes IPv4 too
   return bind(socket, wanted.ai_addr, wanted.ai_addrlen) == 0 && listen(socket, SOMAXCONN) == 0;
 }
+
+// gRPC does not say when it closes a socket. One is still open while its descriptor has the same inode.
+class OpenSockets {
+ public:
+  explicit OpenSockets(size_t limit) : limit_(limit) {}
+
+  // False if there is no room.
+  bool Add(int socket) {
+    if (inodes_.size() >= limit_) {
+      std::erase_if(inodes_, [](const auto& entry) { return Inode(entry.first) != entry.second; });
+    }
+    if (inodes_.size() >= limit_) return false;
+    inodes_[socket] = Inode(socket);
+    return true;
+  }
+
+ private:
+  static ino_t Inode(int descriptor) {
+    struct stat status {};
+    return fstat(descriptor, &status) == 0 && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
+  }
+
+  const size_t limit_;
+  std::unordered_map<int, ino_t> inodes_;
+};
 
 }  // namespace
 
@@ -84,26 +111,33 @@ Listener::~Listener() {
 
 std::string Listener::address() const { return absl::StrCat(ip_, ":", port_); }
 
-void Listener::Start(std::function<void(int)> serve) {
-  thread_ = std::thread([this, serve = std::move(serve)] { AcceptUntilStopped(serve); });
+void Listener::Start(int32_t max_connections, Serve serve) {
+  thread_ =
+      std::thread([this, max_connections, serve = std::move(serve)] { AcceptUntilStopped(max_connections, serve); });
 }
 
-void Listener::AcceptUntilStopped(const std::function<void(int)>& serve) {
-  auto next_warning = std::chrono::steady_clock::now();
+void Listener::AcceptUntilStopped(size_t max_connections, const Serve& serve) {
+  OpenSockets open(max_connections);
   while (!stopping_) {
     const int connection = accept4(socket_, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
     const int error = errno;
     if (connection >= 0) {
       SetOption(connection, IPPROTO_TCP, TCP_NODELAY, 1);
-      serve(connection);
+      const bool over_limit = !open.Add(connection);
+      if (over_limit) Warn(absl::StrCat("are refused: ", max_connections, " are open (--max-connections)"));
+      serve(connection, over_limit);
     } else if (error != EINTR && error != ECONNABORTED && !stopping_) {
-      if (const auto now = std::chrono::steady_clock::now(); now >= next_warning) {
-        spdlog::warn("new {} connections must wait: {}", names_.protocol, std::generic_category().message(error));
-        next_warning = now + kWarningInterval;
-      }
+      Warn("must wait: " + std::generic_category().message(error));
       std::this_thread::sleep_for(kAcceptRetry);
     }
   }
+}
+
+void Listener::Warn(const std::string& what) {
+  const auto now = std::chrono::steady_clock::now();
+  if (now < next_warning_) return;
+  spdlog::warn("new {} connections {}", names_.protocol, what);
+  next_warning_ = now + kWarningInterval;
 }
 
 }  // namespace sfi

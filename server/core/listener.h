@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -27,8 +28,10 @@ class Listener {
   Listener(const Listener&) = delete;
   Listener& operator=(const Listener&) = delete;
 
-  // `serve` runs on the listener's thread, and owns the socket that it gets, which is non-blocking.
-  void Start(std::function<void(int socket)> serve);
+  // `serve` runs on the listener's thread, and owns the socket that it gets, which is non-blocking. It must soon
+  // close a socket that is `over_limit`: one that came while `max_connections` others were open.
+  using Serve = std::function<void(int socket, bool over_limit)>;
+  void Start(int32_t max_connections, Serve serve);
 
   int descriptor() const { return socket_; }
   bool is_ipv6() const { return ip_.starts_with('['); }
@@ -37,13 +40,15 @@ class Listener {
 
  private:
   Listener(int socket, Names names) : socket_(socket), names_(names) {}
-  void AcceptUntilStopped(const std::function<void(int)>& serve);
+  void AcceptUntilStopped(size_t max_connections, const Serve& serve);
+  void Warn(const std::string& what);
 
   const int socket_;
   const Names names_;
   std::string ip_;
   std::string port_;
   std::atomic<bool> stopping_ = false;
+  std::chrono::steady_clock::time_point next_warning_;
   std::thread thread_;
 };
 

@@ -49,8 +49,18 @@ std::span<const OutputToken> OutputBuilder::Add(const RequestUpdate& update) {
 OutputDelta OutputBuilder::Take() {
   token_bytes_ = 0;
   delta_.usage_so_far = usage_;
-  for (ToolCall& call : delta_.tool_calls) call.id = RandomId("call_");
+  auto call = delta_.tool_calls.begin();
+  for (CallPart& part : delta_.call_parts) {
+    if (!part.name.empty()) part.id = call_id_ = RandomId("call_");
+    if (part.is_last) (call++)->id = call_id_;
+  }
   return std::exchange(delta_, {});
+}
+
+size_t OutputBuilder::untaken_bytes() const {
+  size_t bytes = token_bytes_ + delta_.text.size() + delta_.reasoning.size();
+  for (const CallPart& part : delta_.call_parts) bytes += 2 * part.arguments.size();  // the whole call repeats them
+  return bytes;
 }
 
 void OutputBuilder::AddToken(const OutputToken& token) {

@@ -77,7 +77,7 @@ class OutputBuilder {
 
   const std::optional<FinishReason>& completed() const { return completed_; }
   bool has_untaken() const { return !delta_.empty(); }
-  size_t untaken_bytes() const { return token_bytes_ + delta_.text.size() + delta_.reasoning.size(); }
+  size_t untaken_bytes() const;
 
  private:
   void AddToken(const OutputToken& token);
@@ -91,6 +91,7 @@ class OutputBuilder {
   OutputRules rules_;
   Usage usage_;
   OutputDelta delta_;
+  std::string call_id_;  // of the latest call
   size_t token_bytes_ = 0;
   std::optional<FinishReason> completed_;
 };

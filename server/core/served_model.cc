@@ -161,6 +161,12 @@ absl::StatusOr<std::vector<int32_t>> ServedModel::Encode(const Prompt& prompt, b
 absl::StatusOr<std::string> ServedModel::Decode(std::span<const int32_t> tokens, bool skip_special_tokens) const {
   SFI_ASSIGN_OR_RETURN(const Tokenizer* decoder, TokenizerFor("detokenizing"));
   SFI_RETURN_IF_ERROR(CheckTokens("token_ids", tokens));
+  size_t bytes = 0;
+  for (const int32_t token : tokens) bytes += decoder->TokenBytes(token).size();
+  if (bytes > size_t{kMaxRequestBytes}) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the tokens make ", bytes, " bytes of text, and the limit is ", kMaxRequestBytes));
+  }
   return decoder->Decode(tokens, skip_special_tokens);
 }
 

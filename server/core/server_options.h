@@ -9,6 +9,7 @@
 
 #include "common/worker_options.h"
 #include "kernels/common/policy.h"
+#include "server/core/port_rules.h"
 #include "server/parse/reply.h"
 
 namespace sfi {
@@ -20,6 +21,7 @@ struct ServerOptions {
   std::string host = "127.0.0.1";  // --host
   int32_t http_port = 8000;        // --port; 0 picks a free one
   int32_t grpc_port = 50051;       // --grpc-port; 0 picks a free one
+  PortRules ports;
 
   // `worker.model_dir` is also where the tokenizer, the chat template and generation_config.json are read from. Each
   // may be missing, and the folder may be "" with dummy weights. The server fills in worker_index, num_workers,
@@ -43,6 +45,7 @@ struct ServerOptions {
   double worker_stall_timeout_s =
       120;                         // --worker-stall-timeout: a worker with work and no step for this long is killed
   double shutdown_timeout_s = 30;  // --shutdown-timeout: how long accepted requests may run after SIGTERM
+  bool json_logs = false;          // --log-format
 };
 
 }  // namespace sfi

@@ -7,6 +7,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "common/status_context.h"
 #include "common/status_macros.h"
 #include "server/eval/budget.h"
 
@@ -20,14 +21,10 @@ std::vector<int32_t> IdsOf(const std::vector<OutputToken>& tokens) {
   return ids;
 }
 
-absl::Status In(const Case& item, const absl::Status& status) {
-  return status.ok() ? status : absl::Status(status.code(), absl::StrCat(item.name, ": ", status.message()));
-}
-
 }  // namespace
 
 absl::Status Runner::Run(const std::vector<Case>& cases, const Callbacks& callbacks) {
-  for (const Case& item : cases) SFI_RETURN_IF_ERROR(In(item, CheckFits(item)));
+  for (const Case& item : cases) SFI_RETURN_IF_ERROR(At(item.name, CheckFits(item)));
   int64_t prefilled = 0;
   int64_t decoded = 0;
   while (next_case_ < cases.size() || !trials_.empty()) {
@@ -135,11 +132,11 @@ absl::Status Runner::Record(RequestUpdate& update, const Callbacks& callbacks) {
   Job& job = jobs_.at(update.id);
   const size_t case_index = job.case_index;
   Trial& trial = trials_.at(case_index);
-  SFI_RETURN_IF_ERROR(In(*trial.item, update.error));
+  SFI_RETURN_IF_ERROR(At(trial.item->name, update.error));
   for (OutputToken& token : update.tokens) job.tokens.push_back(std::move(token));
   if (!update.finish) return absl::OkStatus();
 
-  SFI_RETURN_IF_ERROR(In(*trial.item, Conclude(trial, job)));
+  SFI_RETURN_IF_ERROR(At(trial.item->name, Conclude(trial, job)));
   jobs_.erase(update.id);
   if (--trial.running > 0 || !trial.waiting.empty()) return absl::OkStatus();
   std::vector<Outcome> outcomes = std::move(trial.outcomes);

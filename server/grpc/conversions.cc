@@ -201,6 +201,12 @@ v1::GenerateResponse ToProto(OutputDelta delta) {
     entry.set_name(std::move(call.name));
     entry.set_arguments_json(std::move(call.arguments));
   }
+  for (CallPart& part : delta.call_parts) {
+    v1::ToolCallPart& entry = *message.add_tool_call_parts();
+    entry.set_id(std::move(part.id));
+    entry.set_name(std::move(part.name));
+    entry.set_arguments_json(std::move(part.arguments));
+  }
   for (const GeneratedToken& token : delta.tokens) FillToken(token, *message.add_tokens());
   if (delta.completion) FillCompletion(*delta.completion, message);
   return message;

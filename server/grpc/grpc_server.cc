@@ -7,7 +7,9 @@
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 #include <spdlog/spdlog.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <chrono>
 #include <optional>
 #include <utility>
@@ -24,19 +26,36 @@ namespace {
 
 constexpr auto kLastWordsGrace = std::chrono::milliseconds(500);
 
-void Configure(grpc::ServerBuilder& builder) {
+void Configure(grpc::ServerBuilder& builder, const PortRules& rules) {
   builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
   // Clients may ping every 10 s, with room for jitter, also while idle or waiting out a long prefill.
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5'000);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  // These close a connection that says nothing at first, has no call, or has lost its peer.
+  const auto idle_ms = static_cast<int>(std::min(rules.idle_timeout_s * 1000, 1e9));
+  for (const char* timeout : {GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, GRPC_ARG_MAX_CONNECTION_IDLE_MS,
+                              GRPC_ARG_KEEPALIVE_TIME_MS, GRPC_ARG_KEEPALIVE_TIMEOUT_MS}) {
+    builder.AddChannelArgument(timeout, idle_ms);
+  }
+}
+
+std::shared_ptr<grpc::ServerCredentials> Credentials(const PortRules& rules) {
+  if (!rules.uses_tls()) return grpc::InsecureServerCredentials();
+  grpc::SslServerCredentialsOptions options;
+  options.pem_key_cert_pairs.push_back({rules.tls_key, rules.tls_certificates});
+  return grpc::SslServerCredentials(options);
 }
 
 }  // namespace
 
 struct GrpcServer::Impl {
-  explicit Impl(Frontend& frontend) : service(frontend), vllm_service(MakeVllmService(frontend)) {}
+  explicit Impl(Frontend& frontend)
+      : watch(std::chrono::duration<double>(frontend.options().ports.idle_timeout_s)),
+        service(frontend, watch),
+        vllm_service(MakeVllmService(frontend, watch)) {}
 
+  WriteWatch watch;
   InferenceService service;
   std::unique_ptr<grpc::Service> vllm_service;
   std::unique_ptr<grpc::Server> server;
@@ -57,9 +76,10 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const std::string&
   SFI_ASSIGN_OR_RETURN(impl->listener, Listener::Bind(ip, port, {.protocol = "gRPC", .flag = "--grpc-port"}));
   impl->address = impl->listener->address();
   grpc::ServerBuilder builder;
-  Configure(builder);
+  const PortRules& rules = frontend.options().ports;
+  Configure(builder, rules);
   impl->acceptor = builder.experimental().AddExternalConnectionAcceptor(
-      grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD, grpc::InsecureServerCredentials());
+      grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD, Credentials(rules));
   builder.RegisterService(&impl->service);
   builder.RegisterService(impl->vllm_service.get());
   impl->server = builder.BuildAndStart();
@@ -68,7 +88,9 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const std::string&
   std::unique_ptr<GrpcServer> server(new GrpcServer(std::move(impl)));
   server->SetServing(false);  // before the first connection, since gRPC's health service starts out serving
   Listener& listener = *server->impl_->listener;
-  listener.Start([acceptor = server->impl_->acceptor.get(), port_socket = listener.descriptor()](int socket) {
+  listener.Start(rules.max_connections, [acceptor = server->impl_->acceptor.get(), port_socket = listener.descriptor()](
+                                            int socket, bool over_limit) {
+    if (over_limit) return static_cast<void>(close(socket));
     grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection;
     connection.listener_fd = port_socket;
     connection.fd = socket;

@@ -20,10 +20,17 @@ class GenerateWriter final : public ResponseWriter<v1::GenerateResponse> {
 
 }  // namespace
 
+InferenceService::InferenceService(Frontend& frontend, WriteWatch& watch) : frontend_(frontend), watch_(watch) {
+  Bound("Generate", &InferenceService::Generate);
+  Bound("Tokenize", &InferenceService::Tokenize);
+  Bound("Detokenize", &InferenceService::Detokenize);
+  Bound("GetModelInfo", &InferenceService::GetModelInfo);
+}
+
 grpc::ServerWriteReactor<v1::GenerateResponse>* InferenceService::Generate(grpc::CallbackServerContext* context,
                                                                            const v1::GenerateRequest* request) {
   return StreamCall<v1::GenerateResponse>::Begin(
-      frontend_, *context, [request] { return FromProto(*request); }, std::make_unique<GenerateWriter>());
+      frontend_, watch_, *context, [request] { return FromProto(*request); }, std::make_unique<GenerateWriter>());
 }
 
 grpc::ServerUnaryReactor* InferenceService::Tokenize(grpc::CallbackServerContext* context,

@@ -1,14 +1,16 @@
 #pragma once
 
 #include "server/core/frontend.h"
+#include "server/grpc/bounded_service.h"
+#include "server/grpc/write_watch.h"
 #include "sfi/v1/inference.grpc.pb.h"
 
 namespace sfi {
 
 // sfi.v1.InferenceService on gRPC's callback API: an open call holds no thread.
-class InferenceService final : public v1::InferenceService::CallbackService {
+class InferenceService final : public BoundedService<v1::InferenceService> {
  public:
-  explicit InferenceService(Frontend& frontend) : frontend_(frontend) {}
+  InferenceService(Frontend& frontend, WriteWatch& watch);
 
   grpc::ServerWriteReactor<v1::GenerateResponse>* Generate(grpc::CallbackServerContext* context,
                                                            const v1::GenerateRequest* request) override;
@@ -21,6 +23,7 @@ class InferenceService final : public v1::InferenceService::CallbackService {
 
  private:
   Frontend& frontend_;
+  WriteWatch& watch_;
 };
 
 }  // namespace sfi

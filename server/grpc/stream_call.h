@@ -12,6 +12,7 @@
 #include "common/status_macros.h"
 #include "server/core/frontend.h"
 #include "server/grpc/calls.h"
+#include "server/grpc/write_watch.h"
 
 namespace sfi {
 
@@ -31,10 +32,12 @@ template <typename Response>
 class StreamCall final : public grpc::ServerWriteReactor<Response> {
  public:
   // `build` may refer to the request message, which gRPC keeps until the call has finished.
-  static StreamCall* Begin(Frontend& frontend, const grpc::CallbackServerContext& context, RequestBuilder build,
-                           std::unique_ptr<ResponseWriter<Response>> writer) {
+  static StreamCall* Begin(Frontend& frontend, WriteWatch& watch, grpc::CallbackServerContext& context,
+                           RequestBuilder build, std::unique_ptr<ResponseWriter<Response>> writer) {
     const auto call = std::make_shared<StreamCall>();
     call->self_ = call;
+    call->watch_ = &watch;
+    call->core_call_ = context.c_call();
     call->writer_ = std::move(writer);
     if (const absl::Status opened = call->Open(frontend, context, std::move(build)); !opened.ok()) {
       call->Finish(ToGrpc(opened));
@@ -45,6 +48,7 @@ class StreamCall final : public grpc::ServerWriteReactor<Response> {
   }
 
   void OnWriteDone(bool ok) override {
+    watch_->Forget(core_call_);
     if (!ok) OnCancel();
     Resume();
   }
@@ -53,6 +57,7 @@ class StreamCall final : public grpc::ServerWriteReactor<Response> {
     if (stream_) stream_->Cancel();
   }
   void OnDone() override {
+    watch_->Forget(core_call_);
     const std::shared_ptr<StreamCall> last_owner = std::move(self_);
     // Now, since a late notification can keep this object beyond the server's shutdown.
     writer_.reset();
@@ -60,12 +65,13 @@ class StreamCall final : public grpc::ServerWriteReactor<Response> {
   }
 
  private:
-  absl::Status Open(Frontend& frontend, const grpc::CallbackServerContext& context, RequestBuilder&& build) {
+  absl::Status Open(Frontend& frontend, grpc::CallbackServerContext& context, RequestBuilder&& build) {
     SFI_RETURN_IF_ERROR(Authorize(frontend, context));
     const auto on_output = [weak = std::weak_ptr(self_)] {
       if (const auto call = weak.lock()) call->Pump(std::unique_lock(call->mutex_));
     };
     SFI_ASSIGN_OR_RETURN(stream_, frontend.Generate(std::move(build), on_output));
+    context.AddInitialMetadata("x-request-id", stream_->id());
     writer_->Opened(stream_);
     return absl::OkStatus();
   }
@@ -87,6 +93,7 @@ class StreamCall final : public grpc::ServerWriteReactor<Response> {
     busy_ = true;
     lock.unlock();
 
+    watch_->Writing(core_call_);
     if (unsent_.empty()) return this->Finish(status_.value_or(grpc::Status::OK));
     response_ = std::move(unsent_.front());
     unsent_.pop_front();
@@ -95,6 +102,8 @@ class StreamCall final : public grpc::ServerWriteReactor<Response> {
   }
 
   std::shared_ptr<StreamCall> self_;  // gRPC's reference, until OnDone
+  WriteWatch* watch_ = nullptr;
+  grpc_call* core_call_ = nullptr;
   std::shared_ptr<GenerationStream> stream_;
   std::unique_ptr<ResponseWriter<Response>> writer_;
   std::mutex mutex_;

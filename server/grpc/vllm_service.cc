@@ -6,6 +6,7 @@
 #include <string>
 #include <utility>
 
+#include "server/grpc/bounded_service.h"
 #include "server/grpc/stream_call.h"
 #include "server/grpc/tokenizer_archive.h"
 #include "server/grpc/vllm_conversions.h"
@@ -14,7 +15,6 @@
 namespace sfi {
 namespace {
 
-using Context = grpc::CallbackServerContext;
 using Reactor = grpc::ServerUnaryReactor;
 using vllm_api::GenerateResponse;
 
@@ -77,14 +77,23 @@ class TokenizerCall final : public grpc::ServerWriteReactor<vllm_api::GetTokeniz
   vllm_api::GetTokenizerChunk chunk_;
 };
 
-class VllmService final : public vllm_api::VllmEngine::CallbackService {
+class VllmService final : public BoundedService<vllm_api::VllmEngine> {
  public:
-  explicit VllmService(Frontend& frontend) : frontend_(frontend) {}
+  VllmService(Frontend& frontend, WriteWatch& watch) : frontend_(frontend), watch_(watch) {
+    Bound("Generate", &VllmService::Generate);
+    Bound("HealthCheck", &VllmService::HealthCheck);
+    Bound("Abort", &VllmService::Abort);
+    Bound("FlushCache", &VllmService::FlushCache);
+    Bound("GetModelInfo", &VllmService::GetModelInfo);
+    Bound("GetServerInfo", &VllmService::GetServerInfo);
+    Bound("GetLoads", &VllmService::GetLoads);
+    Bound("GetTokenizer", &VllmService::GetTokenizer);
+  }
 
   grpc::ServerWriteReactor<GenerateResponse>* Generate(Context* context,
                                                        const vllm_api::GenerateRequest* request) override {
     return StreamCall<GenerateResponse>::Begin(
-        frontend_, *context, [request] { return FromProto(*request); },
+        frontend_, watch_, *context, [request] { return FromProto(*request); },
         std::make_unique<AbortableWriter>(*request, frontend_.model_once_admitted(), open_));
   }
 
@@ -164,12 +173,15 @@ class VllmService final : public vllm_api::VllmEngine::CallbackService {
 
  private:
   Frontend& frontend_;
+  WriteWatch& watch_;
   OpenStreams open_;
   const std::chrono::steady_clock::time_point began_ = std::chrono::steady_clock::now();
 };
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeVllmService(Frontend& frontend) { return std::make_unique<VllmService>(frontend); }
+std::unique_ptr<grpc::Service> MakeVllmService(Frontend& frontend, WriteWatch& watch) {
+  return std::make_unique<VllmService>(frontend, watch);
+}
 
 }  // namespace sfi

@@ -5,12 +5,13 @@
 #include <memory>
 
 #include "server/core/frontend.h"
+#include "server/grpc/write_watch.h"
 
 namespace sfi {
 
 inline constexpr const char* kVllmServiceName = "vllm.grpc.engine.VllmEngine";
 
 // The protocol that the smg and llm-d gateways speak to vLLM.
-std::unique_ptr<grpc::Service> MakeVllmService(Frontend& frontend);
+std::unique_ptr<grpc::Service> MakeVllmService(Frontend& frontend, WriteWatch& watch);
 
 }  // namespace sfi

@@ -1,4 +1,4 @@
-// The only file that includes Beast and Asio, which are slow to compile.
+// The only source file that includes Beast and Asio, which are slow to compile.
 #include "server/http/http_server.h"
 
 #include <unistd.h>
@@ -9,7 +9,6 @@
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
-#include <boost/asio/write.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
 #include <boost/beast/http/parser.hpp>
 #include <boost/beast/http/read.hpp>
@@ -23,27 +22,29 @@
 #include "absl/strings/str_cat.h"
 #include "common/status_macros.h"
 #include "server/core/listener.h"
+#include "server/http/tls.h"
+#include "server/http/transport.h"
 
 namespace sfi {
 namespace {
 
-namespace asio = boost::asio;
 namespace http = boost::beast::http;
-using boost::system::error_code;
-using Tcp = asio::ip::tcp;
 using Request = http::request<http::string_body>;
 
 using Clock = std::chrono::steady_clock;
 
 constexpr uint32_t kMaxHeaderBytes = 16 << 10;
 constexpr size_t kReadBytes = 64 << 10;
-constexpr auto kIdleTimeout = std::chrono::seconds(120);  // above the idle time of common proxies' connections
-constexpr auto kLinger = std::chrono::seconds(2);
+constexpr auto kLinger =
+    std::chrono::seconds(2);  // also all the time that a connection over the limit gets for its header
 constexpr auto kLastWordsGrace = std::chrono::milliseconds(500);
 
 // What connections share with the server. Their wake-ups keep it beyond the server's life.
 struct Shared {
   HttpService service;
+  Clock::duration idle_timeout{};
+  int32_t max_connections = 0;
+  std::unique_ptr<asio::ssl::context> tls;  // null without TLS
   std::atomic<int64_t> pending_responses = 0;
   std::mutex mutex;
   asio::io_context* io = nullptr;  // guarded by `mutex`; null once the server is going
@@ -52,19 +53,19 @@ struct Shared {
 // Serves one request at a time. Lives as long as a read, a write or a wait of its own is pending.
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
-  Connection(Tcp::socket socket, std::shared_ptr<Shared> shared)
-      : socket_(std::move(socket)), timer_(socket_.get_executor()), shared_(std::move(shared)) {}
+  Connection(Tcp::socket socket, std::shared_ptr<Shared> shared, bool over_limit)
+      : socket_(std::move(socket)),
+        timer_(socket_.get_executor()),
+        shared_(std::move(shared)),
+        transport_(socket_, shared_->tls.get()),
+        over_limit_(over_limit) {}
   ~Connection() { DropPending(); }
   Connection(const Connection&) = delete;
   Connection& operator=(const Connection&) = delete;
 
-  void Read() {
-    CloseAt(Clock::now() + kIdleTimeout);
-    exchange_ = {};
-    parser_ = std::make_unique<http::request_parser<http::string_body>>();
-    parser_->header_limit(kMaxHeaderBytes);
-    parser_->body_limit(std::numeric_limits<uint64_t>::max());  // until the route is known
-    http::async_read_header(socket_, buffer_, *parser_, Then(&Connection::OnHeader));
+  void Start() {
+    AwaitClient();
+    transport_.Handshake(Then(&Connection::Read));
   }
 
  private:
@@ -85,9 +86,21 @@ class Connection : public std::enable_shared_from_this<Connection> {
     return [self = shared_from_this(), next](const error_code& error, size_t /*bytes*/) { (*self.*next)(error); };
   }
 
+  void AwaitClient() { CloseAt(Clock::now() + (over_limit_ ? kLinger : shared_->idle_timeout)); }
+
+  void Read(const error_code& error) {
+    if (error) return;
+    AwaitClient();
+    exchange_ = {};
+    parser_ = std::make_unique<http::request_parser<http::string_body>>();
+    parser_->header_limit(kMaxHeaderBytes);
+    parser_->body_limit(std::numeric_limits<uint64_t>::max());  // until the route is known
+    http::async_read_header(transport_, buffer_, *parser_, Then(&Connection::OnHeader));
+  }
+
   void Write(std::string bytes, Step next) {
     outgoing_ = std::move(bytes);
-    asio::async_write(socket_, asio::buffer(outgoing_), Then(next));
+    transport_.Write(asio::buffer(outgoing_), Then(next));
   }
 
   void CloseAt(Clock::time_point deadline) {
@@ -122,6 +135,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (error) return OnReadError(error);
     const Request& request = parser_->get();
     FindRoute(request);
+    if (over_limit_ && (exchange_.route == nullptr || exchange_.route->authorize)) {
+      return Refuse(503, absl::StrCat("the server has ", shared_->max_connections,
+                                      " connections open (--max-connections); try again later"));
+    }
     if (const HttpRoute* route = exchange_.route) {
       const absl::Status key =
           route->authorize ? route->authorize(request[http::field::authorization]) : absl::OkStatus();
@@ -131,13 +148,14 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (parser_->content_length().value_or(0) > exchange_.max_body_bytes) return OnReadError(http::error::body_limit);
     parser_->body_limit(exchange_.max_body_bytes);
     if (parser_->is_done()) return OnBody({});
+    AwaitClient();
     buffer_.reserve(kReadBytes);  // Beast reads only as much as there is room for
     if (!boost::beast::iequals(request[http::field::expect], "100-continue")) return ReadBody({});
     Write("HTTP/1.1 100 Continue\r\n\r\n", &Connection::ReadBody);
   }
 
   void ReadBody(const error_code& error) {
-    if (!error) http::async_read(socket_, buffer_, *parser_, Then(&Connection::OnBody));
+    if (!error) http::async_read(transport_, buffer_, *parser_, Then(&Connection::OnBody));
   }
 
   void OnReadError(const error_code& error) {
@@ -152,7 +170,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void OnBody(const error_code& error) {
     if (error) return OnReadError(error);
-    exchange_.keep_alive = parser_->get().keep_alive();
+    exchange_.keep_alive = parser_->get().keep_alive() && !over_limit_;
     if (exchange_.allowed_methods.empty()) return Refuse(404, "no such path");
     if (exchange_.route == nullptr) return Refuse(405, absl::StrCat("this path takes ", exchange_.allowed_methods));
     HttpAnswer answer = exchange_.route->handle({.body = std::move(parser_->get().body()), .wake = Waker()});
@@ -178,6 +196,11 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void WatchForHangUp() {
     socket_.async_wait(Tcp::socket::wait_read, [self = shared_from_this(), watch = ++watch_](error_code error) {
       if (watch != self->watch_) return;
+      if (self->transport_.uses_tls()) {
+        // Here a hang-up begins with bytes, too. Only a client that may have the whole response can be asking again.
+        if (!self->exchange_.writing || self->exchange_.continues) self->Close();
+        return;
+      }
       const size_t room = std::min<size_t>(kMaxHeaderBytes, self->buffer_.max_size() - self->buffer_.size());
       if (!error) self->buffer_.commit(self->socket_.read_some(self->buffer_.prepare(room), error));
       if (room == 0 || (error && error != asio::error::would_block)) return self->Close();
@@ -199,6 +222,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
     std::string head =
         absl::StrCat("HTTP/1.1 ", response.status, " ", reason, "\r\nContent-Type: ", response.content_type,
                      "\r\nConnection: ", exchange_.keep_alive ? "keep-alive" : "close", "\r\n");
+    if (const std::string id = pending_ ? pending_->request_id() : ""; !id.empty()) {
+      absl::StrAppend(&head, "X-Request-Id: ", id, "\r\n");
+    }
     if (response.status == 401) head += "WWW-Authenticate: Bearer\r\n";
     if (response.status == 405) absl::StrAppend(&head, "Allow: ", exchange_.allowed_methods, "\r\n");
     if (exchange_.chunked) head += "Transfer-Encoding: chunked\r\n";
@@ -216,7 +242,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     }
     exchange_.writing = true;
     exchange_.continues = part.continues;
-    CloseAt(Clock::now() + kIdleTimeout);
+    AwaitClient();
     Write(std::move(bytes), &Connection::OnSent);
   }
 
@@ -232,7 +258,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     ++watch_;
     error_code failure;
     socket_.cancel(failure);
-    if (exchange_.keep_alive) return Read();
+    if (exchange_.keep_alive) return Read({});
     // Closing with input unread would reset the connection, and the client could lose the response.
     socket_.shutdown(Tcp::socket::shutdown_send, failure);
     CloseAt(Clock::now() + kLinger);
@@ -247,6 +273,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Tcp::socket socket_;
   asio::steady_timer timer_;
   const std::shared_ptr<Shared> shared_;
+  Transport transport_;
+  const bool over_limit_;
   boost::beast::flat_buffer buffer_{kMaxHeaderBytes + 2 * kReadBytes};
   std::unique_ptr<http::request_parser<http::string_body>> parser_;
   Exchange exchange_;
@@ -264,7 +292,7 @@ struct HttpServer::Impl {
   std::thread thread;
 
   // On the listener's thread.
-  void Adopt(int descriptor, const Tcp& protocol) {
+  void Adopt(int descriptor, const Tcp& protocol, bool over_limit) {
     Tcp::socket socket(io);
     error_code error;
     socket.assign(protocol, descriptor, error);
@@ -274,18 +302,29 @@ struct HttpServer::Impl {
     }
     socket.non_blocking(true, error);  // or Asio would wait in a read that finds nothing
     if (error) return;
-    asio::post(io, [connection = std::make_shared<Connection>(std::move(socket), shared)] { connection->Read(); });
+    asio::post(io, [connection = std::make_shared<Connection>(std::move(socket), shared, over_limit)] {
+      connection->Start();
+    });
   }
 };
 
 absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const std::string& host, int32_t port,
-                                                              HttpService service) {
+                                                              const PortRules& rules, HttpService service) {
   auto impl = std::make_unique<Impl>();
+  impl->shared->idle_timeout =
+      std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(rules.idle_timeout_s));
+  impl->shared->max_connections = rules.max_connections;
+  if (rules.uses_tls()) {
+    impl->shared->tls = std::make_unique<asio::ssl::context>(asio::ssl::context::tls_server);
+    SFI_RETURN_IF_ERROR(ConfigureTls(rules, impl->shared->tls->native_handle()));
+  }
   impl->shared->service = std::move(service);
   impl->shared->io = &impl->io;
   SFI_ASSIGN_OR_RETURN(impl->listener, Listener::Bind(host, port, {.protocol = "HTTP", .flag = "--port"}));
   const Tcp protocol = impl->listener->is_ipv6() ? Tcp::v6() : Tcp::v4();
-  impl->listener->Start([server = impl.get(), protocol](int socket) { server->Adopt(socket, protocol); });
+  impl->listener->Start(rules.max_connections, [server = impl.get(), protocol](int socket, bool over_limit) {
+    server->Adopt(socket, protocol, over_limit);
+  });
   impl->thread = std::thread([io = &impl->io] {
     const auto also_when_idle = asio::make_work_guard(*io);
     io->run();

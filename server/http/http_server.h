@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "server/core/port_rules.h"
 
 namespace sfi {
 
@@ -27,6 +28,7 @@ class PendingResponse {
   virtual ~PendingResponse() = default;
   // The next part, if one is ready. It is not called while a part is being written, so a slow client holds it back.
   virtual std::optional<HttpResponse> Next() = 0;
+  virtual std::string request_id() const { return ""; }  // for the header X-Request-Id
 };
 
 struct HttpRequest {
@@ -41,7 +43,8 @@ struct HttpRoute {
   std::string method;  // a GET route also answers HEAD, and must answer at once
   std::string path;
   std::function<HttpAnswer(HttpRequest)> handle;
-  // If set, gets the Authorization header before the body is read.
+  // If set, gets the Authorization header before the body is read. A route without it is a probe, which is answered
+  // even when there are too many connections.
   std::function<absl::Status(std::string_view)> authorize;
   uint64_t max_body_bytes = kSmallBodyBytes;
 
@@ -57,7 +60,8 @@ struct HttpService {
 class HttpServer {
  public:
   // `host` is a name or an address. Port 0 picks a free one.
-  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const std::string& host, int32_t port, HttpService service);
+  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const std::string& host, int32_t port,
+                                                           const PortRules& rules, HttpService service);
   ~HttpServer();  // gives responses a moment to end, and closes every connection
   HttpServer(const HttpServer&) = delete;
   HttpServer& operator=(const HttpServer&) = delete;

@@ -12,6 +12,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "common/status_context.h"
 #include "common/status_macros.h"
 #include "server/hub/files.h"
 #include "server/hub/hub_client.h"
@@ -28,10 +29,6 @@ using Json = nlohmann::json;
 
 constexpr char kConfig[] = "config.json";
 constexpr char kWeightIndex[] = "model.safetensors.index.json";
-
-absl::Status Explained(const absl::Status& status, const std::string& before) {
-  return {status.code(), absl::StrCat(before, ": ", status.message())};
-}
 
 // Whether `path` stays inside the folder that it is appended to.
 bool StaysInside(const std::string& path) {
@@ -58,7 +55,7 @@ absl::StatusOr<Checkpoint> ReadConfig(const fs::path& directory, const Checkpoin
       text = config.dump();
     }
   }
-  if (const auto parsed = ParseModelConfig(text); !parsed.ok()) return Explained(parsed.status(), request.model);
+  if (const auto parsed = ParseModelConfig(text); !parsed.ok()) return At(request.model, parsed.status());
   std::error_code error;
   return Checkpoint{.directory = fs::absolute(directory, error), .config = std::move(text)};
 }
@@ -133,7 +130,7 @@ class Snapshot {
     if (file.ok()) file->commit = commit_;
     const absl::Status status = file.ok() ? cache_.Add(*hub_, *file) : file.status();
     if (status.ok()) return true;
-    return Explained(status, "cannot download " + name);
+    return At("cannot download " + name, status);
   }
 
   const ModelCache& cache_;
@@ -158,8 +155,9 @@ absl::StatusOr<std::string> LatestCommit(const ModelCache& cache, HubClient& hub
   const absl::StatusOr<RemoteFile> config =
       have_copy ? hub.Describe(request.revision, kConfig) : DescribePatiently(hub, request.revision, kConfig);
   if (config.ok()) return config->commit;
-  return Explained(config.status(), absl::StrCat(request.model, " is not a folder, and its revision ", request.revision,
-                                                 " cannot be downloaded"));
+  return At(
+      absl::StrCat(request.model, " is not a folder, and its revision ", request.revision, " cannot be downloaded"),
+      config.status());
 }
 
 absl::StatusOr<Checkpoint> FromHub(const ModelCache& cache, HubClient& hub, const CheckpointRequest& request) {
@@ -180,7 +178,7 @@ absl::StatusOr<Checkpoint> ResolveId(const CheckpointRequest& request) {
   const ModelCache cache(settings.cache, request.model);
   if (settings.offline) {
     absl::StatusOr<Checkpoint> cached = FromCache(cache, request);
-    return absl::IsNotFound(cached.status()) ? Explained(cached.status(), "HF_HUB_OFFLINE is set") : cached;
+    return absl::IsNotFound(cached.status()) ? At("HF_HUB_OFFLINE is set", cached.status()) : cached;
   }
 
   HubClient hub(settings, request.model);

@@ -8,6 +8,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "server/dispatch/admission.h"
 #include "server/text/utf8.h"
 
@@ -63,6 +64,19 @@ size_t Characters(const std::string& bytes) {
   return std::ranges::count_if(bytes, [](char byte) { return (static_cast<unsigned char>(byte) & 0xC0U) != 0x80U; });
 }
 
+void DropOutput(OutputDelta& delta) {
+  delta.text.clear();
+  delta.tokens.clear();
+  if (!delta.completion) return;
+  const Usage usage = delta.completion->usage;
+  delta.completion = Completion{.usage = {.prompt_tokens = usage.prompt_tokens, .cached_tokens = usage.cached_tokens}};
+}
+
+template <typename Call>
+Json CallJson(const Call& call) {
+  return {{"id", call.id}, {"type", "function"}, {"function", {{"name", call.name}, {"arguments", call.arguments}}}};
+}
+
 template <typename T>
 void MoveToEnd(std::vector<T>& from, std::vector<T>& to) {
   to.insert(to.end(), std::make_move_iterator(from.begin()), std::make_move_iterator(from.end()));
@@ -95,15 +109,18 @@ HttpResponse ModelsResponse(const ServedModel& model, int64_t created) {
 }
 
 HttpResponse TokenizeResponse(const ServedModel& model, const std::vector<int32_t>& tokens) {
-  return JsonResponse({{"count", tokens.size()}, {"max_model_len", model.limits.max_model_len}, {"tokens", tokens}});
+  // As JSON values, millions of ids would take several times the memory of their text.
+  return {.content_type = "application/json",
+          .body = absl::StrCat(R"({"count":)", tokens.size(), R"(,"max_model_len":)", model.limits.max_model_len,
+                               R"(,"tokens":[)", absl::StrJoin(tokens, ","), "]}")};
 }
 
 HttpResponse DetokenizeResponse(const std::string& text) { return JsonResponse({{"prompt", text}}); }
 
-ReplyWriter::ReplyWriter(const ReplyOptions& options, const ServedModel& model)
+ReplyWriter::ReplyWriter(const ReplyOptions& options, const ServedModel& model, const std::string& request_id)
     : options_(options),
       model_(model),
-      id_(RandomId(options.api == Api::kChat ? "chatcmpl-" : "cmpl-")),
+      id_((options.api == Api::kChat ? "chatcmpl-" : "cmpl-") + request_id),
       created_(std::time(nullptr)),
       choices_(options.prompts * options.choices_per_prompt),
       scored_prompts_(options.prompts) {
@@ -126,10 +143,11 @@ std::string ReplyWriter::FirstEvents() {
   return events;
 }
 
-std::string ReplyWriter::Events(const OutputDelta& delta) {
+std::string ReplyWriter::Events(OutputDelta delta) {
+  if (options_.only_echoes) DropOutput(delta);
   Count(delta);
   const bool has_words = !delta.text.empty() || (options_.include_reasoning && !delta.reasoning.empty());
-  if (has_words || !delta.tool_calls.empty() || delta.completion || options_.logprobs) {
+  if (has_words || !delta.call_parts.empty() || delta.completion || options_.logprobs) {
     silent_tokens_ = 0;
     return Event(Envelope(Json::array({ChoiceJson(delta)})));
   }
@@ -156,6 +174,7 @@ absl::Status ReplyWriter::Collect(OutputDelta delta) {
     if (delta.completion) delta.tokens.pop_back();
     return KeepLogprobs(delta.tokens, scored_prompts_[delta.choice - choices_.size()], options_.choices_per_prompt);
   }
+  if (options_.only_echoes) DropOutput(delta);
   Count(delta);
   OutputDelta& all = choices_[delta.choice].collected;
   all.text += delta.text;
@@ -226,10 +245,16 @@ Json ReplyWriter::Message(const OutputDelta& delta) {
   }
   if (!delta.text.empty()) message["content"] = delta.text;
   if (!delta.reasoning.empty() && options_.include_reasoning) message["reasoning"] = delta.reasoning;
-  for (const ToolCall& call : delta.tool_calls) {
-    Json json = {
-        {"id", call.id}, {"type", "function"}, {"function", {{"name", call.name}, {"arguments", call.arguments}}}};
-    if (options_.stream) json["index"] = choices_[delta.choice].tool_calls++;
+  if (!options_.stream) {
+    for (const ToolCall& call : delta.tool_calls) message["tool_calls"].push_back(CallJson(call));
+    return message;
+  }
+  size_t& begun = choices_[delta.choice].tool_calls;
+  for (const CallPart& part : delta.call_parts) {
+    const bool is_first = !part.name.empty();
+    Json json = is_first ? CallJson(part) : Json{{"function", {{"arguments", part.arguments}}}};
+    if (is_first) ++begun;
+    json["index"] = begun - 1;
     message["tool_calls"].push_back(std::move(json));
   }
   return message;

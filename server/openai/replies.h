@@ -26,12 +26,12 @@ HttpResponse DetokenizeResponse(const std::string& text);
 // Writes one generation's output, either as server-sent events or as a single body.
 class ReplyWriter {
  public:
-  // `options` are those of a request that has passed validation. Both arguments must outlive this.
-  ReplyWriter(const ReplyOptions& options, const ServedModel& model);
+  // `options` are those of a request that has passed validation. They and `model` must outlive this.
+  ReplyWriter(const ReplyOptions& options, const ServedModel& model, const std::string& request_id);
 
   // For a stream. Each gives whole events, or nothing.
   std::string FirstEvents();
-  std::string Events(const OutputDelta& delta);
+  std::string Events(OutputDelta delta);
   std::string LastEvents(const absl::Status& ending) const;
 
   // For a single body, which is held in memory and so has a limit.
@@ -43,7 +43,7 @@ class ReplyWriter {
 
   struct Choice {
     OutputDelta collected;
-    size_t tool_calls = 0;   // written so far
+    size_t tool_calls = 0;   // begun so far
     size_t text_offset = 0;  // in characters
   };
 

@@ -222,6 +222,8 @@ absl::StatusOr<GenerationRequest> ReadGeneration(std::string_view body, const Se
   bool echo = false;
   fields.Read("echo", echo);
   fields.Require(!echo || reply.api == Api::kCompletions, "echo", "is not supported for chat");
+  reply.only_echoes = echo && request.max_tokens == 0;
+  if (reply.only_echoes) request.max_tokens = 1;
   request.scores_prompts = echo && request.logprobs;
   fields.Require(!request.scores_prompts || !reply.stream, "echo with logprobs", "is not supported with stream");
   SFI_RETURN_IF_ERROR(Close(fields, model, unknown, request.model));

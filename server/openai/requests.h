@@ -38,6 +38,7 @@ struct ReplyOptions {
   size_t prompts = 1;
   size_t choices_per_prompt = 1;
   std::vector<std::string> echoes;  // one for each prompt, or none
+  bool only_echoes = false;         // max_tokens was 0: one token is made, and left out
 };
 
 // Fills in `reply`, whose `api` says how to read the body.

@@ -23,12 +23,14 @@ class PendingGeneration final : public PendingResponse {
       : model_(model), options_(std::move(options)), stream_(std::move(stream)) {}
   ~PendingGeneration() override { stream_->Cancel(); }
 
+  std::string request_id() const override { return stream_->id(); }
+
   std::optional<HttpResponse> Next() override {
     GenerationStream::Output output = stream_->Take();
     std::string events;
     if (!writer_) {
       if (output.delta.empty()) return output.ending ? std::optional(ErrorResponse(*output.ending)) : std::nullopt;
-      writer_ = std::make_unique<ReplyWriter>(*options_, model_);
+      writer_ = std::make_unique<ReplyWriter>(*options_, model_, stream_->id());
       if (options_->stream) events = writer_->FirstEvents();
     }
     return options_->stream ? NextEvents(std::move(output), std::move(events)) : WholeIfEnded(std::move(output));
@@ -36,7 +38,7 @@ class PendingGeneration final : public PendingResponse {
 
  private:
   std::optional<HttpResponse> NextEvents(GenerationStream::Output output, std::string events) {
-    for (; !output.delta.empty(); output = stream_->Take()) events += writer_->Events(output.delta);
+    for (; !output.delta.empty(); output = stream_->Take()) events += writer_->Events(std::move(output.delta));
     if (output.ending) events += writer_->LastEvents(*output.ending);
     if (events.empty()) return std::nullopt;
     return HttpResponse{.content_type = "text/event-stream", .body = std::move(events), .continues = !output.ending};

@@ -1,3 +1,3 @@
 sfi_library(sfi_parse
-  SOURCES call_syntax.cc json_input.cc reply_parser.cc
+  SOURCES argument_stream.cc call_syntax.cc json_input.cc reply_parser.cc
   PUBLIC sfi_common nlohmann_json::nlohmann_json)

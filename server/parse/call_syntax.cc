@@ -34,15 +34,20 @@ const Json* FindFunction(const ReplyRules& rules, const std::string& name) {
   return nullptr;
 }
 
+// Null if the function is unknown.
+const Json& SchemaOf(const ReplyRules& rules, const std::string& name) {
+  static const Json unknown;
+  const Json* function = FindFunction(rules, name);
+  return function != nullptr ? Member(*function, "parameters") : unknown;
+}
+
 std::string Dump(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
 std::optional<ToolCall> ParseJsonCall(std::string_view text, const ReplyRules& rules) {
   const absl::StatusOr<Json> call = ParseJsonObject(text, "a call");
   if (!call.ok() || !Member(*call, "name").is_string()) return std::nullopt;
   const auto name = Member(*call, "name").get<std::string>();
-  // With no tags around it, other JSON that has a name is an answer.
-  const bool is_answer = rules.tool_format == ToolFormat::kLlama3 && FindFunction(rules, name) == nullptr;
-  if (name.empty() || is_answer) return std::nullopt;
+  if (!MayBeCalled(name, rules)) return std::nullopt;
 
   const Json& arguments = Member(*call, call->contains("arguments") ? "arguments" : "parameters");
   if (arguments.is_null()) {
@@ -130,9 +135,7 @@ std::optional<ToolCall> ParseXmlCall(Text text, const ReplyRules& rules) {
   text = absl::StripAsciiWhitespace(text);
   const std::string name = TakeName(text, "<function=");
   if (name.empty() || !absl::ConsumeSuffix(&text, "</function>")) return std::nullopt;
-  const Json unknown;
-  const Json* function = FindFunction(rules, name);
-  const Json& schema = function != nullptr ? Member(*function, "parameters") : unknown;
+  const Json& schema = SchemaOf(rules, name);
 
   Json arguments = Json::object();
   for (text = absl::StripLeadingAsciiWhitespace(text); !text.empty();) {
@@ -157,6 +160,31 @@ ToolFormat ToolFormatOf(std::string_view chat_template) {
 std::optional<ToolCall> ParseToolCall(std::string_view text, const ReplyRules& rules) {
   if (rules.tool_format == ToolFormat::kQwenXml) return ParseXmlCall({text.data(), text.size()}, rules);
   return ParseJsonCall(text, rules);
+}
+
+bool MayBeCalled(const std::string& name, const ReplyRules& rules) {
+  return !name.empty() && (rules.tool_format != ToolFormat::kLlama3 || FindFunction(rules, name) != nullptr);
+}
+
+std::string XmlValueJson(const std::string& name, const std::string& key, const std::string& value,
+                         const ReplyRules& rules) {
+  const Json& schema = SchemaOf(rules, name);
+  return Dump(TypedValue(value, Member(Member(schema, "properties"), key), schema));
+}
+
+bool IsTextWhenLong(const std::string& name, const std::string& key, const ReplyRules& rules) {
+  const Json& root = SchemaOf(rules, name);
+  const Json& schema = Member(Member(root, "properties"), key);
+  const std::set<std::string> types = AllowedTypes(schema, root);
+  return schema.is_null() || (types.contains("string") && !types.contains("number") && !types.contains("array") &&
+                              !types.contains("object"));
+}
+
+std::string JsonString(std::string_view text) { return Dump(text); }
+
+std::string CompactJsonObject(std::string_view text) {
+  const absl::StatusOr<Json> object = ParseJsonObject(text, "arguments");
+  return object.ok() ? Dump(*object) : "";
 }
 
 }  // namespace sfi

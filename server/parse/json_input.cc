@@ -17,18 +17,19 @@ class JsonChecker final : public Json::json_sax_t {
  public:
   const std::string& problem() const { return problem_; }
 
-  bool null() override { return true; }
-  bool boolean(bool /*value*/) override { return true; }
-  bool number_integer(number_integer_t /*value*/) override { return true; }
-  bool number_unsigned(number_unsigned_t /*value*/) override { return true; }
-  bool number_float(number_float_t /*value*/, const string_t& /*text*/) override { return true; }
-  bool string(string_t& /*value*/) override { return true; }
+  bool null() override { return CountScalar(); }
+  bool boolean(bool /*value*/) override { return CountScalar(); }
+  bool number_integer(number_integer_t /*value*/) override { return CountScalar(); }
+  bool number_unsigned(number_unsigned_t /*value*/) override { return CountScalar(); }
+  bool number_float(number_float_t /*value*/, const string_t& /*text*/) override { return CountScalar(); }
+  bool string(string_t& /*value*/) override { return CountPart(); }
   bool binary(binary_t& /*value*/) override { return true; }
   bool start_object(size_t /*size*/) override { return Enter(); }
   bool start_array(size_t /*size*/) override { return Enter(); }
   bool end_object() override { return Leave(); }
   bool end_array() override { return Leave(); }
   bool key(string_t& /*name*/) override {
+    if (!CountPart()) return false;
     return ++keys_.back() <= kMaxJsonKeys || Fail(absl::StrCat("has an object of more than ", kMaxJsonKeys, " keys"));
   }
   bool parse_error(size_t position, const std::string& /*token*/, const Json::exception& /*error*/) override {
@@ -36,7 +37,16 @@ class JsonChecker final : public Json::json_sax_t {
   }
 
  private:
+  bool CountScalar() {
+    return ++scalars_ <= kMaxJsonScalars ||
+           Fail(absl::StrCat("has more than ", kMaxJsonScalars, " numbers, booleans and nulls"));
+  }
+  bool CountPart() {
+    return ++parts_ <= kMaxJsonParts ||
+           Fail(absl::StrCat("has more than ", kMaxJsonParts, " keys, strings, arrays and objects"));
+  }
   bool Enter() {
+    if (!CountPart()) return false;
     keys_.push_back(0);
     return keys_.size() <= kMaxJsonDepth || Fail(absl::StrCat("is nested more than ", kMaxJsonDepth, " deep"));
   }
@@ -50,6 +60,8 @@ class JsonChecker final : public Json::json_sax_t {
   }
 
   std::vector<size_t> keys_;  // seen so far, in each open object or array
+  size_t scalars_ = 0;
+  size_t parts_ = 0;
   std::string problem_;
 };
 

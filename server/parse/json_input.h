@@ -10,6 +10,9 @@ namespace sfi {
 
 inline constexpr size_t kMaxJsonDepth = 64;   // copying and printing JSON recurse
 inline constexpr size_t kMaxJsonKeys = 4096;  // of one object, which is searched linearly
+// Of a whole text. Parsed, each takes many times the bytes that it came in.
+inline constexpr size_t kMaxJsonParts = size_t{1} << 19U;    // keys, strings, arrays and objects
+inline constexpr size_t kMaxJsonScalars = size_t{1} << 22U;  // numbers, booleans and nulls
 
 // Parses a JSON object from a client or a file. Errors are INVALID_ARGUMENT, name `what`, and quote none of the text.
 absl::StatusOr<nlohmann::ordered_json> ParseJsonObject(std::string_view text, std::string_view what);

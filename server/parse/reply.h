@@ -36,11 +36,23 @@ struct ToolCall {
   bool operator==(const ToolCall&) const = default;
 };
 
+// A stretch of a call, for streams. A call's parts come in order, with no other call's between them.
+struct CallPart {
+  std::string name;       // only in a call's first part
+  std::string arguments;  // joined, they are those of the ToolCall
+  // A call that turns out malformed, or is cut off, gets no such part, and so no closing brace.
+  bool is_last = false;
+  std::string id;  // with `name`; left empty by the parser
+
+  bool operator==(const CallPart&) const = default;
+};
+
 // A stretch of a reply.
 struct ReplyDelta {
   std::string reasoning;
   std::string text;
-  std::vector<ToolCall> tool_calls;
+  std::vector<ToolCall> tool_calls;  // one for each last part
+  std::vector<CallPart> call_parts;
 
   bool operator==(const ReplyDelta&) const = default;
 };

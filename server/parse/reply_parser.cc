@@ -20,6 +20,15 @@ bool IsSpace(char byte) { return absl::ascii_isspace(static_cast<unsigned char>(
 // Whether `held`, which is a proper prefix of `tag`, goes on with `byte`.
 bool Continues(std::string_view tag, const std::string& held, char byte) { return tag[held.size()] == byte; }
 
+std::string_view WithoutOpeningTag(const std::string& call) {
+  return std::string_view(call).substr(call.starts_with(kCallOpen) ? std::string_view(kCallOpen).size() : 0);
+}
+
+// The part that goes on with the open call.
+CallPart& NextPart(ReplyDelta& out) {
+  return out.call_parts.empty() ? out.call_parts.emplace_back() : out.call_parts.back();
+}
+
 }  // namespace
 
 ToolCallParser::ToolCallParser(ReplyRules rules)
@@ -31,7 +40,7 @@ void ToolCallParser::Push(char byte, ReplyDelta& out) {
     out.text += byte;
   } else if (state_ == State::kInCall) {
     held_ += byte;
-    if (CallEndsWith(byte)) EndCall(out);
+    CallEndsWith(byte) ? EndCall(out) : StreamArguments(out);
   } else if (rules_.tool_format == ToolFormat::kLlama3) {
     SeekObject(byte, out);
   } else {
@@ -97,12 +106,27 @@ bool ToolCallParser::CallEndsWith(char byte) {
   return byte == '}' && --depth_ == 0;
 }
 
+void ToolCallParser::StreamArguments(ReplyDelta& out) {
+  if (held_.size() == kMaxSilentCallBytes && (rules_.parallel_tool_calls || calls_ == 0)) {
+    stream_ = ArgumentStream::Open(WithoutOpeningTag(held_), rules_);
+    if (stream_) out.call_parts.push_back({.name = stream_->name()});
+  }
+  if (!stream_) return;
+  const std::string_view more = stream_->Advance(WithoutOpeningTag(held_), rules_);
+  if (!more.empty()) NextPart(out).arguments += more;
+}
+
 void ToolCallParser::EndCall(ReplyDelta& out) {
   const absl::string_view text = absl::StripSuffix(absl::StripPrefix(held_, kCallOpen), kCallClose);
   std::optional<ToolCall> call = ParseToolCall({text.data(), text.size()}, rules_);
   state_ = call || rules_.tool_format != ToolFormat::kLlama3 ? State::kBetweenCalls : State::kOnlyContent;
+  const std::optional<ArgumentStream> stream = std::exchange(stream_, std::nullopt);
   if (!call) return Release(out);
   if (rules_.parallel_tool_calls || calls_ == 0) {
+    const std::optional<std::string> rest = stream ? stream->Rest(*call) : std::nullopt;
+    CallPart& last = rest ? NextPart(out) : out.call_parts.emplace_back(CallPart{.name = call->name});
+    last.arguments += rest.value_or(call->arguments);
+    last.is_last = true;
     out.tool_calls.push_back(*std::move(call));
     ++calls_;
   }

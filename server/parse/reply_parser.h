@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
+#include "server/parse/argument_stream.h"
 #include "server/parse/reply.h"
 
 // Both parsers take one byte at a time, so the result cannot depend on how the text is split. Given whole UTF-8
@@ -13,8 +15,11 @@ namespace sfi {
 inline constexpr std::string_view kThinkOpen = "<think>";
 inline constexpr std::string_view kThinkClose = "</think>";
 
-// Takes tool calls out of content. A call is held until it is complete, since a malformed one comes back as content.
-// The whitespace before a call, and after the last, is dropped.
+// A call this short is checked before any of it is sent. A longer one must not keep its client waiting.
+inline constexpr size_t kMaxSilentCallBytes = 256;
+
+// Takes tool calls out of content. A call's text is kept until it is complete, since a malformed one comes back as
+// content. The whitespace before a call, and after the last, is dropped.
 class ToolCallParser {
  public:
   explicit ToolCallParser(ReplyRules rules);
@@ -31,13 +36,15 @@ class ToolCallParser {
   void SeekTag(char byte, ReplyDelta& out);
   void SeekObject(char byte, ReplyDelta& out);
   bool CallEndsWith(char byte);
+  void StreamArguments(ReplyDelta& out);
   void EndCall(ReplyDelta& out);
   void Release(ReplyDelta& out);
 
   ReplyRules rules_;
   State state_;
-  std::string gap_;   // held separators, which come before `held_`
-  std::string held_;  // part of an opening tag, or the call so far
+  std::string gap_;                       // held separators, which come before `held_`
+  std::string held_;                      // part of an opening tag, or the call so far
+  std::optional<ArgumentStream> stream_;  // of a long call
   bool after_call_ = false;
   int32_t calls_ = 0;
   // Within a call's JSON.

@@ -1,4 +1,4 @@
 sfi_library(sfi_pool
-  SOURCES request_table.cc worker_pool.cc worker_process.cc
+  SOURCES log_relay.cc request_table.cc worker_pool.cc worker_process.cc
   PUBLIC sfi_common sfi_metrics sfi_wire
   PRIVATE sfi_dispatch spdlog::spdlog Threads::Threads)

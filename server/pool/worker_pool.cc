@@ -174,7 +174,8 @@ void WorkerPool::Supervise(Worker& worker) {
 }
 
 absl::Status WorkerPool::Run(Worker& worker, Clock::duration& uptime) {
-  const absl::StatusOr<std::unique_ptr<WorkerProcess>> process = WorkerProcess::Spawn(options_.program);
+  const absl::StatusOr<std::unique_ptr<WorkerProcess>> process =
+      WorkerProcess::Spawn(options_.program, options_.relays_logs);
   const absl::StatusOr<WorkerLimits> limits = process.ok() ? Load(worker, **process) : process.status();
   {
     const std::lock_guard lock(mutex_);

@@ -26,6 +26,7 @@ struct PoolOptions {
   std::string program;
   WorkerOptions worker;  // with num_workers set
   std::chrono::duration<double> stall_timeout{};
+  bool relays_logs = false;  // see WorkerProcess::Spawn
 };
 
 struct PoolStatus {

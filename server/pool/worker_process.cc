@@ -17,6 +17,7 @@
 #include <variant>
 
 #include "absl/strings/str_cat.h"
+#include "server/pool/log_relay.h"
 
 namespace sfi {
 namespace {
@@ -27,8 +28,9 @@ constexpr auto kExitPoll = std::chrono::milliseconds(5);
 std::string ErrnoText() { return std::generic_category().message(errno); }
 
 // Runs between fork and exec in a program with threads, so it makes only async-signal-safe calls.
-[[noreturn]] void BecomeWorker(const char* program, const char* log_level, int socket, pid_t parent) {
+[[noreturn]] void BecomeWorker(const char* program, const char* log_level, int socket, int log, pid_t parent) {
   setsid();
+  if (log >= 0) dup2(log, STDERR_FILENO);
   // The end of the stream stops a worker too, but not one that is loading or hung.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() == parent && dup2(socket, wire::kWorkerDescriptor) >= 0) {
@@ -53,7 +55,7 @@ std::string WorkerBesideThisProgram() {
   return std::filesystem::read_symlink("/proc/self/exe", ignored).replace_filename("sfi-worker");
 }
 
-absl::StatusOr<std::unique_ptr<WorkerProcess>> WorkerProcess::Spawn(const std::string& program) {
+absl::StatusOr<std::unique_ptr<WorkerProcess>> WorkerProcess::Spawn(const std::string& program, bool relays_log) {
   if (access(program.c_str(), X_OK) != 0) {
     return absl::FailedPreconditionError(absl::StrCat("cannot run the worker program ", program, ": ", ErrnoText()));
   }
@@ -61,21 +63,33 @@ absl::StatusOr<std::unique_ptr<WorkerProcess>> WorkerProcess::Spawn(const std::s
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets.data()) != 0) {
     return absl::ResourceExhaustedError(absl::StrCat("cannot make a worker's socket: ", ErrnoText()));
   }
+  std::array log = {-1, -1};
+  if (relays_log && pipe2(log.data(), O_CLOEXEC) != 0) spdlog::warn("cannot relay a worker's log: {}", ErrnoText());
   const auto level_name = spdlog::level::to_string_view(spdlog::get_level());
   const std::string log_level(level_name.begin(), level_name.end());
   const pid_t parent = getpid();
   const pid_t child = fork();
-  if (child == 0) BecomeWorker(program.c_str(), log_level.c_str(), sockets[1], parent);
+  if (child == 0) BecomeWorker(program.c_str(), log_level.c_str(), sockets[1], log[1], parent);
   if (child < 0) {
     const absl::Status error = absl::ResourceExhaustedError(absl::StrCat("cannot start a worker: ", ErrnoText()));
-    for (const int socket : sockets) close(socket);
+    for (const int descriptor : {sockets[0], sockets[1], log[0], log[1]}) {
+      if (descriptor >= 0) close(descriptor);
+    }
     return error;
   }
   close(sockets[1]);
-  return std::unique_ptr<WorkerProcess>(new WorkerProcess(child, sockets[0]));
+  std::unique_ptr<WorkerProcess> process(new WorkerProcess(child, sockets[0]));
+  if (log[0] >= 0) {
+    close(log[1]);
+    process->log_relay_ = std::thread(RelayLog, log[0], child);
+  }
+  return process;
 }
 
-WorkerProcess::~WorkerProcess() { Stop(); }
+WorkerProcess::~WorkerProcess() {
+  Stop();
+  if (log_relay_.joinable()) log_relay_.join();
+}
 
 absl::StatusOr<WorkerLimits> WorkerProcess::Start(const WorkerOptions& options, const ProgressCallback& on_progress) {
   channel_.Send(options).IgnoreError();  // if the worker has gone, Receive says so

@@ -6,6 +6,7 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <thread>
 
 #include "absl/status/statusor.h"
 #include "common/worker_options.h"
@@ -22,7 +23,8 @@ class WorkerProcess {
  public:
   using ProgressCallback = std::function<void(const wire::LoadProgress&)>;
 
-  static absl::StatusOr<std::unique_ptr<WorkerProcess>> Spawn(const std::string& program);
+  // With `relays_log`, its standard error goes through this program's log, and so takes that format.
+  static absl::StatusOr<std::unique_ptr<WorkerProcess>> Spawn(const std::string& program, bool relays_log = false);
   ~WorkerProcess();  // calls Stop
   WorkerProcess(const WorkerProcess&) = delete;
   WorkerProcess& operator=(const WorkerProcess&) = delete;
@@ -47,6 +49,7 @@ class WorkerProcess {
   wire::ServerChannel channel_;
   std::mutex mutex_;    // keeps Kill from signalling a pid that has been reaped
   std::string ending_;  // empty until the child has been reaped
+  std::thread log_relay_;
 };
 
 }  // namespace sfi

@@ -1,5 +1,6 @@
 #include "server/text/chat_files.h"
 
+#include "common/status_context.h"
 #include "common/status_macros.h"
 #include "server/text/jinja/json.h"
 #include "server/text/text_util.h"
@@ -18,7 +19,7 @@ absl::StatusOr<std::string> ReadIfPresent(const std::filesystem::path& path, con
 absl::StatusOr<Value> ReadObject(const std::filesystem::path& path) {
   SFI_ASSIGN_OR_RETURN(const std::string text, ReadIfPresent(path, "{}"));
   absl::StatusOr<Value> json = jinja::ParseJson(text);
-  if (!json.ok()) return WithContext(json.status(), path.string());
+  if (!json.ok()) return At(path.string(), json.status());
   if (!json->is_dict()) return absl::InvalidArgumentError(path.string() + " does not hold a JSON object");
   return json;
 }
@@ -68,7 +69,7 @@ absl::StatusOr<ChatFiles> ReadChatFiles(const std::filesystem::path& model_dir) 
                        ReadIfPresent(model_dir / "additional_chat_templates" / "tool_use.jinja", ""));
   if (files.default_template.empty()) {
     const absl::Status added = AddTemplates(Field(config, "chat_template"), files);
-    if (!added.ok()) return WithContext(added, config_path.string());
+    if (!added.ok()) return At(config_path.string(), added);
   }
   return files;
 }

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "common/status_context.h"
 #include "common/status_macros.h"
 #include "server/text/chat_files.h"
 #include "server/text/chat_messages.h"
@@ -27,7 +28,7 @@ struct Program {
 
 absl::StatusOr<Program> Compile(const std::string& source) {
   absl::StatusOr<jinja::Block> block = jinja::Parse(source);
-  if (!block.ok()) return WithContext(block.status(), "chat template");
+  if (!block.ok()) return At("chat template", block.status());
   return Program{*std::move(block),
                  source.find("'developer'") != std::string::npos || source.find("\"developer\"") != std::string::npos};
 }
@@ -35,7 +36,7 @@ absl::StatusOr<Program> Compile(const std::string& source) {
 absl::StatusOr<Value> Import(const nlohmann::ordered_json* json, const std::string& name) {
   if (json == nullptr) return Value::None();
   absl::StatusOr<Value> value = jinja::FromJson(*json);
-  if (!value.ok()) return WithContext(value.status(), name);
+  if (!value.ok()) return At(name, value.status());
   return value;
 }
 
@@ -133,7 +134,7 @@ absl::StatusOr<std::string> ChatTemplate::Render(const nlohmann::ordered_json& m
   SFI_RETURN_IF_ERROR(AddKwargs(kwargs, variables));
 
   absl::StatusOr<std::string> text = jinja::Render(program.block, variables);
-  if (!text.ok()) return WithContext(text.status(), "chat template");
+  if (!text.ok()) return At("chat template", text.status());
   if (options.continue_final_message) return CutAtEndMark(*text, conversation);
   return text;
 }

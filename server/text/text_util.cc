@@ -31,8 +31,4 @@ absl::StatusOr<std::string> ReadTextFile(const std::filesystem::path& path) {
   return text;
 }
 
-absl::Status WithContext(const absl::Status& status, const std::string& context) {
-  return {status.code(), absl::StrCat(context, ": ", status.message())};
-}
-
 }  // namespace sfi

@@ -29,7 +29,4 @@ bool IsWhiteSpace(int32_t code_point);
 // The file's text, without a byte-order mark. NotFound if it does not exist.
 absl::StatusOr<std::string> ReadTextFile(const std::filesystem::path& path);
 
-// The same code, with `context` before the message.
-absl::Status WithContext(const absl::Status& status, const std::string& context);
-
 }  // namespace sfi

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "common/status_context.h"
 #include "common/status_macros.h"
 #include "server/text/bpe/pipeline.h"
 #include "server/text/detokenizer.h"
@@ -30,7 +31,7 @@ absl::StatusOr<Tokenizer> Tokenizer::Load(const std::filesystem::path& model_dir
   const std::filesystem::path path = model_dir / "tokenizer.json";
   SFI_ASSIGN_OR_RETURN(const std::string text, ReadTextFile(path));
   absl::StatusOr<Tokenizer> tokenizer = FromJson(text);
-  if (!tokenizer.ok()) return WithContext(tokenizer.status(), path.string());
+  if (!tokenizer.ok()) return At(path.string(), tokenizer.status());
   return tokenizer;
 }
 

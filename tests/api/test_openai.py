@@ -123,6 +123,13 @@ def test_echo_gives_the_prompts_logprobs(server, client):
     assert post(server, "/v1/completions", {"prompt": "a", "echo": True, "logprobs": 1, "stream": True})[0] == 400
 
 
+def test_echo_with_no_tokens_only_scores_the_prompt(client):
+    reply = client.completions.create(model="toy", prompt="one two three", echo=True, logprobs=0, max_tokens=0)
+    (choice,) = reply.choices
+    assert (choice.text, choice.logprobs.tokens) == ("one two three", ["one", " two", " three"])
+    assert (choice.finish_reason, reply.usage.prompt_tokens, reply.usage.completion_tokens) == ("length", 3, 0)
+
+
 def test_tokenize_and_detokenize(server):
     _, counted = post(server, "/tokenize", {"messages": USER, "chat_template_kwargs": {"enable_thinking": False}})
     assert (counted["count"], counted["max_model_len"]) == (len(counted["tokens"]), 8192)
@@ -180,9 +187,11 @@ def test_a_bad_field_is_named_as_the_client_wrote_it(server, fields, words):
         (b'{"prompt": "\xff"}', 400, "not valid JSON at byte 13"),
         (b"[" * 100_000, 400, "nested more than 64"),
         (b'{"prompt": "a", "logprobs": 21}', 400, "logprobs must be from 0 to 20"),
+        (b'{"prompt": [' + b"{}," * 600_000, 400, "more than 524288 keys, strings, arrays and objects"),
+        (b'{"prompt": [' + b"1," * 5_000_000, 400, "more than 4194304 numbers"),
         (b" " * (33 << 20), 413, "limit of 33554432 bytes"),
     ],
-    ids=["utf8", "deep", "logprobs", "large"],
+    ids=["utf8", "deep", "logprobs", "objects", "numbers", "large"],
 )
 def test_a_bad_body_is_refused(server, body, status, words):
     answer = post(server, "/v1/completions", body)

@@ -68,6 +68,47 @@ def test_the_templates_format_is_parsed_on_every_api(server_with, template, text
     assert native.finish.reason == server.enum("FINISH_REASON_TOOL_CALLS")
 
 
+LONG = 'print("中")\n' * 40
+LONG_ARGUMENTS = json.dumps({"zip": LONG}, ensure_ascii=False)
+LONG_CALLS = {
+    "qwen3": f'<tool_call>\n{{"name": "weather", "arguments": {LONG_ARGUMENTS}}}\n</tool_call>',
+    "qwen3_coder": f"<tool_call>\n<function=weather>\n<parameter=zip>\n{LONG}\n</parameter>\n</function>\n</tool_call>",
+    "llama3_1": f'{{"name": "weather", "parameters": {LONG_ARGUMENTS}}}',
+}
+
+
+@pytest.mark.parametrize("template", LONG_CALLS)
+def test_a_long_calls_arguments_are_sent_before_it_ends(server_with, template):
+    server, text = server_with(template), LONG_CALLS[template]
+    fields = saying(server, text) | {"messages": [USER], "tools": TOOLS}
+    with client_of(server) as client:
+        whole = client.chat.completions.create(**fields).choices[0].message
+        with client.chat.completions.stream(**fields) as stream:
+            joined = stream.get_final_completion().choices[0].message
+        assert calls_of(whole) == calls_of(joined) == [("weather", {"zip": LONG})]
+
+        # A call that never ends can have sent its arguments only on the way.
+        cut_off = fields | saying(server, text[:-60])
+        chunks = [chunk.choices[0] for chunk in client.chat.completions.create(**cut_off, stream=True)]
+        assert client.chat.completions.create(**cut_off).choices[0].message.tool_calls is None
+    parts = [part for chunk in chunks for part in chunk.delta.tool_calls or []]
+    assert [(part.index, part.function.name) for part in parts] == [(0, "weather")] + [(0, None)] * (len(parts) - 1)
+    sent = "".join(part.function.arguments for part in parts)
+    assert len(sent) > 400
+    assert whole.tool_calls[0].function.arguments.startswith(sent)
+    assert ("".join(chunk.delta.content or "" for chunk in chunks), chunks[-1].finish_reason) == (text[:-60], "stop")
+
+    native = server.generate(
+        chat={"messages": [USER], "tools": [{"name": "weather", "parameters_json": json.dumps(SCHEMA)}]},
+        forced_token_ids=server.tokenize(text),
+        sampling={"logit_bias": {END: 100}},
+    )
+    (call,) = (call for response in native.responses for call in response.tool_calls)
+    for field in ("id", "name", "arguments_json"):
+        parts = [getattr(part, field) for response in native.responses for part in response.tool_call_parts]
+        assert "".join(parts) == getattr(call, field) != ""
+
+
 @pytest.mark.parametrize(
     ("text", "options", "content", "calls"),
     [

@@ -68,4 +68,5 @@ def test_default_yaml_has_every_key_at_its_default(settings):
     keys = set(re.findall(r"^(\w+):", uncommented, re.MULTILINE))
     for_vllm = set(re.findall(r"^\| `--([\w-]+)", section("`sfi serve`").split("### For vLLM")[1], re.MULTILINE))
     assert keys == {name.replace("-", "_") for name in settings("--table").keys() - for_vllm}
-    assert "small" in settings("tiny", *settings.file(uncommented), "--chat-template", "{{ 1 }}")["policies"]
+    files = ["--chat-template", "{{ 1 }}", "--ssl-certfile", path, "--ssl-keyfile", path]  # the examples' do not exist
+    assert "small" in settings("tiny", *settings.file(uncommented), *files)["policies"]

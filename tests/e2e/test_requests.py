@@ -3,7 +3,6 @@
 import json
 import math
 
-import grpc
 import pytest
 
 from tests.support.server import SERVICE, serve
@@ -82,9 +81,26 @@ def test_another_model_is_not_found(cpu_server, method):
 
 @pytest.mark.parametrize("method", ["Generate", "Tokenize"])
 def test_invalid_utf8_fails_that_call_alone(cpu_server, method):
-    with pytest.raises(grpc.RpcError):
+    with refused("INVALID_ARGUMENT", "not UTF-8"):
         list(cpu_server.channel.unary_stream(f"/{SERVICE}/{method}")(b"\x0a\x02\xc3\x28", timeout=60))
     assert cpu_server.generate(**lasting(1), model="smol").ids
+
+
+def test_a_request_that_would_swell_in_memory_is_refused_before_it_does(cpu_server):
+    def peak_mib():
+        with open(f"/proc/{cpu_server.process.pid}/status") as status:
+            return next(int(line.split()[1]) for line in status if line.startswith(("VmHWM", "VmRSS"))) >> 10
+
+    before = peak_mib()
+    for method in ("Generate", "Tokenize"):
+        chat = cpu_server.service.methods_by_name[method].input_type.fields_by_name["chat"].number
+        empty_messages = bytes([chat << 3 | 2]) + b"\x80\x80\x80\x08" + b"\x0a\x00" * (1 << 23)  # 16 MiB of them
+        with refused("INVALID_ARGUMENT", "more than 524288 fields"):
+            list(cpu_server.channel.unary_stream(f"/{SERVICE}/{method}")(empty_messages, timeout=60))
+    long_token = cpu_server.tokenize("-" * 64)[0]
+    with refused("INVALID_ARGUMENT", "bytes of text, and the limit is 33554432"):
+        cpu_server.call("Detokenize", token_ids=[long_token] * 3_000_000)
+    assert peak_mib() - before < 200
 
 
 def test_requests_may_pass_4_mb_but_not_the_limit(cpu_server):

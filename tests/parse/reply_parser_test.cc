@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <random>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace sfi {
@@ -32,11 +33,34 @@ ReplyRules Rules(ToolFormat format, ReasoningStart reasoning = kAtTag) {
   return {.reasoning = reasoning, .tool_format = format, .tools = tools};
 }
 
-ReplyDelta Parse(const ReplyRules& rules, const std::vector<std::string>& pieces) {
+// As a client joins a stream: each piece gives a delta of its own.
+ReplyDelta Join(const ReplyRules& rules, const std::vector<std::string>& pieces) {
   ReplyParser parser(rules);
   ReplyDelta reply;
-  for (const std::string& piece : pieces) parser.Push(piece, reply);
-  parser.Finish(reply);
+  for (size_t i = 0; i <= pieces.size(); ++i) {
+    ReplyDelta delta;
+    i < pieces.size() ? parser.Push(pieces[i], delta) : parser.Finish(delta);
+    reply.reasoning += delta.reasoning;
+    reply.text += delta.text;
+    reply.tool_calls.insert(reply.tool_calls.end(), delta.tool_calls.begin(), delta.tool_calls.end());
+    for (const CallPart& part : delta.call_parts) {
+      if (!part.name.empty()) reply.call_parts.push_back({.name = part.name});
+      reply.call_parts.back().arguments += part.arguments;
+      reply.call_parts.back().is_last = part.is_last;
+    }
+  }
+  return reply;
+}
+
+// The reply without its parts, once they have been checked against its calls.
+ReplyDelta Parse(const ReplyRules& rules, const std::vector<std::string>& pieces) {
+  ReplyDelta reply = Join(rules, pieces);
+  std::vector<ToolCall> streamed;
+  for (const CallPart& call : std::exchange(reply.call_parts, {})) {
+    EXPECT_EQ(nlohmann::ordered_json::accept(call.arguments), call.is_last) << call.arguments;
+    if (call.is_last) streamed.push_back({call.name, call.arguments});
+  }
+  EXPECT_EQ(streamed, reply.tool_calls);
   return reply;
 }
 
@@ -135,7 +159,64 @@ TEST(ReplyParser, SendsTextAsSoonAsItCannotBeATag) {
   parser.Push("ink>b <tool", reply);
   EXPECT_EQ(reply, (ReplyDelta{"a", "b"}));
   parser.Push("s" + Tagged(R"({"name": "now"})"), reply);
-  EXPECT_EQ(reply, (ReplyDelta{"a", "b <tools", {{"now", "{}"}}}));
+  EXPECT_EQ(reply, (ReplyDelta{"a", "b <tools", {{"now", "{}"}}, {{"now", "{}", true}}}));
+}
+
+std::string Long() { return std::string(kMaxSilentCallBytes, 'x'); }
+
+// The text is cut off after `begun`, so its call has only what was sent while it was being written.
+void ExpectStreamed(ToolFormat format, const std::string& begun, const std::string& sent, const std::string& end,
+                    const std::string& rest) {
+  EXPECT_EQ(Join(Rules(format), {begun}), (ReplyDelta{"", begun, {}, {{"f", sent}}}));
+  EXPECT_EQ(Join(Rules(format), {begun, end}).call_parts, (std::vector<CallPart>{{"f", sent + rest, true}}));
+  Expect(Rules(format), begun + end, {"", "", {{"f", sent + rest}}});
+}
+
+TEST(LongCalls, AreSentAsTheyAreWritten) {
+  const std::string json = R"({"o": {}, "s": "}\"中)" + Long();
+  ExpectStreamed(kHermes,
+                 "<tool_call>\n"
+                 R"({"name": "f", "arguments": )" +
+                     json,
+                 json, "\"}}\n</tool_call>", "\"}");
+  ExpectStreamed(kLlama3, R"({"name": "f", "parameters": )" + json, json, "\"}}", "\"}");
+  ExpectStreamed(kQwenXml,
+                 "<tool_call>\n<function=f>\n<parameter=i>\n1\n</parameter>\n<parameter=s>\n\"中\t</parameter>a\n" +
+                     Long() + "\n</para",
+                 R"({"i":1,"s":"\"中\t</parameter>a\n)" + Long(),
+                 "meter>\n<parameter=b>\nTrue\n</parameter>\n</function>\n</tool_call>", R"(","b":true})");
+}
+
+TEST(LongCalls, ThatTurnOutMalformedStayOpenAndComeBackAsContent) {
+  const std::string bad = Tagged(R"({"name": "f", "arguments": {"s": ")" + Long() + R"("} oops})");
+  const std::string text = bad + Tagged(R"({"name": "now"})");
+  Expect(Rules(kHermes), text, {"", bad, {{"now", "{}"}}});
+  EXPECT_EQ(Join(Rules(kHermes), {text}).call_parts.size(), 2);
+}
+
+TEST(LongCalls, AreNotSentIfTheyAreDroppedOrAreAnAnswer) {
+  const std::string arguments = R"(, "parameters": {"s": ")" + Long() + R"("}})";
+  EXPECT_TRUE(Join(Rules(kLlama3), {R"({"name": "Ada")" + arguments}).call_parts.empty());
+  ReplyRules single = Rules(kLlama3);
+  single.parallel_tool_calls = false;
+  EXPECT_EQ(Join(single, {R"({"name": "now"}; {"name": "f")" + arguments}).call_parts.size(), 1);
+}
+
+TEST(LongCalls, InXmlAgreeWithTheWholeCallWhateverTheirValuesHold) {
+  const std::vector<std::string> parts = {"\n", " ",    "<",  "</parameter>", "</function>", "</",  "\"",
+                                          "\\", "\x01", "中", "12",           "None",        "[1]", Long()};
+  std::mt19937 random(2);
+  for (int round = 0; round < 2000; ++round) {
+    std::string call = "<function=f>\n";
+    for (const char* key : {"s", "i", "maybe", "code", "unlisted"}) {
+      call += std::string("<parameter=") + key + ">";
+      for (size_t count = random() % 6; count > 0; --count) call += parts[random() % parts.size()];
+      call += random() % 4 == 0 ? "\n" : "\n</parameter>\n";
+    }
+    const ReplyDelta reply = Join(Rules(kQwenXml), {Tagged(call + "</function>")});
+    ASSERT_EQ(reply.tool_calls.size(), 1) << call;
+    ASSERT_EQ(reply.call_parts, (std::vector<CallPart>{{"f", reply.tool_calls[0].arguments, true}})) << call;
+  }
 }
 
 TEST(ReplyParser, AnySplitOfAnyTextGivesTheSameReply) {
@@ -157,7 +238,10 @@ TEST(ReplyParser, AnySplitOfAnyTextGivesTheSameReply) {
                                           "</function>",
                                           "<function=f><parameter=i>1</parameter></function>",
                                           Tagged(R"({"name": "f"})"),
-                                          Tagged("<function=now></function>")};
+                                          Tagged("<function=now></function>"),
+                                          R"(<tool_call>{"name": "f", "arguments": {"s": ")" + Long(),
+                                          R"("}})",
+                                          "<tool_call><function=f><parameter=s>" + Long()};
   std::mt19937 random(1);
   for (const ToolFormat format : {kHermes, kQwenXml, kLlama3}) {
     size_t calls = 0;
@@ -168,7 +252,7 @@ TEST(ReplyParser, AnySplitOfAnyTextGivesTheSameReply) {
       std::vector<std::string> pieces;
       for (size_t at = 0; at < text.size(); at += pieces.back().size()) pieces.push_back(text.substr(at, random() % 8));
       const ReplyDelta whole = Parse(rules, {text});
-      ASSERT_EQ(Parse(rules, pieces), whole) << text;
+      ASSERT_EQ(Join(rules, pieces), Join(rules, {text})) << text;
       if (rules.reasoning == kNowhere && whole.tool_calls.empty()) {
         ASSERT_EQ(whole.text, text) << "text was lost";
       }

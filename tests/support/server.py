@@ -9,6 +9,7 @@ import functools
 import http.client
 import os
 import re
+import ssl
 import subprocess
 import tempfile
 import time
@@ -85,10 +86,13 @@ class Server:
     def __init__(self, process: "subprocess.Popen[bytes]", log_path: Path) -> None:
         self.process = process
         self._log_path = log_path
-        listening = self._wait_alive(lambda: re.search(r"HTTP on (\S+) and gRPC on (\S+)\n", self.log), "it listens")
+        listening = self._wait_alive(
+            lambda: re.search(r"HTTP on (\S+) and gRPC on (\S+:\d+)\D", self.log), "it listens"
+        )
         self.http_address: str = listening[1]
         self.grpc_address: str = listening[2]
         self.channel = self.connect()
+        self.tls: ssl.SSLContext | None = None  # for HTTP
 
     @functools.cached_property
     def service(self) -> Any:
@@ -145,8 +149,13 @@ class Server:
         enums = self.service.file.enum_types_by_name.values()
         return next(int(value.number) for enum in enums for value in enum.values if value.name == name)
 
+    def connect_http(self) -> http.client.HTTPConnection:
+        if self.tls:
+            return http.client.HTTPSConnection(self.http_address, timeout=PATIENCE_S, context=self.tls)
+        return http.client.HTTPConnection(self.http_address, timeout=PATIENCE_S)
+
     def get(self, path: str) -> tuple[int, str]:
-        with contextlib.closing(http.client.HTTPConnection(self.http_address, timeout=PATIENCE_S)) as connection:
+        with contextlib.closing(self.connect_http()) as connection:
             connection.request("GET", path)
             response = connection.getresponse()
             return response.status, response.read().decode()

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace sfi {
+
+// What holds on each of the two ports.
+struct PortRules {
+  int32_t max_connections = 8192;  // --max-connections
+  double idle_timeout_s = 120;     // --idle-timeout; above the idle time of common proxies' connections
+  // PEM text, both or neither: --ssl-certfile and --ssl-keyfile.
+  std::string tls_certificates;
+  std::string tls_key;
+
+  bool uses_tls() const { return !tls_certificates.empty(); }
+};
+
+}  // namespace sfi

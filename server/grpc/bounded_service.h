@@ -1,0 +1,72 @@
+#pragma once
+
+#include <grpcpp/impl/codegen/server_callback_handlers.h>
+#include <grpcpp/support/byte_buffer.h>
+
+#include "server/grpc/calls.h"
+
+namespace google::protobuf {
+class Message;
+}
+
+namespace sfi {
+
+// Of one request, at every depth. A packed list of numbers is one field.
+inline constexpr int64_t kMaxRequestFields = int64_t{1} << 19U;
+
+absl::Status ParseWithinLimits(const grpc::ByteBuffer& bytes, google::protobuf::Message& message);
+int MethodIndex(const char* service, const char* method);
+
+template <typename Request>
+struct Received {
+  Request message;
+  absl::Status status;
+};
+
+template <typename Response>
+class RefusedStream final : public grpc::ServerWriteReactor<Response> {
+ public:
+  explicit RefusedStream(const absl::Status& status) { this->Finish(ToGrpc(status)); }
+  void OnDone() override { delete this; }
+};
+
+// gRPC parses a request before the service sees it, key or no key, and two bytes on the wire can become a hundred. A
+// method that is passed to Bound has its request's fields counted first, and a bad request gets a status that says why.
+template <typename Service>
+class BoundedService : public Service::CallbackService {
+ protected:
+  using Context = grpc::CallbackServerContext;
+
+  template <typename Self, typename Request, typename Response>
+  void Bound(const char* name, grpc::ServerUnaryReactor* (Self::*method)(Context*, const Request*, Response*)) {
+    const auto handle = [this, method](Context* context, const Received<Request>* request, Response* response) {
+      if (!request->status.ok()) return Finished(*context, request->status);
+      return (static_cast<Self*>(this)->*method)(context, &request->message, response);
+    };
+    this->MarkMethodCallback(MethodIndex(Service::service_full_name(), name),
+                             new grpc::internal::CallbackUnaryHandler<Received<Request>, Response>(handle));
+  }
+
+  template <typename Self, typename Request, typename Response>
+  void Bound(const char* name, grpc::ServerWriteReactor<Response>* (Self::*method)(Context*, const Request*)) {
+    const auto handle = [this, method](Context* context,
+                                       const Received<Request>* request) -> grpc::ServerWriteReactor<Response>* {
+      if (!request->status.ok()) return new RefusedStream<Response>(request->status);
+      return (static_cast<Self*>(this)->*method)(context, &request->message);
+    };
+    this->MarkMethodCallback(MethodIndex(Service::service_full_name(), name),
+                             new grpc::internal::CallbackServerStreamingHandler<Received<Request>, Response>(handle));
+  }
+};
+
+}  // namespace sfi
+
+template <typename Request>
+class grpc::SerializationTraits<sfi::Received<Request>, void> {
+ public:
+  static grpc::Status Deserialize(grpc::ByteBuffer* bytes, sfi::Received<Request>* request) {
+    request->status = sfi::ParseWithinLimits(*bytes, request->message);
+    bytes->Clear();
+    return grpc::Status::OK;
+  }
+};
