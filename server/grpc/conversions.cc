@@ -23,7 +23,7 @@ absl::Status Require(const std::string& value, const std::string& path, const ch
   return value.empty() ? absl::InvalidArgumentError(absl::StrCat(path, ".", field, " is empty")) : absl::OkStatus();
 }
 
-absl::StatusOr<Json> ToJson(const v1::ToolCall& call, const std::string& path) {
+absl::StatusOr<Json> ToJson(const v1::ToolCall& call, const std::string& path, JsonCounts& counts) {
   SFI_RETURN_IF_ERROR(Require(call.name(), path, "name"));
   Json json = Json::object();
   PutIfAny(json, "id", call.id());
@@ -31,11 +31,11 @@ absl::StatusOr<Json> ToJson(const v1::ToolCall& call, const std::string& path) {
   json["function"]["name"] = call.name();
   const std::string& arguments = call.arguments_json();
   SFI_ASSIGN_OR_RETURN(json["function"]["arguments"],
-                       ParseJsonObject(arguments.empty() ? "{}" : arguments, path + ".arguments_json"));
+                       ParseJsonObject(arguments.empty() ? "{}" : arguments, path + ".arguments_json", counts));
   return json;
 }
 
-absl::StatusOr<Json> ToJson(const v1::Tool& tool, const std::string& path) {
+absl::StatusOr<Json> ToJson(const v1::Tool& tool, const std::string& path, JsonCounts& counts) {
   SFI_RETURN_IF_ERROR(Require(tool.name(), path, "name"));
   Json json = Json::object();
   json["type"] = "function";
@@ -43,24 +43,25 @@ absl::StatusOr<Json> ToJson(const v1::Tool& tool, const std::string& path) {
   PutIfAny(json["function"], "description", tool.description());
   if (!tool.parameters_json().empty()) {
     SFI_ASSIGN_OR_RETURN(json["function"]["parameters"],
-                         ParseJsonObject(tool.parameters_json(), path + ".parameters_json"));
+                         ParseJsonObject(tool.parameters_json(), path + ".parameters_json", counts));
   }
   if (tool.strict()) json["function"]["strict"] = true;
   return json;
 }
 
-absl::StatusOr<Json> ToJson(const v1::ChatMessage& message, const std::string& path);
+absl::StatusOr<Json> ToJson(const v1::ChatMessage& message, const std::string& path, JsonCounts& counts);
 
 template <typename Message>
-absl::StatusOr<Json> ToJson(const google::protobuf::RepeatedPtrField<Message>& list, const std::string& path) {
+absl::StatusOr<Json> ToJson(const google::protobuf::RepeatedPtrField<Message>& list, const std::string& path,
+                            JsonCounts& counts) {
   Json array = Json::array();
   for (int i = 0; i < list.size(); ++i) {
-    SFI_ASSIGN_OR_RETURN(array.emplace_back(), ToJson(list[i], absl::StrCat(path, "[", i, "]")));
+    SFI_ASSIGN_OR_RETURN(array.emplace_back(), ToJson(list[i], absl::StrCat(path, "[", i, "]"), counts));
   }
   return array;
 }
 
-absl::StatusOr<Json> ToJson(const v1::ChatMessage& message, const std::string& path) {
+absl::StatusOr<Json> ToJson(const v1::ChatMessage& message, const std::string& path, JsonCounts& counts) {
   SFI_RETURN_IF_ERROR(Require(message.role(), path, "role"));
   Json json = Json::object();
   json["role"] = message.role();
@@ -69,7 +70,7 @@ absl::StatusOr<Json> ToJson(const v1::ChatMessage& message, const std::string& p
   PutIfAny(json, "tool_call_id", message.tool_call_id());
   PutIfAny(json, "name", message.name());
   if (!message.tool_calls().empty()) {
-    SFI_ASSIGN_OR_RETURN(json["tool_calls"], ToJson(message.tool_calls(), path + ".tool_calls"));
+    SFI_ASSIGN_OR_RETURN(json["tool_calls"], ToJson(message.tool_calls(), path + ".tool_calls", counts));
   }
   return json;
 }
@@ -94,13 +95,14 @@ absl::StatusOr<ChatPrompt> ToChat(const v1::Chat& message) {
   } else if (!chat.tool_name.empty()) {
     return absl::InvalidArgumentError("chat.tool_name needs TOOL_CHOICE_REQUIRED");
   }
-  SFI_ASSIGN_OR_RETURN(chat.messages, Share(ToJson(message.messages(), "chat.messages")));
+  JsonCounts counts;
+  SFI_ASSIGN_OR_RETURN(chat.messages, Share(ToJson(message.messages(), "chat.messages", counts)));
   if (!message.tools().empty()) {
-    SFI_ASSIGN_OR_RETURN(chat.tools, Share(ToJson(message.tools(), "chat.tools")));
+    SFI_ASSIGN_OR_RETURN(chat.tools, Share(ToJson(message.tools(), "chat.tools", counts)));
   }
   if (!message.template_kwargs_json().empty()) {
     SFI_ASSIGN_OR_RETURN(chat.template_kwargs,
-                         Share(ParseJsonObject(message.template_kwargs_json(), "chat.template_kwargs_json")));
+                         Share(ParseJsonObject(message.template_kwargs_json(), "chat.template_kwargs_json", counts)));
   }
   return chat;
 }

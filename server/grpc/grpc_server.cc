@@ -28,6 +28,10 @@ constexpr auto kLastWordsGrace = std::chrono::milliseconds(500);
 
 void Configure(grpc::ServerBuilder& builder, const PortRules& rules) {
   builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
+  // gRPC inflates a message whole before it checks that limit, and a megabyte can inflate to a gigabyte.
+  builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
+  builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
+  builder.AddChannelArgument(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0);
   // Clients may ping every 10 s, with room for jitter, also while idle or waiting out a long prefill.
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5'000);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);

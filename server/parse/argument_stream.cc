@@ -91,7 +91,7 @@ std::string_view ArgumentStream::Advance(std::string_view call, const ReplyRules
     while (!stopped_ && (key_.empty() ? ReadXmlKey(call) : ReadXmlValue(call, rules))) {
     }
   }
-  return std::string_view(sent_).substr(before);
+  return std::string_view{sent_}.substr(before);
 }
 
 std::optional<std::string> ArgumentStream::Rest(ToolCall& call) const {
@@ -137,7 +137,7 @@ bool ArgumentStream::ReadXmlValue(std::string_view call, const ReplyRules& rules
       sent_ += std::exchange(in_string_, false) ? "\"" : XmlValueJson(name_, key_, value_, rules);
       key_.clear();
       value_.clear();
-      read_ = call.find(std::string(kParameter), read_);
+      read_ = call.find(std::string{kParameter}, read_);
       return true;
     }
     if (in_string_) {

@@ -15,6 +15,8 @@ using Json = nlohmann::ordered_json;
 // Checks syntax and limits, and builds nothing.
 class JsonChecker final : public Json::json_sax_t {
  public:
+  explicit JsonChecker(JsonCounts& counts) : counts_(counts) {}
+
   const std::string& problem() const { return problem_; }
 
   bool null() override { return CountScalar(); }
@@ -38,12 +40,12 @@ class JsonChecker final : public Json::json_sax_t {
 
  private:
   bool CountScalar() {
-    return ++scalars_ <= kMaxJsonScalars ||
-           Fail(absl::StrCat("has more than ", kMaxJsonScalars, " numbers, booleans and nulls"));
+    return ++counts_.scalars <= kMaxJsonScalars ||
+           Fail(absl::StrCat("passes the limit of ", kMaxJsonScalars, " numbers, booleans and nulls"));
   }
   bool CountPart() {
-    return ++parts_ <= kMaxJsonParts ||
-           Fail(absl::StrCat("has more than ", kMaxJsonParts, " keys, strings, arrays and objects"));
+    return ++counts_.parts <= kMaxJsonParts ||
+           Fail(absl::StrCat("passes the limit of ", kMaxJsonParts, " keys, strings, arrays and objects"));
   }
   bool Enter() {
     if (!CountPart()) return false;
@@ -60,15 +62,19 @@ class JsonChecker final : public Json::json_sax_t {
   }
 
   std::vector<size_t> keys_;  // seen so far, in each open object or array
-  size_t scalars_ = 0;
-  size_t parts_ = 0;
+  JsonCounts& counts_;
   std::string problem_;
 };
 
 }  // namespace
 
 absl::StatusOr<Json> ParseJsonObject(std::string_view text, std::string_view what) {
-  JsonChecker checker;
+  JsonCounts counts;
+  return ParseJsonObject(text, what, counts);
+}
+
+absl::StatusOr<Json> ParseJsonObject(std::string_view text, std::string_view what, JsonCounts& counts) {
+  JsonChecker checker(counts);
   if (!Json::sax_parse(text, &checker)) {
     return absl::InvalidArgumentError(absl::StrCat(std::string(what), " ", checker.problem()));
   }

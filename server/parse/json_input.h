@@ -14,7 +14,15 @@ inline constexpr size_t kMaxJsonKeys = 4096;  // of one object, which is searche
 inline constexpr size_t kMaxJsonParts = size_t{1} << 19U;    // keys, strings, arrays and objects
 inline constexpr size_t kMaxJsonScalars = size_t{1} << 22U;  // numbers, booleans and nulls
 
+struct JsonCounts {
+  size_t parts = 0;
+  size_t scalars = 0;
+};
+
 // Parses a JSON object from a client or a file. Errors are INVALID_ARGUMENT, name `what`, and quote none of the text.
 absl::StatusOr<nlohmann::ordered_json> ParseJsonObject(std::string_view text, std::string_view what);
+// The same for one of several texts that share the limits.
+absl::StatusOr<nlohmann::ordered_json> ParseJsonObject(std::string_view text, std::string_view what,
+                                                       JsonCounts& counts);
 
 }  // namespace sfi

@@ -21,7 +21,7 @@ bool IsSpace(char byte) { return absl::ascii_isspace(static_cast<unsigned char>(
 bool Continues(std::string_view tag, const std::string& held, char byte) { return tag[held.size()] == byte; }
 
 std::string_view WithoutOpeningTag(const std::string& call) {
-  return std::string_view(call).substr(call.starts_with(kCallOpen) ? std::string_view(kCallOpen).size() : 0);
+  return std::string_view{call}.substr(call.starts_with(kCallOpen) ? std::string_view(kCallOpen).size() : 0);
 }
 
 // The part that goes on with the open call.

@@ -67,11 +67,11 @@ Value Content(const Value* content, const std::string& path) {
   return Value::String(std::move(text));
 }
 
-Value CallArguments(const Value* arguments, const std::string& path) {
+Value CallArguments(const Value* arguments, const std::string& path, size_t& values) {
   if (arguments == nullptr) return Value::FromDict({});
   if (!arguments->is_string()) return *arguments;
   if (jinja::StripLeft(arguments->AsString()).empty()) return Value::FromDict({});
-  const absl::StatusOr<Value> parsed = jinja::ParseJson(arguments->AsString());
+  const absl::StatusOr<Value> parsed = jinja::ParseJson(arguments->AsString(), values);
   if (!parsed.ok()) {
     using Cause = jinja::Error::Cause;
     throw jinja::Error(absl::StrCat(path, ": ", parsed.status().message()),
@@ -80,29 +80,30 @@ Value CallArguments(const Value* arguments, const std::string& path) {
   return parsed->is_none() ? Value::FromDict({}) : *parsed;
 }
 
-Value Invocation(const Value& invocation, const std::string& path) {
+Value Invocation(const Value& invocation, const std::string& path, size_t& values) {
   Dict fields = WithoutNulls(invocation, path);
   StringField(fields, "name", path);
-  fields.Set("arguments", CallArguments(fields.Find("arguments"), path + ".arguments"));
+  fields.Set("arguments", CallArguments(fields.Find("arguments"), path + ".arguments", values));
   return Value::FromDict(std::move(fields));
 }
 
-Value ToolCall(const Value& call, const std::string& path) {
+Value ToolCall(const Value& call, const std::string& path, size_t& values) {
   Dict fields = WithoutNulls(call, path);
   const Value* function = fields.Find("function");
-  if (function == nullptr) return Invocation(call, path);
-  fields.Set("function", Invocation(*function, path + ".function"));
+  if (function == nullptr) return Invocation(call, path, values);
+  fields.Set("function", Invocation(*function, path + ".function", values));
   return Value::FromDict(std::move(fields));
 }
 
-Value Message(const Value& message, const std::string& path, bool keep_developer_role) {
+Value Message(const Value& message, const std::string& path, bool keep_developer_role, size_t& values) {
   Dict fields = WithoutNulls(message, path);
   if (StringField(fields, "role", path).AsString() == "developer" && !keep_developer_role) {
     fields.Set("role", Value::String("system"));
   }
   fields.Set("content", Content(fields.Find("content"), path + ".content"));
   if (const Value* calls = fields.Find("tool_calls")) {
-    fields.Set("tool_calls", Value::FromList(MapItems(*calls, path + ".tool_calls", ToolCall)));
+    const auto normalize = [&](const Value& call, const std::string& at) { return ToolCall(call, at, values); };
+    fields.Set("tool_calls", Value::FromList(MapItems(*calls, path + ".tool_calls", normalize)));
   }
   const char* given = fields.Find("reasoning") != nullptr ? "reasoning" : "reasoning_content";
   if (fields.Find(given) != nullptr) {
@@ -125,8 +126,9 @@ Value Tool(const Value& tool, const std::string& path) {
 
 absl::StatusOr<Value> NormalizeMessages(const Value& messages, bool keep_developer_role) {
   return jinja::CatchErrors([&] {
+    size_t values = 0;  // in all the arguments that came as text
     List normalized = MapItems(messages, "messages", [&](const Value& message, const std::string& path) {
-      return Message(message, path, keep_developer_role);
+      return Message(message, path, keep_developer_role, values);
     });
     if (normalized.empty()) Fail("messages must not be empty");
     return Value::FromList(std::move(normalized));

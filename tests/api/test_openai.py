@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.chat_models import END, client_of, saying
 from tests.support.server import PATIENCE_S, serve, wait_until
-from tests.support.streams import wait_for_metric, wait_until_idle
+from tests.support.streams import refused, wait_for_metric, wait_until_idle
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # what openai says of /v1/completions
 
@@ -187,8 +187,8 @@ def test_a_bad_field_is_named_as_the_client_wrote_it(server, fields, words):
         (b'{"prompt": "\xff"}', 400, "not valid JSON at byte 13"),
         (b"[" * 100_000, 400, "nested more than 64"),
         (b'{"prompt": "a", "logprobs": 21}', 400, "logprobs must be from 0 to 20"),
-        (b'{"prompt": [' + b"{}," * 600_000, 400, "more than 524288 keys, strings, arrays and objects"),
-        (b'{"prompt": [' + b"1," * 5_000_000, 400, "more than 4194304 numbers"),
+        (b'{"prompt": [' + b"{}," * 600_000, 400, "limit of 524288 keys, strings, arrays and objects"),
+        (b'{"prompt": [' + b"1," * 5_000_000, 400, "limit of 4194304 numbers"),
         (b" " * (33 << 20), 413, "limit of 33554432 bytes"),
     ],
     ids=["utf8", "deep", "logprobs", "objects", "numbers", "large"],
@@ -197,6 +197,16 @@ def test_a_bad_body_is_refused(server, body, status, words):
     answer = post(server, "/v1/completions", body)
     assert answer[0] == status
     assert words in answer[1]["error"]["message"]
+
+
+def test_json_inside_strings_shares_one_limit(server):
+    large = json.dumps({"a": [[]] * 400_000})
+    calls = [{"function": {"name": "f", "arguments": large}}] * 3
+    status, body = post(server, "/tokenize", {"messages": [{"role": "assistant", "tool_calls": calls}]})
+    assert status == 400
+    assert "tool_calls[2].function.arguments: over the limit of 1048576 values" in body["error"]["message"]
+    with refused("INVALID_ARGUMENT", "chat.tools[1].parameters_json passes the limit of 524288"):
+        server.generate(chat={"messages": USER, "tools": [{"name": "f", "parameters_json": large}] * 2})
 
 
 def test_errors_that_agents_act_on(client):

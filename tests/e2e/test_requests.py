@@ -3,9 +3,10 @@
 import json
 import math
 
+import grpc
 import pytest
 
-from tests.support.server import SERVICE, serve
+from tests.support.server import PATIENCE_S, SERVICE, serve
 from tests.support.streams import PROMPT, grpc_serving, lasting, refused
 
 VOCABULARY = 49152
@@ -100,7 +101,10 @@ def test_a_request_that_would_swell_in_memory_is_refused_before_it_does(cpu_serv
     long_token = cpu_server.tokenize("-" * 64)[0]
     with refused("INVALID_ARGUMENT", "bytes of text, and the limit is 33554432"):
         cpu_server.call("Detokenize", token_ids=[long_token] * 3_000_000)
-    assert peak_mib() - before < 200
+    with refused("UNIMPLEMENTED", "ompression"):
+        tokenize = cpu_server.channel.unary_unary(f"/{SERVICE}/Tokenize")
+        tokenize(bytes(200 << 20), compression=grpc.Compression.Gzip, timeout=PATIENCE_S)
+    assert peak_mib() - before < 150
 
 
 def test_requests_may_pass_4_mb_but_not_the_limit(cpu_server):

@@ -178,13 +178,38 @@ class Soak:
         assert self.server.call("Generate", **ENDLESS | dice.choice(faults)).code() == grpc.StatusCode.INVALID_ARGUMENT
 
 
+def resume_if_alive(pid):
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(pid, signal.SIGCONT)
+
+
 @contextlib.contextmanager
 def paused(pids):
     with contextlib.ExitStack() as resume:
         for pid in pids:
             os.kill(pid, signal.SIGSTOP)
-            resume.callback(os.kill, pid, signal.SIGCONT)
+            resume.callback(resume_if_alive, pid)
         yield
+
+
+def kill_in_mid_stream(server, index):
+    """Lets a paused worker run for a moment at a time, since at full speed it could be idle again before the kill."""
+    pid = server.worker_pids()[index]
+
+    def metric(name):
+        return server.metric(f"vllm:{name}", engine=str(index))
+
+    def is_streaming():
+        os.kill(pid, signal.SIGCONT)
+        until = time.monotonic() + 0.002
+        while time.monotonic() < until:  # to sleep would hand the interpreter to 200 threads
+            pass
+        os.kill(pid, signal.SIGSTOP)
+        return metric("generation_tokens_total") > before + 32 and metric("num_requests_running") > 1
+
+    before = metric("generation_tokens_total")
+    wait_until(is_streaming, "the worker is in mid-stream")
+    os.kill(pid, signal.SIGKILL)
 
 
 def resident_mib(pid):
@@ -216,9 +241,8 @@ def test_soak(bin_dir, tmp_path, device, rounds, each):
             with paused(server.worker_pids()):  # so that the pool overflows, however fast the device
                 requests = [clients.submit(soak.run, seed) for seed in range(number * each, (number + 1) * each)]
                 wait_until(lambda: server.metric("vllm:num_requests_waiting") > CLIENTS / 2, "requests pile up")
-            if number < kills:
-                requests[each // 10].result()
-                os.kill(server.worker_pids()[number % workers], signal.SIGKILL)
+                if number < kills:
+                    kill_in_mid_stream(server, number % workers)
             ended = collections.Counter(request.result() for request in requests)
             assert number < kills or not ended["worker lost"]
             outcomes += ended
@@ -243,8 +267,7 @@ def test_soak(bin_dir, tmp_path, device, rounds, each):
     print(f"soak: MiB of the server and each worker, after each round: {memory}")
     assert set(endings.values()) == {1}
     assert set(soak.request_ids) <= set(endings)
-    assert set(outcomes) >= set(MIX)
-    assert outcomes["worker lost"] > 0 or each < 1000  # a short round may be over before its kill
+    assert set(outcomes) == {*MIX, "worker lost"}
     assert preemptions > 0
     assert equal > tokens / 10, "near-ties left little to compare"
     for warm, last in zip(memory[kills], memory[-1], strict=True):

@@ -10,6 +10,8 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
+constexpr size_t kMaxParsedValues = size_t{1} << 20U;
+
 Value CheckedString(const std::string& text) {
   if (!IsValidUtf8(text)) Fail("a string is not valid UTF-8");
   return Value::String(text);
@@ -38,6 +40,8 @@ Value Convert(const Json& json, int& depth) {
 // Builds values straight from the parser's events: ordered_json takes quadratic time over an object's keys.
 class Builder {
  public:
+  explicit Builder(size_t& values) : values_(values) {}
+
   Value result() const { return open_.front().front(); }
 
   bool null() { return Add(Value::None()); }
@@ -71,7 +75,7 @@ class Builder {
  private:
   bool Add(Value value) {
     open_.back().push_back(std::move(value));
-    CheckLimit(++values_, kMaxValueBytes / sizeof(Value), "values");
+    CheckLimit(++values_, kMaxParsedValues, "values");
     return true;
   }
 
@@ -82,7 +86,7 @@ class Builder {
   }
 
   std::vector<List> open_{1};  // an object's keys and values alternate
-  size_t values_ = 0;
+  size_t& values_;
 };
 
 }  // namespace
@@ -93,8 +97,13 @@ absl::StatusOr<Value> FromJson(const Json& json) {
 }
 
 absl::StatusOr<Value> ParseJson(std::string_view text) {
+  size_t values = 0;
+  return ParseJson(text, values);
+}
+
+absl::StatusOr<Value> ParseJson(std::string_view text, size_t& values) {
   return CatchErrors([&] {
-    Builder builder;
+    Builder builder(values);
     Json::sax_parse(text, &builder);
     return builder.result();
   });
