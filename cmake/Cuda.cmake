@@ -41,3 +41,10 @@ download_from_pypi(flashinfer_dir flashinfer-0.7.2.post1
 set(SFI_FLASHINFER_INCLUDES cccl/cub cccl/libcudacxx/include cccl/thrust include cutlass/include
   cutlass/tools/util/include)
 list(TRANSFORM SFI_FLASHINFER_INCLUDES PREPEND "${flashinfer_dir}/flashinfer/data/")
+
+# Its Hopper epilogue arrives at a barrier and then waits at the same one, so half the warps can open it and copy out
+# rows that the others have not written yet. The copy is included first, and its guard keeps the original out.
+set(hopper_headers "${flashinfer_dir}/flashinfer/data/include/flashinfer/attention/hopper")
+amended_copy("${hopper_headers}/epilogue.cuh" "${PROJECT_BINARY_DIR}/flashinfer/amended_epilogue.cuh"
+  "NamedBarrier::arrive(" "NamedBarrier::sync(")
+set(SFI_AMENDED_EPILOGUE_INCLUDES "${PROJECT_BINARY_DIR}/flashinfer" "${hopper_headers}")

@@ -10,28 +10,13 @@ string(APPEND xgrammar_dir "/xgrammar-${xgrammar_version}")
 file(GLOB_RECURSE sources "${xgrammar_dir}/cpp/*.cc")
 list(FILTER sources EXCLUDE REGEX "/cpp/tvm_ffi/")
 
-# amend(FILE OLD NEW [OLD NEW]...): compiles a copy of the file with these replacements.
-function(amend name)
-  file(READ "${xgrammar_dir}/cpp/${name}" text)
-  math(EXPR last "${ARGC} - 1")
-  foreach(old RANGE 1 ${last} 2)
-    math(EXPR new "${old} + 1")
-    string(FIND "${text}" "${ARGV${old}}" position)
-    if(position EQUAL -1)
-      message(FATAL_ERROR "xgrammar's ${name} no longer has: ${ARGV${old}}")
-    endif()
-    string(REPLACE "${ARGV${old}}" "${ARGV${new}}" text "${text}")
-  endforeach()
-  set(copy "${PROJECT_BINARY_DIR}/xgrammar/${name}")
-  file(WRITE "${copy}.new" "${text}")
-  file(COPY_FILE "${copy}.new" "${copy}" ONLY_IF_DIFFERENT)
-  list(REMOVE_ITEM sources "${xgrammar_dir}/cpp/${name}")
-  set(sources ${sources} "${copy}" PARENT_SCOPE)
-endfunction()
+# The amended copies take these files' places.
+set(amended "${PROJECT_BINARY_DIR}/xgrammar")
+list(TRANSFORM sources REPLACE ".*/cpp/(json_schema_converter|grammar_functor)\\.cc" "${amended}/\\1.cc")
 
 set(gap [[json_format_ == JSONFormat::kQwenXML ? ByteString("\n") : WhitespaceExpression()]])
 set(value ");\n      elements.push_back(RuleRef(value_rule_id));\n      elements.push_back(")
-amend(json_schema_converter.cc
+amended_copy("${xgrammar_dir}/cpp/json_schema_converter.cc" "${amended}/json_schema_converter.cc"
   # A string with minLength or maxLength would admit control characters, which JSON forbids.
   [[{'\r', '\r'}, {'\n', '\n'}}, true)]] "{0, 0x1f}}, true)"
   # Keywords that it ignores must be reported, so that a request can be refused for them.
@@ -39,7 +24,8 @@ amend(json_schema_converter.cc
   # Around a value in Qwen3-Coder's XML, any whitespace but one newline would be read as part of it.
   "WhitespaceExpression()${value}WhitespaceExpression()" "${gap}${value}${gap}")
 # Each unrolled repetition is a pass over the vocabulary, so a maxLength of 500 would take over 10 s to compile.
-amend(grammar_functor.cc "kUnzipThreshold = 128" "kUnzipThreshold = 32")
+amended_copy("${xgrammar_dir}/cpp/grammar_functor.cc" "${amended}/grammar_functor.cc"
+  "kUnzipThreshold = 128" "kUnzipThreshold = 32")
 
 add_library(xgrammar STATIC ${sources})
 target_include_directories(xgrammar SYSTEM

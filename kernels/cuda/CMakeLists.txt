@@ -25,5 +25,6 @@ sfi_flashinfer_library(sfi_portable_prefill "${SFI_GENCODE}"
 if("90a" IN_LIST SFI_CUDA_ARCHITECTURES)
   sfi_flashinfer_library(sfi_hopper_prefill "${SFI_HOPPER_GENCODE}"
     flashinfer/hopper_prefill_64.cu flashinfer/hopper_prefill_128.cu)
+  target_include_directories(sfi_hopper_prefill PRIVATE ${SFI_AMENDED_EPILOGUE_INCLUDES})
   set_property(SOURCE prefill_attention.cc APPEND PROPERTY COMPILE_DEFINITIONS SFI_WITH_HOPPER)
 endif()

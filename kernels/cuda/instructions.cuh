@@ -47,7 +47,9 @@ __device__ __forceinline__ uint2 Fp8ToHalves(uint32_t codes) {
   } else {
     // One bit lower, the exponent and significand read as an fp16 number 256 times too small.
     const auto widen = [](uint32_t spread) {
-      uint32_t pair = (spread & 0x80008000U) | (spread >> 1 & 0x3F803F80U);
+      const uint32_t size = spread >> 1 & 0x3F803F80U;
+      // Only NaN, whose seven bits are all set, carries into the exponent's top bit.
+      uint32_t pair = (spread & 0x80008000U) | size | ((size + 0x00800080U) & 0x40004000U);
       asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(pair) : "r"(0x5C005C00U));
       return pair;
     };

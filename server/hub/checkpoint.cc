@@ -165,7 +165,7 @@ absl::StatusOr<Checkpoint> FromHub(const ModelCache& cache, HubClient& hub, cons
   SFI_ASSIGN_OR_RETURN(Checkpoint checkpoint, Snapshot(cache, &hub, commit).Gather(request));
   // Last, so that the previous commit can still be served if this download is cut off.
   if (const absl::Status noted = cache.SetCommit(request.revision, commit); !noted.ok()) {
-    spdlog::warn("{}", std::string(noted.message()));
+    spdlog::warn("{}", std::string{noted.message()});
   }
   return checkpoint;
 }
@@ -185,7 +185,7 @@ absl::StatusOr<Checkpoint> ResolveId(const CheckpointRequest& request) {
   absl::StatusOr<Checkpoint> latest = FromHub(cache, hub, request);
   if (latest.ok()) return latest;
   if (absl::StatusOr<Checkpoint> cached = FromCache(cache, request); cached.ok()) {
-    spdlog::warn("Using the cached copy of {}: {}", request.model, std::string(latest.status().message()));
+    spdlog::warn("Using the cached copy of {}: {}", request.model, std::string{latest.status().message()});
     return cached;
   }
   if (!absl::IsPermissionDenied(latest.status())) return latest;

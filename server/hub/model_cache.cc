@@ -65,7 +65,7 @@ absl::Status DownloadBlob(HubClient& hub, const RemoteFile& file, const fs::path
       retry.MadeProgress();
     }
     if (!may_pass || !retry.Again()) return status;
-    spdlog::warn("{}: {}; trying again", file.name, std::string(status.message()));
+    spdlog::warn("{}: {}; trying again", file.name, std::string{status.message()});
   }
 }
 

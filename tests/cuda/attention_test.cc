@@ -204,8 +204,8 @@ TEST_P(AttentionTest, DecodeWithFewerPagesThanBlocks) {
 }
 
 TEST_P(AttentionTest, DecodeWithMoreSegmentsThanBlocks) {
-  std::vector<SceneRow> rows;
-  for (int32_t i = 0; i < 300; ++i) rows.push_back({i * 37 % 131});
+  std::vector<SceneRow> rows(300);
+  for (int32_t i = 0; i < 300; ++i) rows[i].length = i * 37 % 131;
   Build(rows, 300);
   StepAndCheck();
 }

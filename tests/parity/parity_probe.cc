@@ -34,7 +34,7 @@ using Json = nlohmann::json;
 
 template <typename T>
 T OrThrow(absl::StatusOr<T> result) {
-  if (!result.ok()) throw std::runtime_error(std::string(result.status().message()));
+  if (!result.ok()) throw std::runtime_error(std::string{result.status().message()});
   return *std::move(result);
 }
 

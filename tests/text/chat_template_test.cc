@@ -141,7 +141,7 @@ TEST(ChatTemplate, DamagedTemplatesGiveTextOrAStatus) {
     std::string damaged = source;
     damaged.replace(random() % source.size(), random() % 4, source.substr(random() % source.size(), random() % 4));
     const absl::StatusOr<std::string> result = Render(damaged);
-    ASSERT_TRUE(IsValidUtf8(result.ok() ? *result : std::string(result.status().message()))) << damaged;
+    ASSERT_TRUE(IsValidUtf8(result.ok() ? *result : std::string{result.status().message()})) << damaged;
     rendered += result.ok() ? 1 : 0;
   }
   EXPECT_GT(rendered, 300);

@@ -7,7 +7,7 @@ namespace sfi {
 absl::StatusOr<DeviceChoice> ChooseDevice(const WorkerOptions& options, const absl::StatusOr<int>& gpus) {
   if (options.device == Device::kCpu) return DeviceChoice{};
   if (gpus.value_or(0) == 0) {
-    const std::string reason = gpus.ok() ? "no GPU is visible" : std::string(gpus.status().message());
+    const std::string reason = gpus.ok() ? "no GPU is visible" : std::string{gpus.status().message()};
     if (options.device == Device::kAuto) return DeviceChoice{.fallback_reason = reason};
     return absl::FailedPreconditionError(
         absl::StrFormat("--device cuda cannot be used: %s; --device cpu runs without a GPU", reason));

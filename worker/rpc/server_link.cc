@@ -15,7 +15,7 @@ constexpr absl::Duration kExitGrace = absl::Milliseconds(250);
 
 // Both ends come from one build, so any failure but the end of the stream is a fault of ours.
 void CheckStreamEnded(const absl::Status& status) {
-  if (!absl::IsUnavailable(status)) Die(__FILE__, __LINE__, std::string(status.message()).c_str());
+  if (!absl::IsUnavailable(status)) Die(__FILE__, __LINE__, std::string{status.message()}.c_str());
 }
 
 }  // namespace

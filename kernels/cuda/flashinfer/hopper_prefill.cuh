@@ -1,5 +1,8 @@
 #pragma once
 
+// First: see cmake/Cuda.cmake.
+#include <amended_epilogue.cuh>
+// The rest.
 #include <cmath>
 #include <flashinfer/attention/hopper/default_params.cuh>
 #include <flashinfer/attention/hopper/prefill_sm90.cuh>
