@@ -95,11 +95,12 @@ TEST_P(EngineTest, ReportsRefusalsAndCancelsThatNeedNoStep) {
   requests[2].grammar = {"{}", true, "regex"};
   Start(requests);
   inbox_.Post({.add = requests, .cancel = {2, 99}});
-  ReadUntil([&] { return !reports_.empty(); });
+  ReadUntil([&] { return transcripts_[3].finish.has_value(); });
   Stop();
   EXPECT_EQ(transcripts_[1].finish, FinishReason::kError);
   EXPECT_EQ(transcripts_[2].finish, FinishReason::kCancelled);
-  EXPECT_EQ(transcripts_[3].error, absl::InvalidArgumentError("regex cannot be enforced on this device"));
+  // This engine has been given no program to compile with.
+  EXPECT_TRUE(absl::StartsWith(transcripts_[3].error.message(), "regex cannot be enforced: no process can compile it"));
   EXPECT_EQ(executor_.deepest, 0);
 }
 

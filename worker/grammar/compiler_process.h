@@ -20,7 +20,7 @@ inline constexpr const char* kCompileGrammarsFlag = "--compile-grammars";
 struct GrammarOptions {
   std::vector<std::string> token_bytes;  // see WorkerOptions
   int32_t vocab_size = 0;
-  std::string program = "/proc/self/exe";  // calls CompileGrammars when it gets kCompileGrammarsFlag
+  std::string program;  // calls CompileGrammars when it gets kCompileGrammarsFlag
   // Processor time, so that a busy machine refuses nothing more than an idle one.
   double compile_seconds = 10;
   double mask_seconds = 0.025;  // on average

@@ -65,7 +65,7 @@ int Serve(const WorkerOptions& options, wire::WorkerChannel& channel) {
     link.outbox().Post(wire::StartFailure{executor.status()});
     return EXIT_FAILURE;
   }
-  Engine engine(options, **executor, link.inbox(), link.outbox());
+  Engine engine(options, **executor, link.inbox(), link.outbox(), {.program = "/proc/self/exe"});
   link.outbox().Post((*executor)->limits());
   engine.Run();
   return EXIT_SUCCESS;
