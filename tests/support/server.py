@@ -112,7 +112,13 @@ class Server:
         return wait_until(checked, what)
 
     def wait_ready(self) -> None:
-        self._wait_alive(lambda: self.get("/ready")[0] == 200, "the server is ready")
+        def is_ready() -> bool:
+            try:
+                return self.get("/ready")[0] == 200
+            except ConnectionError:  # a server that fails closes its ports just before it exits
+                return False
+
+        self._wait_alive(is_ready, "the server is ready")
 
     def connect(self, *options: tuple[str, int]) -> grpc.Channel:
         """A connection of its own."""
