@@ -56,12 +56,12 @@ absl::StatusOr<bench::Case> ParseCase(const std::string& text) {
 
 // Its items may be separated by spaces or commas, or the flag may be repeated.
 template <typename Item>
-Option ItemsOption(std::string name, std::string value_name, std::string help, std::string default_text,
+Option ItemsOption(const char* name, const char* value_name, const char* help, const char* default_text,
                    absl::StatusOr<Item> (*parse)(const std::string&), std::vector<Item>& target) {
-  return {.name = std::move(name),
-          .value_name = std::move(value_name),
-          .help = std::move(help),
-          .default_text = std::move(default_text),
+  return {.name = name,
+          .value_name = value_name,
+          .help = help,
+          .default_text = default_text,
           .kind = OptionKind::kList,
           .set = [parse, &target](const Option::Values& values) {
             target.clear();

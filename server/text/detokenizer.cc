@@ -20,7 +20,7 @@ std::string Detokenizer::Push(int32_t id) {
 
   unfinished_ += bytes;
   const size_t whole = unfinished_.size() - UnfinishedUtf8Suffix(unfinished_);
-  std::string text = ReplaceInvalidUtf8(std::string_view(unfinished_).substr(0, whole));
+  std::string text = ReplaceInvalidUtf8(std::string_view{unfinished_}.substr(0, whole));
   unfinished_.erase(0, whole);
   return text;
 }

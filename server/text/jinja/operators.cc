@@ -217,7 +217,7 @@ Value GetItem(const Value& value, const Value& key) {
     const int64_t index = key.AsInt() < 0 ? key.AsInt() + length : key.AsInt();
     if (index >= 0 && index < length) {
       if (value.is_list()) return value.AsList()[index];
-      const auto rest = std::string_view(value.AsString()).substr(OffsetOfCharacter(value.AsString(), index));
+      const auto rest = std::string_view{value.AsString()}.substr(OffsetOfCharacter(value.AsString(), index));
       return Value::String(rest.substr(0, OffsetOfCharacter(rest, 1)));
     }
   }
