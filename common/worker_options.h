@@ -19,7 +19,7 @@ struct WorkerOptions {
   std::string model_config;  // the text of config.json, with overrides applied
   bool dummy_weights = false;
   Device device = Device::kAuto;
-  int32_t worker_index = 0;  // also the index of its GPU
+  int32_t worker_index = 0;  // its GPUs are those from worker_index * tensor_parallel_size on
   int32_t num_workers = 1;   // CPU workers share the cores and the memory
   int32_t cpu_threads = 0;
   int32_t max_model_len = kModelsOwnLength;
@@ -34,11 +34,13 @@ struct WorkerOptions {
   bool overlap_selection = true;         // select and pack on a second stream
   std::vector<int32_t> boundary_tokens;  // ids that can trigger a slow step
   std::vector<std::string> token_bytes;  // by id, for grammars, which never allow a token that has none
+  int32_t tensor_parallel_size = 1;      // the ranks that share the model, each with a GPU of its own
+  bool check_only = false;               // load nothing: refuse as a start would, or else give empty limits, and exit
 
   bool operator==(const WorkerOptions&) const = default;
 };
 
-// What a started worker can hold.
+// What a started worker can hold. Bytes are summed over its ranks.
 struct WorkerLimits {
   Device device = Device::kCpu;
   std::string device_name;
@@ -50,7 +52,7 @@ struct WorkerLimits {
   // Selector scratch. Over the rows of one step that could select, the contexts, each rounded up to whole pages, must
   // not add up to more. At least one context of max_model_len fits.
   int64_t selector_tokens = 0;
-  int64_t weight_bytes = 0;  // what a decode step reads of the weights
+  int64_t weight_bytes = 0;  // what a decode step of one row reads of the weights
   int64_t page_bytes = 0;
   int64_t granted_bytes = 0;    // the device memory that the options allow; zero on the CPU
   double read_bytes_per_s = 0;  // the device's measured memory bandwidth; zero if unknown

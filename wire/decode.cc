@@ -108,6 +108,8 @@ class Reader {
     to.overlap_selection = from.overlap_selection();
     to.boundary_tokens.assign(from.boundary_tokens().begin(), from.boundary_tokens().end());
     to.token_bytes.assign(from.token_bytes().begin(), from.token_bytes().end());
+    to.tensor_parallel_size = Max(from.tensor_parallel_size(), 1);
+    to.check_only = from.check_only();
   }
 
   static void Read(const pb::LoadProgress& from, LoadProgress& to) {

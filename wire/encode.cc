@@ -100,6 +100,8 @@ void Write(const WorkerOptions& from, pb::WorkerOptions& to) {
   to.set_overlap_selection(from.overlap_selection);
   to.mutable_boundary_tokens()->Add(from.boundary_tokens.begin(), from.boundary_tokens.end());
   to.mutable_token_bytes()->Add(from.token_bytes.begin(), from.token_bytes.end());
+  to.set_tensor_parallel_size(from.tensor_parallel_size);
+  to.set_check_only(from.check_only);
 }
 
 void Write(const LoadProgress& from, pb::LoadProgress& to) {

@@ -52,25 +52,8 @@ class ChannelTest : public ::testing::Test {
 
 TEST_F(ChannelTest, CarriesEveryFieldOfTheHandshake) {
   for (const Device device : {Device::kAuto, Device::kCuda, Device::kCpu}) {
-    ExpectRoundTrip(WorkerOptions{"/m \xff",
-                                  "{}",
-                                  true,
-                                  device,
-                                  2,
-                                  3,
-                                  4,
-                                  -1,
-                                  6,
-                                  7,
-                                  0.5F,
-                                  KvType::kFp8,
-                                  8,
-                                  9,
-                                  false,
-                                  false,
-                                  false,
-                                  {10, 11},
-                                  {"", "\xc3"}});
+    ExpectRoundTrip(WorkerOptions{"/m \xff",    "{}", true, device, 2,     3,     4,        -1,           6,  7,   0.5F,
+                                  KvType::kFp8, 8,    9,    false,  false, false, {10, 11}, {"", "\xc3"}, 12, true});
     ExpectRoundTrip(
         WorkerLimits{device, "card", 1, 2, 3, 4, 5, 6LL << 32, 7LL << 32, 8LL << 32, 9LL << 32, 4.36e12, 10, 11});
   }
