@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/strings/match.h"
+#include "server/core/api_keys.h"
 #include "server/parse/json_input.h"
 #include "tests/server/toy_model.h"
 
@@ -176,6 +177,15 @@ TEST(Validate, SaysWhatTheModelLacks) {
   model.tokenizer.reset();
   ExpectError(Validate(TextRequest(), model).status(), absl::StatusCode::kFailedPrecondition, "tokenizer.json");
   EXPECT_TRUE(Validate({.prompt = {.content = Ids{1}}}, model).ok());
+}
+
+TEST(ApiKeys, OnlyAWholeKeyIsAuthorized) {
+  const std::vector<std::string> keys = {"abc", "second", ""};
+  for (const char* good : {"Bearer abc", "bearer second"}) EXPECT_TRUE(IsAuthorized(keys, good)) << good;
+  for (const char* bad : {"", "abc", "Bearer ", "Bearer ab", "Bearer abcabc", "Bearer ABC", "Digest abc"}) {
+    EXPECT_FALSE(IsAuthorized(keys, bad)) << bad;
+  }
+  EXPECT_TRUE(IsAuthorized({}, ""));
 }
 
 TEST(GenerationDefaults, JoinsTheFiles) {
