@@ -218,6 +218,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::string Head(const HttpResponse& response) {
     exchange_.chunked = response.continues && parser_->get().version() >= 11;
     if (response.continues && !exchange_.chunked) exchange_.keep_alive = false;  // closing ends the body
+    // A balancer of connections can send a retry to another server only on a new one.
+    if (response.status == 503) exchange_.keep_alive = false;
     const std::string reason(http::obsolete_reason(http::int_to_status(response.status)));
     std::string head =
         absl::StrCat("HTTP/1.1 ", response.status, " ", reason, "\r\nContent-Type: ", response.content_type,
