@@ -3,13 +3,13 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from tests.support.programs import from_conda_forge
 from tests.support.server import PATIENCE_S, serve
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -21,18 +21,6 @@ def smollm2(bin_dir, smollm2_dir):
     flags = ["--device", "cpu", "--max-model-len", 2048, "--chat-template", EXAMPLES / "tools.jinja"]
     with serve(bin_dir, smollm2_dir, *flags, env=KEY) as server:
         yield server
-
-
-@pytest.fixture(scope="module")
-def grpcurl_folder():
-    """Debian has no grpcurl, so it comes from the PATH or from conda-forge."""
-    own = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sfi" / "grpcurl"
-    if found := shutil.which("grpcurl") or shutil.which("grpcurl", path=own / "bin"):
-        return Path(found).parent
-    if not shutil.which("micromamba"):
-        pytest.skip("needs grpcurl, or micromamba to install it")
-    subprocess.run(["micromamba", "create", "-qy", "-p", own, "-c", "conda-forge", "grpcurl"], check=True)
-    return own / "bin"
 
 
 def run(*command, **env):
@@ -50,7 +38,8 @@ def test_both_agents_call_the_tool_and_answer_from_its_result(smollm2):
         assert "42" in answer
 
 
-def test_the_grpcurl_calls(smollm2, grpcurl_folder):
+def test_the_grpcurl_calls(smollm2):
+    grpcurl_folder = from_conda_forge("grpcurl", "grpcurl").parent
     output = run(EXAMPLES / "grpcurl.sh", smollm2.grpc_address, PATH=f"{grpcurl_folder}:{os.environ['PATH']}")
     health, info, tokens, *stream = map(json.loads, re.findall(r"^\{.*?^\}", output, re.MULTILINE | re.DOTALL))
     assert (health["status"], info["max_model_len"], len(tokens["token_ids"])) == ("SERVING", 2048, 3)

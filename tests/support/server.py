@@ -13,7 +13,7 @@ import ssl
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -180,20 +180,25 @@ class Server:
         return [int(latest[index]) for index in sorted(latest, key=int)]
 
 
-@contextlib.contextmanager
 def serve(
     bin_dir: Path, model: Path | str | None, *flags: object, env: Mapping[str, str] | None = None, ready: bool = True
-) -> Iterator[Server]:
+) -> contextlib.AbstractContextManager[Server]:
     """Starts `sfi serve MODEL FLAGS`, waits until it is ready unless told not to, and ends it afterwards."""
     command = [bin_dir / "sfi", "serve", *([model] if model else []), "--port", 0, "--grpc-port", 0, *flags]
     inherited = {name: value for name, value in os.environ.items() if name not in ("SFI_API_KEY", "VLLM_API_KEY")}
+    return launch(command, {**inherited, **(env or {})}, ready)
+
+
+@contextlib.contextmanager
+def launch(command: Iterable[object], env: Mapping[str, str], ready: bool = True) -> Iterator[Server]:
+    """The same for any command that becomes a server, with no environment but this."""
     with tempfile.NamedTemporaryFile(prefix="sfi-serve-", suffix=".log") as log:
         process = subprocess.Popen(
             [str(part) for part in command],
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
-            env={**inherited, **(env or {})},
+            env=env,
             process_group=0,
         )
         try:

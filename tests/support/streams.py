@@ -1,8 +1,11 @@
 """Calls that stay open while a test does something to the server, and checks on how calls end."""
 
 import contextlib
+import os
+import signal
 import threading
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import grpc
@@ -51,6 +54,26 @@ def refused(code: str, words: str = "") -> Iterator[None]:
         yield
     assert failure.value.code().name == code, failure.value.details()
     assert words in failure.value.details()
+
+
+def pause(pid: int) -> None:
+    """Holds a worker still, so that what happens next does not depend on how fast it is."""
+    os.kill(pid, signal.SIGSTOP)
+    wait_until(lambda: Path(f"/proc/{pid}/stat").read_text().rsplit(") ", 1)[1].startswith("T"), "the worker stops")
+
+
+def resume(pid: int) -> None:
+    with contextlib.suppress(ProcessLookupError):  # the test may have killed it
+        os.kill(pid, signal.SIGCONT)
+
+
+@contextlib.contextmanager
+def paused(*pids: int) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for pid in pids:
+            stack.callback(resume, pid)
+            pause(pid)
+        yield
 
 
 def wait_for_metric(server: Server, name: str, value: float, **labels: str) -> None:
