@@ -151,3 +151,10 @@ def test_fp8_agreement_compares_two_servers(script, smollm2_dir, tmp_path):
     rows = script("fp8_agreement", *words, sfi="--load-format dummy", vocabulary=49152).results["agreement"]
     assert [(row["cases"], row["tokens"], row["fast_steps"]) for row in rows.values()] == [(2, 16, 0), (2, 16, 14)]
     assert all(row["mean_absolute_logprob_change"] > 0 for row in rows.values())
+
+
+def test_scraping_is_measured_in_alternate_rounds(script):
+    words = "--streams 2 --steps 30 --rounds 2 --scrapes 5"
+    results = script("scrape_cost", *words.split()).results
+    assert [(each["scraped"], each["tokens"]) for each in results["rounds"]] == [(False, 60), (True, 60)] * 2
+    assert results["scrape"]["bytes"] > 0
