@@ -1,4 +1,4 @@
-"""The tarball runs from any folder, on its own libraries."""
+"""The tarball runs from any folder, on its own libraries. A fresh clone builds and serves from any folder too."""
 
 import os
 import re
@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.server import serve
+from tests.support.server import launch, serve
 
 FROM_THE_MACHINE = re.compile(r"ld-linux|lib(c|m|dl|pthread|rt|resolv|stdc\+\+|gcc_s|cuda|cudart|cublas|cublasLt)\.so")
+QUESTION = {"text": "The capital of France is", "sampling": {"temperature": 0}, "stop": {"max_tokens": 4}}
 
 
 def libraries(program, env):
@@ -59,17 +60,33 @@ def test_no_program_looks_for_libraries_in_the_current_folder(package, bin_dir, 
 
 
 def test_it_holds_its_documents(package):
-    for name in ["config/default.yaml", "docs/configuration.md", "proto/sfi/v1/inference.proto"]:
+    for name in ["config/default.yaml", "deploy/helm/sfi/Chart.yaml", "docs/api.md", "proto/sfi/v1/inference.proto"]:
         assert (package / name).is_file()
     if Path("/etc/debian_version").exists():
         assert list(package.glob("licenses/libcurl*.txt"))
 
 
-def test_it_serves_with_its_own_worker(package, loader_env, smollm2_dir, tmp_path):
+def test_it_serves_with_its_own_worker(package, loader_env, smollm2_dir, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "sfi").symlink_to(package / "bin/sfi")  # as from a folder on the PATH
     flags = ["--config", package / "config/laptop.yaml", "--max-model-len", "1K"]
     with serve(tmp_path, smollm2_dir, *flags, env=loader_env) as server:
         (worker,) = server.worker_pids()
         assert Path(f"/proc/{worker}/exe").resolve() == (package / "bin/sfi-worker").resolve()
-        reply = server.generate(text="The capital of France is", sampling={"temperature": 0}, stop={"max_tokens": 4})
-    assert "Paris" in reply.text
+        assert "Paris" in server.generate(**QUESTION).text
+
+
+@pytest.mark.full
+def test_a_clone_builds_and_serves_a_model_from_elsewhere(pytestconfig, smollm2_dir, tmp_path, monkeypatch):
+    """It has only what is committed. The compiler cache is shared."""
+    if not (pytestconfig.rootpath / ".git").exists():
+        pytest.skip("needs a Git checkout")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("SFI_BUILD_DIR", raising=False)
+    Path("model").symlink_to(smollm2_dir)
+    subprocess.run(["git", "clone", "--quiet", pytestconfig.rootpath.as_uri(), "clone"], check=True)
+    subprocess.run(["clone/scripts/build"], check=True)  # apart, since it can take longer than a start may
+    flags = ["--port", 0, "--grpc-port", 0, "--max-model-len", "1K"]
+    with launch(["clone/scripts/serve", "model", *flags], os.environ) as server:
+        assert Path(f"/proc/{server.process.pid}/exe").resolve() == Path("clone/build/bin/sfi").resolve()
+        assert "Paris" in server.generate(**QUESTION).text

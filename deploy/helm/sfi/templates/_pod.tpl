@@ -1,0 +1,53 @@
+{{/* What the server's pods and the test's pod have in common. */}}
+{{- define "sfi.podBasics" -}}
+automountServiceAccountToken: false
+enableServiceLinks: false
+{{- range $key := list "serviceAccountName" "imagePullSecrets" "nodeSelector" }}
+{{- with get $.Values $key }}
+{{ toYaml (dict $key .) }}
+{{- end }}
+{{- end }}
+{{- with .Values.podSecurityContext }}
+securityContext: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- $tolerations := .Values.tolerations | default list }}
+{{- if eq .Values.device "cuda" }}
+{{- $tolerations = append $tolerations (dict "key" .Values.gpuResourceName "operator" "Exists" "effect" "NoSchedule") }}
+{{- end }}
+{{- with $tolerations }}
+tolerations: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end -}}
+
+{{- define "sfi.containerBasics" -}}
+{{- $tag := .Values.image.tag | default (printf "%s-%s" .Chart.AppVersion .Values.device) -}}
+image: {{ printf "%s:%s" .Values.image.repository $tag | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+terminationMessagePolicy: FallbackToLogsOnError
+{{- with .Values.securityContext }}
+securityContext: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end -}}
+
+{{/* Takes a list: the variable's name, and a value such as `apiKey`. */}}
+{{- define "sfi.secretVariable" -}}
+{{- $secret := last . -}}
+- name: {{ first . }}
+  valueFrom:
+    secretKeyRef: {name: {{ quote $secret.existingSecret }}, key: {{ quote $secret.key }}}
+{{- end -}}
+
+{{- define "sfi.resources" -}}
+{{- $resources := deepCopy (.Values.resources | default dict) -}}
+{{- $gpu := .Values.gpuResourceName -}}
+{{- range $resources -}}
+{{- if hasKey . $gpu -}}
+{{- fail (printf "resources: leave out %s, which is workers x tensorParallelSize" $gpu) -}}
+{{- end -}}
+{{- end -}}
+{{- if eq .Values.device "cuda" -}}
+{{- $count := mul .Values.workers .Values.tensorParallelSize -}}
+{{- $_ := set $resources "limits" (set ($resources.limits | default dict) $gpu $count) -}}
+{{- end -}}
+{{- toYaml $resources -}}
+{{- end -}}

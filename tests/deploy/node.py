@@ -1,0 +1,142 @@
+"""Does a kubelet's job for the chart's pods, with local processes for containers.
+
+Two things differ from a real node. Each mount is a folder, whose name replaces the mount's path wherever that appears.
+And a server gets further flags that put it on free loopback ports.
+"""
+
+import base64
+import contextlib
+import os
+import re
+import ssl
+import subprocess
+from urllib.parse import urlsplit
+
+from tests.support.server import PATIENCE_S, launch, wait_until
+
+INHERITED = ("LD_LIBRARY_PATH", "ASAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS")
+
+
+def selects(selector, pod):
+    return selector.items() <= pod["metadata"]["labels"].items()
+
+
+class Pod:
+    def __init__(self, node, manifest):
+        self.manifest = manifest
+        self.name = manifest["metadata"]["name"]
+        (self.container,) = manifest["spec"]["containers"]
+        self._namespace = node.namespace
+        self._claims = node.claims
+        self._folder = node.folder / self.name
+        self._namespace.call(
+            "POST", f"pods/{self.name}/binding", {"metadata": {"name": self.name}, "target": {"name": "node"}}
+        )
+
+        volumes = {volume["name"]: volume for volume in manifest["spec"].get("volumes", [])}
+        mounts = self.container.get("volumeMounts", [])
+        self.mounts = {mount["mountPath"]: self._folder / mount["name"] for mount in mounts}
+        self._folder.mkdir()
+        for mount in mounts:
+            self._fill(self.mounts[mount["mountPath"]], volumes[mount["name"]])
+
+        self.command = [self._localize(word) for word in self.container["command"] + self.container.get("args", [])]
+        self.env = {name: os.environ[name] for name in INHERITED if name in os.environ}
+        self.env |= {"PATH": f"{node.bin_dir}:{os.defpath}"}
+        self.env |= {variable["name"]: self._value(variable) for variable in self.container["env"]}
+        self.server = None
+
+    def _localize(self, text):
+        for_mount = rf"(?<![\w/.:-])({'|'.join(map(re.escape, self.mounts))})(?![\w-])"
+        return re.sub(for_mount, lambda match: str(self.mounts[match[0]]), text) if self.mounts else text
+
+    def _secret(self, name):
+        contents = self._namespace.call("GET", f"secrets/{name}")["data"]
+        return {key: base64.b64decode(value).decode() for key, value in contents.items()}
+
+    def _value(self, variable):
+        if "value" in variable:
+            return self._localize(variable["value"])
+        source = variable["valueFrom"]["secretKeyRef"]
+        return self._secret(source["name"])[source["key"]]
+
+    def _fill(self, folder, volume):
+        if "persistentVolumeClaim" in volume:
+            folder.symlink_to(self._claims[volume["persistentVolumeClaim"]["claimName"]])
+            return
+        folder.mkdir()
+        if "configMap" in volume:
+            for name, text in self._namespace.call("GET", f"configmaps/{volume['configMap']['name']}")["data"].items():
+                (folder / name).write_text(self._localize(text))
+        elif "secret" in volume:
+            for name, text in self._secret(volume["secret"]["secretName"]).items():
+                (folder / name).write_text(text)
+
+    def address(self, port_name):
+        assert port_name in [port["name"] for port in self.container["ports"]]
+        return {"http": self.server.http_address, "grpc": self.server.grpc_address}[port_name]
+
+    def passes(self, probe_name):
+        probe = self.container[probe_name]["httpGet"]
+        assert self.server.process.poll() is None, self.server.log
+        assert self.address(probe["port"]) == self.server.http_address
+        if probe["scheme"] == "HTTPS":
+            self.server.tls = ssl._create_unverified_context()  # as a kubelet's
+        with contextlib.suppress(OSError):  # a server that fails closes its ports just before it exits
+            return self.server.get(probe["path"])[0] == 200
+        return False
+
+    def report(self, phase):
+        ready = {"type": "Ready", "status": str(phase == "Running")}
+        self._namespace.call("PATCH", f"pods/{self.name}/status", {"status": {"phase": phase, "conditions": [ready]}})
+
+    def is_deleted(self):
+        return "deletionTimestamp" in self._namespace.call("GET", f"pods/{self.name}")["metadata"]
+
+    def pre_stop(self):
+        subprocess.run(self.container["lifecycle"]["preStop"]["exec"]["command"], env=self.env, check=True)
+
+    def reap(self):
+        """Waits for the exit, no longer than the grace period, and gives its status."""
+        status = self.server.process.wait(self.manifest["spec"]["terminationGracePeriodSeconds"])
+        self._namespace.call("DELETE", f"pods/{self.name}?gracePeriodSeconds=0")
+        return status
+
+
+class Node(contextlib.ExitStack):
+    def __init__(self, namespace, bin_dir, folder, claims):
+        super().__init__()
+        self.namespace = namespace
+        self.bin_dir = bin_dir
+        self.folder = folder
+        self.claims = claims  # their folders, by name
+        self._servers = []
+
+    def take_pod(self):
+        return Pod(self, self.namespace.new_pod())
+
+    def start_server(self):
+        """Runs the next pod until its probes pass."""
+        pod = self.take_pod()
+        on_loopback = ["--host", "127.0.0.1", "--port", 0, "--grpc-port", 0]
+        pod.server = self.enter_context(launch(pod.command + on_loopback, pod.env, ready=False))
+        for probe in ("startupProbe", "readinessProbe", "livenessProbe"):
+            wait_until(lambda probe=probe: pod.passes(probe), f"the {probe} passes")
+        pod.report("Running")
+        self._servers.append(pod)
+        return pod
+
+    def run_to_end(self):
+        """Runs the next pod, for which each URL of a Service leads to a server that it selects. Gives its output."""
+        pod = self.take_pod()
+        env = {name: self._resolve(value) if "://" in value else value for name, value in pod.env.items()}
+        result = subprocess.run(pod.command, env=env, capture_output=True, text=True, timeout=PATIENCE_S, check=False)
+        pod.report("Succeeded" if result.returncode == 0 else "Failed")
+        return result.stdout + result.stderr
+
+    def _resolve(self, url):
+        parts = urlsplit(url)
+        service = self.namespace.call("GET", f"services/{parts.hostname}")["spec"]
+        (target,) = [port["targetPort"] for port in service["ports"] if port["port"] == parts.port]
+        pod = next(pod for pod in self._servers if selects(service["selector"], pod.manifest))
+        return parts._replace(netloc=pod.address(target)).geturl()
