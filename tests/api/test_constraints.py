@@ -126,8 +126,9 @@ TAG = {
 def test_each_kind_on_each_api(server, client, kind, value, pattern):
     texts = [ask(client, NO_THINKING | {"structured_outputs": {kind: value}}).choices[0].message.content]
     field = "json_schema" if kind == "json" else kind
-    texts.append(server.generate(text="a", constraint={field: {"texts": value} if kind == "choice" else value}).text)
-    params = {field: {"choices": value} if kind == "choice" else value}
+    constraint = {field: {"texts": value} if kind == "choice" else value}
+    texts.append(server.generate(text="a", constraint=constraint, sampling={"seed": 2}).text)
+    params = {field: {"choices": value} if kind == "choice" else value, "seed": 3}
     (end,) = VllmEngineStub(server.channel).Generate(vllm_engine_pb2.GenerateRequest(text="a", sampling_params=params))
     texts.append(server.call("Detokenize", token_ids=end.complete.output_ids, skip_special_tokens=True).text)
     assert all(re.fullmatch(pattern, text) for text in texts), texts
@@ -192,7 +193,8 @@ def test_a_required_or_named_call_is_made_and_fits_its_schema(server_with, brief
     assert any("now" in calls and len(calls) > 1 for calls in names)
 
     chat = {"messages": USER, "tools": [{"name": "f"}, {"name": "now"}], "enable_thinking": False}
-    native = server.generate(chat=chat | {"tool_choice": "TOOL_CHOICE_REQUIRED", "tool_name": "now"})
+    chat |= {"tool_choice": "TOOL_CHOICE_REQUIRED", "tool_name": "now"}
+    native = server.generate(chat=chat, sampling={"seed": 1})
     assert [(call.name, call.arguments_json) for part in native.responses for call in part.tool_calls] == [
         ("now", "{}")
     ]
@@ -243,7 +245,7 @@ def test_a_tool_that_is_not_strict_may_have_keywords_that_are_not_enforced(serve
     def call(strict):
         tools = [{"name": "f", "parameters_json": json.dumps(record(ids=UNIQUE)), "strict": strict}]
         chat = {"messages": USER, "tools": tools, "tool_choice": "TOOL_CHOICE_REQUIRED", "tool_name": "f"}
-        return server.generate(chat=chat | {"enable_thinking": False})
+        return server.generate(chat=chat | {"enable_thinking": False}, sampling={"seed": 1})
 
     assert call(strict=False).finish.reason == server.enum("FINISH_REASON_TOOL_CALLS")
     with refused("INVALID_ARGUMENT", "a schema in tools cannot be enforced"):

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.chat_models import END, client_of, saying
 from tests.support.server import PATIENCE_S, serve, wait_until
-from tests.support.streams import refused, wait_for_metric, wait_until_idle
+from tests.support.streams import paused, refused, wait_for_metric, wait_until_idle
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # what openai says of /v1/completions
 
@@ -222,8 +222,8 @@ def test_errors_that_agents_act_on(client):
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_disconnect_cancels_every_choice(server, stream):
     aborted = server.metric("vllm:request_success_total", finished_reason="abort")
-    with posted(server, "/v1/completions", ENDLESS | {"stream": stream, "n": 3}):
-        wait_for_metric(server, "vllm:num_requests_running", 3)
+    with paused(*server.worker_pids()), posted(server, "/v1/completions", ENDLESS | {"stream": stream, "n": 3}):
+        wait_for_metric(server, "vllm:num_requests_waiting", 3)
     wait_for_metric(server, "vllm:request_success_total", aborted + 3, finished_reason="abort")
     wait_until_idle(server)
 
@@ -239,9 +239,10 @@ def test_the_key_the_queue_and_a_shutdown(start):
         stream = client.completions.create(
             model="toy", prompt="a", max_tokens=8000, logit_bias={END: -100}, stream=True
         )
-        with pytest.raises(openai.RateLimitError, match="--max-queued-requests"):
-            client.completions.create(model="toy", prompt="a")
-        server.process.terminate()
-        with pytest.raises(openai.APIError, match="shut down"):
-            list(stream)
+        with paused(*server.worker_pids()):
+            with pytest.raises(openai.RateLimitError, match="--max-queued-requests"):
+                client.completions.create(model="toy", prompt="a")
+            server.process.terminate()
+            with pytest.raises(openai.APIError, match="shut down"):
+                list(stream)
         wait_until(lambda: server.process.poll() == 0, "the server exits")

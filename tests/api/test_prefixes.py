@@ -1,6 +1,6 @@
 """Where requests with a common prefix run, and how often it is computed."""
 
-from tests.support.streams import Stream, wait_until_idle
+from tests.support.streams import Stream, paused, wait_for_metric, wait_until_idle
 
 ONE = {"max_tokens": 1}
 
@@ -23,13 +23,16 @@ def test_a_conversation_stays_with_its_worker_until_that_is_full(start):
 
     with start("qwen3", "--workers", 2, "--max-num-seqs", 2, "--num-gpu-blocks-override", 768) as server:
         busy = endless(100).started()
-        assert turn(5000, 1600) == 0  # on the other worker
+        with paused(server.worker_pids()[0]):
+            assert turn(5000, 1600) == 0  # on the other worker
         assert turn(100, 1600 + 16) == 1600  # on the busy one, though the other is idle
         busy.call.cancel()
         wait_until_idle(server)
         assert turn(5000, 1600 + 16) == 1600  # not on the first, which wins ties
 
-        streams = [endless(5000).started() for _ in range(3)]
-        assert [server.metric("vllm:num_requests_running", engine=index) for index in "01"] == [1, 2]
+        with paused(*server.worker_pids()):
+            streams = [endless(5000) for _ in range(3)]
+            wait_for_metric(server, "vllm:num_requests_waiting", 3)
+            assert [server.metric("vllm:num_requests_waiting", engine=index) for index in "01"] == [1, 2]
         for stream in streams:
             stream.call.cancel()

@@ -12,7 +12,7 @@ from smg_grpc_proto.generated.vllm_engine_pb2_grpc import VllmEngineStub
 from tokenizers import Tokenizer
 
 from tests.support.chat_models import END
-from tests.support.streams import grpc_serving, refused, wait_until_idle
+from tests.support.streams import grpc_serving, paused, refused, wait_until_idle
 
 PROMPT = list(range(900, 950))
 
@@ -59,15 +59,16 @@ def test_what_stopped_the_output_is_named(server, engine):
 
 
 def test_loads_count_a_request_until_abort_ends_it(server, engine):
+    wait_until_idle(server)  # an earlier test's stop string ends its call before the worker hears of it
     call = generate(engine, stream=True, request_id="mine", ignore_eos=True)
     next(call)
-    (load,) = engine.GetLoads(pb.GetLoadsRequest()).loads
-    assert (load.num_running_reqs, load.num_total_reqs, load.max_total_num_tokens) == (1, 1, 2048 * 16)
-    assert load.num_used_tokens >= len(PROMPT)
-    engine.Abort(pb.AbortRequest(request_ids=["other"]))
-    assert engine.GetServerInfo(pb.GetServerInfoRequest()).active_requests == 1
-
-    engine.Abort(pb.AbortRequest(request_ids=["mine"]))
+    with paused(*server.worker_pids()):
+        (load,) = engine.GetLoads(pb.GetLoadsRequest()).loads
+        assert (load.num_running_reqs, load.num_total_reqs, load.max_total_num_tokens) == (1, 1, 2048 * 16)
+        assert load.num_used_tokens >= len(PROMPT)
+        engine.Abort(pb.AbortRequest(request_ids=["other"]))
+        assert engine.GetServerInfo(pb.GetServerInfoRequest()).active_requests == 1
+        engine.Abort(pb.AbortRequest(request_ids=["mine"]))
     assert list(call)[-1].complete.finish_reason == "abort"
     wait_until_idle(server)
 

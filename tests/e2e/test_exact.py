@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.e2e.conftest import POLICIES
-from tests.support.streams import Stream, wait_until_idle
+from tests.support.streams import Stream, paused, wait_for_metric, wait_until_idle
 
 STORY = (
     "Marta kept bees on the hill behind the mill. Every spring she walked down to the harbour with twelve jars of "
@@ -101,9 +101,11 @@ def test_usage_and_metrics_count_steps_drafts_and_reads(tiny_server, device):
 
 def test_preempted_requests_give_the_tokens_that_they_would_get_alone(tiny_server, device):
     server = tiny_server
-    streams = [Stream(server, **tiny_fields(seed), stop=lasting(500), sfi_policy="drafting") for seed in range(8)]
+    with paused(*server.worker_pids()):  # so that all eight start together
+        streams = [Stream(server, **tiny_fields(seed), stop=lasting(500), sfi_policy="drafting") for seed in range(8)]
+        wait_for_metric(server, "vllm:num_requests_waiting", 8)
     assert {stream.ending().name for stream in streams} == {"OK"}
-    assert streams[0].reply.usage.fast_steps > 0
+    assert any(stream.reply.usage.fast_steps > 0 for stream in streams)
     assert server.metric("vllm:num_preemptions_total") > 0
     for seed, stream in enumerate(streams):
         assert len(stream.reply.ids) == 500

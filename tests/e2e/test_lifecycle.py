@@ -11,7 +11,7 @@ import grpc
 import pytest
 
 from tests.support.server import PATIENCE_S, serve, wait_until
-from tests.support.streams import ENDLESS, Stream, grpc_serving, lasting, refused, wait_for_metric
+from tests.support.streams import ENDLESS, Stream, grpc_serving, lasting, pause, refused, wait_for_metric
 
 
 def probes(server):
@@ -27,7 +27,7 @@ def has_exited(pid):
 
 def held_request(server):
     """A request that the stopped worker has not answered."""
-    os.kill(server.worker_pids()[0], signal.SIGSTOP)
+    pause(server.worker_pids()[0])
     stream = Stream(server, **lasting(20))
     wait_for_metric(server, "vllm:num_requests_waiting", 1)
     return stream
@@ -148,7 +148,7 @@ def test_workers_die_with_the_server(serve_tiny, device):
     with serve_tiny(device=device) as server:
         stream = Stream(server, **ENDLESS).started()
         (worker,) = server.worker_pids()
-        os.kill(worker, signal.SIGSTOP)
+        pause(worker)
         server.process.kill()
         assert stream.ending() == grpc.StatusCode.UNAVAILABLE
         wait_until(lambda: has_exited(worker), "the worker exits")
@@ -156,7 +156,7 @@ def test_workers_die_with_the_server(serve_tiny, device):
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_to_the_process_group_drains(serve_tiny, stop):
-    with serve_tiny() as server:
+    with serve_tiny("--shutdown-timeout", 3600) as server:
         stream = held_request(server)
         os.killpg(server.process.pid, stop)  # as a terminal sends Ctrl-C
         wait_until(lambda: not grpc_serving(server), "the drain begins")

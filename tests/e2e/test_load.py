@@ -1,9 +1,7 @@
 """Cancellation, queues, slow readers and several workers."""
 
 import contextlib
-import os
 import resource
-import signal
 import socket
 from pathlib import Path
 
@@ -11,7 +9,7 @@ import grpc
 import pytest
 
 from tests.support.server import PATIENCE_S, Reply, wait_until
-from tests.support.streams import ENDLESS, Stream, lasting, refused, wait_for_metric, wait_until_idle
+from tests.support.streams import ENDLESS, Stream, lasting, paused, refused, wait_for_metric, wait_until_idle
 
 
 def test_cancels_deadlines_and_disconnects_reach_the_worker(serve_tiny, device):
@@ -80,11 +78,9 @@ def test_growing_requests_in_a_small_pool_all_finish(serve_tiny, device):
     with serve_tiny(device=device, pages=64) as server:
         with refused("INVALID_ARGUMENT", "maximum context length is 1024 tokens"):
             server.generate(token_ids={"ids": [1] * 2000})
-        (worker,) = server.worker_pids()
-        os.kill(worker, signal.SIGSTOP)  # so that all eight start together
-        streams = [Stream(server, **lasting(500)) for _ in range(8)]
-        wait_for_metric(server, "vllm:num_requests_waiting", 8)
-        os.kill(worker, signal.SIGCONT)
+        with paused(*server.worker_pids()):  # so that all eight start together
+            streams = [Stream(server, **lasting(500)) for _ in range(8)]
+            wait_for_metric(server, "vllm:num_requests_waiting", 8)
         assert [stream.ending() for stream in streams] == [grpc.StatusCode.OK] * 8
         assert [len(stream.reply.ids) for stream in streams] == [500] * 8
         assert server.metric("vllm:num_preemptions_total") > 0
@@ -94,8 +90,9 @@ def test_growing_requests_in_a_small_pool_all_finish(serve_tiny, device):
 def test_open_streams_spread_over_workers_and_take_no_thread_each(serve_tiny):
     with serve_tiny("--workers", 2, "--max-num-seqs", 4) as server:
         streams = [Stream(server, **ENDLESS) for _ in range(200)]
+        for engine in "01":
+            wait_for_metric(server, "vllm:num_requests_running", 4, engine=engine)
         wait_for_metric(server, "vllm:num_requests_waiting", 192)
-        assert [server.metric("vllm:num_requests_running", engine=engine) for engine in "01"] == [4, 4]
         assert len(list(Path(f"/proc/{server.process.pid}/task").iterdir())) < 150
         for stream in streams:
             stream.call.cancel()

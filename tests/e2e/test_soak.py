@@ -21,11 +21,13 @@ import pytest
 
 from tests.e2e.conftest import POLICIES
 from tests.support.server import Reply, serve, wait_until
-from tests.support.streams import ENDLESS, wait_until_idle
+from tests.support.streams import ENDLESS, Stream, paused, wait_until_idle
 from tests.support.tiny_model import TINY_CONFIG
 
 CLIENTS = 200
 LONGEST_OUTPUT = 64
+POOL_TOKENS = 1024
+FILLERS = 4  # requests in each round that grow to the whole pool
 NEAR_TIE = {"cpu": 0.05, "cuda": 0.4}  # in logprob; the GPU's activations are bf16
 SMALL_WINDOW = [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 1024)]
 MIX = {"grpc": 30, "unary": 15, "sse": 15, "sampled": 12, "cancel": 8, "hang_up": 8, "stall": 2, "bad": 10}
@@ -71,8 +73,9 @@ class Soak:
         stems = [dice.choices(range(256), k=length) for length in (8, 40, 90, 150)]
         self.prompts = [stem + dice.choices(range(256), k=dice.randint(1, 40)) + [7] for stem in stems * 8]
         fields = {"sampling": {"temperature": 0}, "output": {"top_logprobs": 2}, "sfi_policy": "dense"}
+        lengths = [POOL_TOKENS - len(ids) if i < FILLERS else LONGEST_OUTPUT for i, ids in enumerate(self.prompts)]
         self.solo = [
-            server.generate(token_ids={"ids": ids}, stop={"max_tokens": LONGEST_OUTPUT}, cache_salt=str(i), **fields)
+            server.generate(token_ids={"ids": ids}, stop={"max_tokens": lengths[i]}, cache_salt=str(i), **fields)
             for i, ids in enumerate(self.prompts)
         ]
         assert len({tuple(reply.ids) for reply in self.solo}) == len(self.prompts), "the model ignores its context"
@@ -124,6 +127,14 @@ class Soak:
         call = self.server.call("Generate", **fields, sampling={"temperature": 0}, priority=dice.randint(-1, 1))
         time.sleep(pause_s)
         self.compare(prompt, length, self.read_grpc(call).ids)
+
+    def start_filler(self, prompt):
+        """It pushes out whatever runs beside it. Even alone it is preempted, once it needs its packed pages' room."""
+        fields = {"token_ids": {"ids": self.prompts[prompt]}, "sampling": {"temperature": 0}, "priority": -2}
+        return self.server.call("Generate", **fields, sfi_policy="drafting")
+
+    def check_filler(self, prompt, call):
+        self.compare(prompt, len(self.solo[prompt].ids), self.read_grpc(call).ids)
 
     def stall(self, dice):
         with self.server.connect(*SMALL_WINDOW) as channel:
@@ -178,26 +189,28 @@ class Soak:
         assert self.server.call("Generate", **ENDLESS | dice.choice(faults)).code() == grpc.StatusCode.INVALID_ARGUMENT
 
 
-def resume_if_alive(pid):
-    with contextlib.suppress(ProcessLookupError):
-        os.kill(pid, signal.SIGCONT)
+def metric_of(server, index, name):
+    return server.metric(f"vllm:{name}", engine=str(index))
 
 
-@contextlib.contextmanager
-def paused(pids):
-    with contextlib.ExitStack() as resume:
-        for pid in pids:
-            os.kill(pid, signal.SIGSTOP)
-            resume.callback(resume_if_alive, pid)
-        yield
+def start_witnesses(server, index):
+    """Streams that have begun on this worker and have some 200,000 tokens to go there, behind all other requests."""
+    before = metric_of(server, index, "generation_tokens_total")
+    ended = server.metric("vllm:request_success_total")
+    witnesses = [Stream(server, **ENDLESS, n=128, priority=2) for _ in range(3)]
+    wait_until(lambda: metric_of(server, index, "generation_tokens_total") > before, "a witness has begun")
+    wait_until(lambda: held(server) + server.metric("vllm:request_success_total") >= ended + 3 * 128, "all have come")
+    return witnesses
 
 
-def kill_in_mid_stream(server, index):
-    """Lets a paused worker run for a moment at a time, since at full speed it could be idle again before the kill."""
+def held(server):
+    return server.metric("vllm:num_requests_waiting") + server.metric("vllm:num_requests_running")
+
+
+def kill_in_mid_stream(server, index, witnesses):
+    """Lets a paused worker run for a moment at a time, until it has begun some of the round's requests."""
     pid = server.worker_pids()[index]
-
-    def metric(name):
-        return server.metric(f"vllm:{name}", engine=str(index))
+    enough = metric_of(server, index, "prompt_tokens_total") + 2000  # the witnesses' prompts add up to less
 
     def is_streaming():
         os.kill(pid, signal.SIGCONT)
@@ -205,11 +218,14 @@ def kill_in_mid_stream(server, index):
         while time.monotonic() < until:  # to sleep would hand the interpreter to 200 threads
             pass
         os.kill(pid, signal.SIGSTOP)
-        return metric("generation_tokens_total") > before + 32 and metric("num_requests_running") > 1
+        return metric_of(server, index, "prompt_tokens_total") > enough
 
-    before = metric("generation_tokens_total")
     wait_until(is_streaming, "the worker is in mid-stream")
     os.kill(pid, signal.SIGKILL)
+    wait_until(lambda: any(witness.call.done() for witness in witnesses), "a witness ends")
+    for witness in witnesses:
+        witness.call.cancel()
+    assert grpc.StatusCode.UNAVAILABLE in [witness.ending() for witness in witnesses]
 
 
 def resident_mib(pid):
@@ -227,7 +243,7 @@ def test_soak(bin_dir, tmp_path, device, rounds, each):
     """A worker is killed in each round of the first half. The next round warms up, and the rest must add nothing."""
     write_model(tmp_path)
     workers = 2 if device == "cpu" else 1
-    settings = {"workers": workers, "cpu_threads": 1, "max_num_seqs": 32, "num_gpu_blocks_override": 64}
+    settings = {"workers": workers, "cpu_threads": 1, "max_num_seqs": 32, "num_gpu_blocks_override": POOL_TOKENS // 16}
     (tmp_path / "sfi.yaml").write_text(json.dumps(settings | {"log_level": "debug", "policies": POLICIES}))
     kills, outcomes, memory = rounds // 2, collections.Counter(), []
     with (
@@ -238,11 +254,18 @@ def test_soak(bin_dir, tmp_path, device, rounds, each):
         most_descriptors = [descriptors(pid) + 2 for pid in (server.process.pid, *server.worker_pids())]
         began = time.monotonic()
         for number in range(rounds):
-            with paused(server.worker_pids()):  # so that the pool overflows, however fast the device
+            witnesses = start_witnesses(server, number % workers) if number < kills else []
+            with paused(*server.worker_pids()):  # so that the pool overflows, however fast the device
+                pile = held(server) + CLIENTS / 2
                 requests = [clients.submit(soak.run, seed) for seed in range(number * each, (number + 1) * each)]
-                wait_until(lambda: server.metric("vllm:num_requests_waiting") > CLIENTS / 2, "requests pile up")
-                if number < kills:
-                    kill_in_mid_stream(server, number % workers)
+                wait_until(lambda pile=pile: held(server) > pile, "requests pile up")
+                if witnesses:
+                    kill_in_mid_stream(server, number % workers, witnesses)
+                before = server.metric("vllm:num_preemptions_total")
+                fillers = [soak.start_filler(prompt) for prompt in range(FILLERS)]
+            for prompt, call in enumerate(fillers):
+                soak.check_filler(prompt, call)
+            assert server.metric("vllm:num_preemptions_total") >= before + FILLERS
             ended = collections.Counter(request.result() for request in requests)
             assert number < kills or not ended["worker lost"]
             outcomes += ended
@@ -267,7 +290,7 @@ def test_soak(bin_dir, tmp_path, device, rounds, each):
     print(f"soak: MiB of the server and each worker, after each round: {memory}")
     assert set(endings.values()) == {1}
     assert set(soak.request_ids) <= set(endings)
-    assert set(outcomes) == {*MIX, "worker lost"}
+    assert set(outcomes) - {"worker lost"} == set(MIX)
     assert preemptions > 0
     assert equal > tokens / 10, "near-ties left little to compare"
     for warm, last in zip(memory[kills], memory[-1], strict=True):
