@@ -1,13 +1,13 @@
 #include "server/app/serve.h"
 
 #include <spdlog/spdlog.h>
-#include <sys/resource.h>
 
 #include <chrono>
 #include <optional>
 #include <utility>
 
 #include "common/status_macros.h"
+#include "server/app/descriptor_limit.h"
 #include "server/app/wakeup.h"
 #include "server/core/frontend.h"
 #include "server/grpc/grpc_server.h"
@@ -20,14 +20,6 @@ namespace {
 
 constexpr std::chrono::milliseconds kUntilWoken = std::chrono::hours(1);
 constexpr std::chrono::milliseconds kDrainPoll{20};
-
-// Each connection takes a descriptor, and the usual soft limit of 1,024 is less than the queue holds.
-void RaiseDescriptorLimit() {
-  rlimit limit{};
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
-}
 
 HttpService AllRoutes(Frontend& frontend) {
   HttpService service = openai::Service(frontend);

@@ -2,18 +2,13 @@
 
 #include <algorithm>
 
+#include "server/bench/numbers.h"
+
 namespace sfi::bench {
 namespace {
 
 constexpr double kSecondsPerNs = 1e-9;
 constexpr double kMsPerSecond = 1e3;
-
-std::optional<double> Percentile(std::vector<double> values, int64_t percent) {
-  if (values.empty()) return std::nullopt;
-  const auto ranked = values.begin() + CeilDiv<int64_t>(std::ssize(values) * percent, 100) - 1;
-  std::ranges::nth_element(values, ranked);
-  return *ranked;
-}
 
 }  // namespace
 

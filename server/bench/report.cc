@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "server/bench/numbers.h"
 
 namespace sfi::bench {
 namespace {
@@ -13,10 +14,6 @@ using Json = nlohmann::ordered_json;
 using Cells = std::vector<std::string>;
 
 Json OrNull(std::optional<double> value) { return value ? Json(*value) : Json(); }
-std::string Fixed(std::optional<double> value, int digits) {
-  return value ? absl::StrFormat("%.*f", digits, *value) : "-";
-}
-std::string Percent(std::optional<double> share) { return share ? Fixed(*share * 100, 1) + "%" : "-"; }
 
 const char* KvTypeName(KvType type) { return type == KvType::kFp8 ? "fp8" : "bfloat16"; }
 

@@ -1,10 +1,8 @@
 #include "server/cli/bench_command.h"
 
 #include <algorithm>
-#include <cerrno>
 #include <cstdio>
 #include <filesystem>
-#include <fstream>
 #include <memory>
 #include <system_error>
 
@@ -15,6 +13,7 @@
 #include "common/status_macros.h"
 #include "server/bench/grid.h"
 #include "server/bench/shapes.h"
+#include "server/cli/json_output.h"
 #include "server/cli/policies.h"
 #include "server/cli/shared_options.h"
 #include "server/cli/values.h"
@@ -129,13 +128,6 @@ absl::Status PrepareShapeOrCheckpoint(const CheckpointRequest& model, bench::Gri
   return absl::OkStatus();
 }
 
-absl::Status WriteJson(const std::string& path, const std::string& text, std::ios::openmode mode) {
-  if (path.empty()) return absl::OkStatus();
-  if (std::ofstream file(path, mode); file << text << std::flush) return absl::OkStatus();
-  return absl::FailedPreconditionError(
-      absl::StrCat("--json: cannot write ", path, ": ", std::generic_category().message(errno)));
-}
-
 absl::Status Run(BenchSettings& settings) {
   bench::Grid& grid = settings.grid;
   AddRowsByContexts(settings);
@@ -145,15 +137,14 @@ absl::Status Run(BenchSettings& settings) {
     grid.policies.emplace_back(name, *policy);
   }
   SFI_RETURN_IF_ERROR(PrepareShapeOrCheckpoint(settings.model, grid));
-  // A bad path should not come to light after minutes of work. Appending nothing keeps earlier results.
-  SFI_RETURN_IF_ERROR(WriteJson(settings.json_path, "", std::ios::app));
+  SFI_RETURN_IF_ERROR(TryJsonOutput(settings.json_path));
 
   bench::Report latest;
   bench::GridCallbacks callbacks;
   callbacks.on_progress = [](const std::string& line) { absl::FPrintF(stderr, "%s\n", line); };
   callbacks.on_result = [&](const bench::Report& report) {
     latest = report;
-    return WriteJson(settings.json_path, FormatJson(report), std::ios::trunc);
+    return WriteJsonOutput(settings.json_path, FormatJson(report));
   };
   const absl::Status status = RunGrid(grid, callbacks);
   if (!latest.results.empty()) absl::PrintF("%s", FormatTable(latest));

@@ -14,7 +14,7 @@
 #include "absl/strings/str_format.h"
 #include "common/status_macros.h"
 #include "server/cli/chat_session.h"
-#include "server/cli/shared_options.h"
+#include "server/cli/endpoint_options.h"
 #include "server/cli/values.h"
 #include "server/text/utf8.h"
 
@@ -23,7 +23,6 @@ namespace {
 
 struct ChatArguments {
   ChatSettings settings;
-  std::vector<std::string> api_keys;
   std::vector<std::string> files;
   std::string prompt;
 };
@@ -40,11 +39,8 @@ Options ChatOptions(ChatArguments& arguments) {
   prompt.place = OptionPlace::kPositional;
   Option file = ListOption("file", "FILE", "Text to put before the first prompt. May be repeated.", arguments.files);
   file.kind = OptionKind::kRepeated;
-  Option api_key = ApiKeyOption("The server's key.", arguments.api_keys);
-  api_key.kind = OptionKind::kValue;
-  return {
+  Options options = {
       prompt,
-      TextOption("target", "HOST:PORT", "The server's gRPC address.", chat.target),
       file,
       TextOption("system", "TEXT", "A system message.", chat.system),
       CustomOption("max-tokens", "N", "The longest answer; the server's limit if unset.", "",
@@ -54,9 +50,10 @@ Options ChatOptions(ChatArguments& arguments) {
                    [&chat](const std::string& text) { return Store(ParseNumber(text, 0, 1000), chat.temperature); }),
       CustomOption("seed", "N", "Makes sampling repeatable.", "",
                    [&chat](const std::string& text) { return Store(ParseSeed(text), chat.seed); }),
-      api_key,
       SwitchOption("mark-slow", "Highlight the text of slow steps, or bracket it outside a terminal.", chat.mark_slow),
   };
+  Append(options, EndpointOptions(/*takes_urls=*/false, chat.endpoint));
+  return options;
 }
 
 void AppendParagraph(const std::string& paragraph, std::string& text) {
@@ -102,7 +99,6 @@ absl::Status Run(ChatArguments& arguments) {
     SFI_RETURN_IF_ERROR(ValidateUtf8(text, path));
     AppendParagraph(text, documents);
   }
-  if (!arguments.api_keys.empty()) arguments.settings.api_key = arguments.api_keys.front();
 
   ChatSession session(arguments.settings);
   if (!arguments.prompt.empty()) return Ask(session, documents, arguments.prompt);

@@ -1,6 +1,5 @@
 #include "server/cli/chat_session.h"
 
-#include <grpcpp/grpcpp.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -9,24 +8,13 @@
 #include <cstdio>
 #include <utility>
 
-#include "absl/strings/match.h"
-#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "sfi/v1/inference.grpc.pb.h"
+#include "server/client/grpc_connection.h"
 
 namespace sfi {
 namespace {
 
 std::atomic<bool> interrupted = false;
-
-std::shared_ptr<grpc::Channel> Connect(const std::string& target) {
-  grpc::ChannelArguments arguments;
-  // gRPC would send even a local call through $http_proxy.
-  if (absl::StartsWith(target, "127.") || absl::StartsWith(target, "localhost:") || absl::StartsWith(target, "[::1]")) {
-    arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  }
-  return grpc::CreateCustomChannel(target, grpc::InsecureChannelCredentials(), arguments);
-}
 
 void AddMessage(v1::GenerateRequest& request, const char* role, const std::string& content) {
   v1::ChatMessage& message = *request.mutable_chat()->add_messages();
@@ -109,14 +97,12 @@ class AnswerPrinter {
 }  // namespace
 
 struct ChatSession::State {
-  std::shared_ptr<grpc::Channel> channel;
-  std::unique_ptr<v1::InferenceService::Stub> stub;
+  GrpcConnection connection;
   v1::GenerateRequest conversation;
 };
 
-ChatSession::ChatSession(ChatSettings settings) : settings_(std::move(settings)), state_(std::make_unique<State>()) {
-  state_->channel = Connect(settings_.target);
-  state_->stub = v1::InferenceService::NewStub(state_->channel);
+ChatSession::ChatSession(ChatSettings settings)
+    : settings_(std::move(settings)), state_(std::make_unique<State>(State{GrpcConnection(settings_.endpoint)})) {
   v1::GenerateRequest& request = state_->conversation;
   request.set_sfi_policy(settings_.policy);
   if (settings_.max_tokens) request.mutable_stop()->set_max_tokens(*settings_.max_tokens);
@@ -132,23 +118,23 @@ void ChatSession::Interrupt() { interrupted = true; }
 absl::Status ChatSession::Ask(const std::string& message) {
   v1::GenerateRequest request = state_->conversation;
   AddMessage(request, "user", message);
-  grpc::ClientContext context;
-  if (!settings_.api_key.empty()) context.AddMetadata("authorization", "Bearer " + settings_.api_key);
+  const std::unique_ptr<grpc::ClientContext> context = state_->connection.NewContext();
 
   AnswerPrinter printer(settings_.mark_slow);
-  const auto stream = state_->stub->Generate(&context, request);
+  const auto stream = state_->connection.stub().Generate(context.get(), request);
   v1::GenerateResponse response;
   v1::GenerateResponse last;
   while (stream->Read(&response)) {
     printer.Add(response);
     if (response.has_finish()) last = response;
-    if (interrupted) context.TryCancel();
+    if (interrupted) context->TryCancel();
   }
   const grpc::Status status = stream->Finish();
   const bool printed = printer.EndLine();
   const bool cancelled = interrupted.exchange(false);
   if (!status.ok() && !cancelled) {
-    return Explain(static_cast<absl::StatusCode>(status.error_code()), status.error_message(), printer.started());
+    if (printer.started()) return absl::DataLossError("the answer was cut off: " + status.error_message());
+    return state_->connection.Explain(status);
   }
   if (!printed) return absl::DataLossError("the answer could not be written to stdout");
   if (last.has_finish()) printer.PrintFigures(last);
@@ -156,17 +142,6 @@ absl::Status ChatSession::Ask(const std::string& message) {
   AddMessage(request, "assistant", printer.text());
   state_->conversation = std::move(request);
   return absl::OkStatus();
-}
-
-absl::Status ChatSession::Explain(absl::StatusCode code, const std::string& message, bool answered) const {
-  if (code == absl::StatusCode::kUnauthenticated) return {code, message + " (give it with --api-key or SFI_API_KEY)"};
-  if (answered) return {code, "the answer was cut off: " + message};
-  if (code == absl::StatusCode::kUnavailable && state_->channel->GetState(false) != GRPC_CHANNEL_READY) {
-    return {code, absl::StrCat("no server answers at ", settings_.target,
-                               ": start one with `sfi serve MODEL`, or give its gRPC port with --target HOST:PORT (",
-                               message, ")")};
-  }
-  return {code, message};
 }
 
 }  // namespace sfi

@@ -6,12 +6,12 @@
 #include <string>
 
 #include "absl/status/status.h"
+#include "server/client/endpoint.h"
 
 namespace sfi {
 
 struct ChatSettings {
-  std::string target = "127.0.0.1:50051";
-  std::string api_key;
+  Endpoint endpoint;
   std::string system;
   std::string policy;
   std::optional<int32_t> max_tokens;
@@ -34,8 +34,6 @@ class ChatSession {
 
  private:
   struct State;
-
-  absl::Status Explain(absl::StatusCode code, const std::string& message, bool answered) const;
 
   ChatSettings settings_;
   std::unique_ptr<State> state_;

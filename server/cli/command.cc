@@ -174,7 +174,8 @@ void PrintOverview(std::span<const Command> commands) {
   CLI::App app("A long-context inference server with Slow-Fast decoding.", "sfi");
   app.add_flag("--version")->description("Print the version and exit");
   app.require_subcommand(1);
-  for (const Command& command : commands) app.add_subcommand(command.name, command.description);
+  // CLI11 refuses a space in a new subcommand's name, but not in a later one.
+  for (const Command& command : commands) app.add_subcommand("new", command.description)->name(command.name);
   app.footer("`sfi SUBCOMMAND --help` lists a subcommand's flags.");
   std::cout << app.help();
 }
@@ -191,7 +192,10 @@ absl::StatusOr<const Command*> ParseCommandLine(std::span<const Command> command
     std::cout << "sfi " SFI_VERSION "\n";
     return nullptr;
   }
-  const auto command = std::ranges::find(commands, first, &Command::name);
+  const std::string two_words = arguments.size() > 1 ? absl::StrCat(first, " ", arguments[1]) : "";
+  auto command = std::ranges::find(commands, two_words, &Command::name);
+  const int words = command == commands.end() ? 1 : 2;
+  if (words == 1) command = std::ranges::find(commands, first, &Command::name);
   if (command == commands.end()) {
     std::vector<std::string> names;
     for (const Command& known : commands) names.push_back(known.name);
@@ -200,7 +204,7 @@ absl::StatusOr<const Command*> ParseCommandLine(std::span<const Command> command
 
   CLI::App app(command->description, "sfi " + command->name);
   app.get_formatter()->column_width(40);
-  arguments.erase(arguments.begin());
+  arguments.erase(arguments.begin(), arguments.begin() + words);
   try {
     SFI_RETURN_IF_ERROR(CommandParser(*command, app).Parse(arguments));
   } catch (const CLI::CallForHelp&) {

@@ -12,7 +12,7 @@ namespace sfi {
 
 // A subcommand of `sfi`. The options' targets must outlive it: `run` usually holds them in a shared_ptr.
 struct Command {
-  std::string name;
+  std::string name;  // one word or two
   std::string description;
   Options options;                 // at most one is positional
   bool reads_config_file = false;  // adds --config, and a --no- form of each switch

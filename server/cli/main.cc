@@ -9,6 +9,7 @@
 #include "server/cli/chat_command.h"
 #include "server/cli/command.h"
 #include "server/cli/eval_command.h"
+#include "server/cli/load_command.h"
 #include "server/cli/serve_command.h"
 
 namespace {
@@ -29,7 +30,7 @@ int main(int argc, char** argv) {
   spdlog::set_pattern("%Y-%m-%d %H:%M:%S.%e %^%l%$ %v");
 
   const std::vector<sfi::Command> commands = {sfi::ServeCommand(), sfi::ChatCommand(), sfi::BenchCommand(),
-                                              sfi::EvalCommand()};
+                                              sfi::LoadCommand(), sfi::EvalCommand()};
   const absl::StatusOr<const sfi::Command*> command = sfi::ParseCommandLine(commands, {argv + 1, argv + argc});
   if (!command.ok()) return Fail(command.status(), kBadUsage);
   const absl::Status status = *command != nullptr ? (*command)->run() : absl::OkStatus();

@@ -46,6 +46,8 @@ std::string SystemCaBundle() {
 
 }  // namespace
 
+std::string CaBundle() { return Variable({"CURL_CA_BUNDLE", "SSL_CERT_FILE"}, SystemCaBundle()); }
+
 absl::StatusOr<HubSettings> HubSettings::FromEnvironment() {
   HubSettings settings;
   settings.endpoint = Variable({"HF_ENDPOINT"}, "https://huggingface.co");
@@ -66,7 +68,7 @@ absl::StatusOr<HubSettings> HubSettings::FromEnvironment() {
 
   const std::string offline = absl::AsciiStrToLower(Variable({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}));
   settings.offline = offline == "1" || offline == "true" || offline == "yes" || offline == "on";
-  settings.ca_bundle = Variable({"CURL_CA_BUNDLE", "SSL_CERT_FILE"}, SystemCaBundle());
+  settings.ca_bundle = CaBundle();
   settings.metadata_timeout_s = Seconds("HF_HUB_ETAG_TIMEOUT", 10);
   settings.stall_timeout_s = Seconds("HF_HUB_DOWNLOAD_TIMEOUT", 30);
   return settings;

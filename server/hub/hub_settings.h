@@ -22,4 +22,7 @@ struct HubSettings {
   static absl::StatusOr<HubSettings> FromEnvironment();
 };
 
+// The file of certificates for libcurl to trust: the environment's, or the system's. Empty if there is none.
+std::string CaBundle();
+
 }  // namespace sfi

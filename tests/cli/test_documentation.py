@@ -12,12 +12,12 @@ PAGE = (ROOT / "docs/configuration.md").read_text()
 EXAMPLES = sorted((ROOT / "config").glob("*.yaml"))
 
 
-def section(title):
-    return PAGE.split(f"\n## {title}\n")[1].split("\n## ")[0]
+def section(title, page=PAGE):
+    return page.split(f"\n## {title}\n")[1].split("\n## ")[0]
 
 
-def documented_flags(title):
-    return dict(re.findall(r"^\| `--([\w-]+)[^|]*\| `?([^|`]*?)`? ?\|", section(title), re.MULTILINE))
+def documented_flags(title, page=PAGE):
+    return dict(re.findall(r"^\| `--([\w-]+)[^|]*\| `?([^|`]*?)`? ?\|", section(title, page), re.MULTILINE))
 
 
 def test_the_page_gives_each_serve_flag_and_its_default(settings):
@@ -27,12 +27,18 @@ def test_the_page_gives_each_serve_flag_and_its_default(settings):
 
 
 def flags_in_help(bin_dir, command):
-    usage = subprocess.run([bin_dir / "sfi", command, "--help"], capture_output=True, text=True, check=True).stdout
+    words = [bin_dir / "sfi", *command.split(), "--help"]
+    usage = subprocess.run(words, capture_output=True, text=True, check=True).stdout
     return dict(re.findall(r"^  --([\w-]+).*?(?: Default: (\S+)\.)?$", usage, re.MULTILINE))
 
 
 def test_the_page_gives_each_chat_flag_and_its_default(bin_dir):
     assert documented_flags("`sfi chat`") == flags_in_help(bin_dir, "chat")
+
+
+def test_the_page_on_load_gives_each_flag_and_its_default(bin_dir):
+    page = (ROOT / "docs/load-testing.md").read_text()
+    assert documented_flags("`sfi bench load`", page) == flags_in_help(bin_dir, "bench load")
 
 
 def test_the_page_gives_each_eval_flag_and_its_default(bin_dir):

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+
+#include "absl/status/status.h"
+
+// The file of --json. An empty path stands for none.
+namespace sfi {
+
+// Shows a bad path before minutes of work, and keeps what the file holds.
+absl::Status TryJsonOutput(const std::string& path);
+
+absl::Status WriteJsonOutput(const std::string& path, const std::string& json);
+
+}  // namespace sfi

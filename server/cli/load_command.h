@@ -1,0 +1,9 @@
+#pragma once
+
+#include "server/cli/command.h"
+
+namespace sfi {
+
+Command LoadCommand();
+
+}  // namespace sfi
