@@ -27,12 +27,18 @@ def argument_parser(description: str | None, name: str) -> argparse.ArgumentPars
     return parser
 
 
-def parse_arguments(parser: argparse.ArgumentParser) -> argparse.Namespace:
-    """The options, with what follows `--` as `sfi_flags`. Makes the folder for results."""
+def split_arguments() -> tuple[list[str], list[str]]:
+    """The words of the command line before `--`, and those after it."""
     words = sys.argv[1:]
     split = words.index("--") if "--" in words else len(words)
-    options = parser.parse_args(words[:split])
-    options.sfi_flags = words[split + 1 :]
+    return words[:split], words[split + 1 :]
+
+
+def parse_arguments(parser: argparse.ArgumentParser) -> argparse.Namespace:
+    """The options, with what follows `--` as `sfi_flags`. Makes the folder for results."""
+    ours, sfi_flags = split_arguments()
+    options = parser.parse_args(ours)
+    options.sfi_flags = sfi_flags
     options.out.mkdir(parents=True, exist_ok=True)
     return options
 
