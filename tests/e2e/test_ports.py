@@ -12,6 +12,7 @@ import subprocess
 import grpc
 import pytest
 
+from tests.support.certificates import write_certificate
 from tests.support.server import PATIENCE_S, wait_until
 from tests.support.streams import ENDLESS, Stream, lasting, refused, wait_for_metric, wait_until_idle
 
@@ -90,15 +91,6 @@ def test_a_client_that_never_reads_its_output_loses_its_place_in_the_queue(serve
         wait_until(lambda: complete(server)[0].status == 200, "its place is free")
         with pytest.raises(grpc.RpcError):
             list(unread)
-
-
-def write_certificate(folder):
-    folder.mkdir()
-    certificate, key = folder / "certificate.pem", folder / "key.pem"
-    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
-    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-out", certificate, "-keyout", key]
-    subprocess.run([*command.split(), *names], check=True, capture_output=True)
-    return certificate, key
 
 
 def test_both_ports_speak_tls_and_nothing_else(serve_tiny, tmp_path):

@@ -5,10 +5,10 @@ import os
 import subprocess
 import sys
 import sysconfig
-from pathlib import Path
 
 import pytest
 
+from tests.support.programs import CACHE
 from tests.support.server import PATIENCE_S, serve
 
 pytestmark = pytest.mark.full
@@ -39,7 +39,7 @@ sys.modules["uvloop"] = None  # its sockets raise no audit events
 @pytest.fixture(scope="module")
 def guidellm(pytestconfig):
     """The program, in a venv of its own because its pins clash with ours. Behind those it sees ours, for PyTorch."""
-    venv = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sfi" / "guidellm"
+    venv = CACHE / "guidellm"
     if not (venv / "bin/pip").exists():
         subprocess.run([sys.executable, "-m", "venv", venv], check=True)
     (packages,) = venv.glob("lib/*/site-packages")
