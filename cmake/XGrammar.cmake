@@ -12,7 +12,7 @@ list(FILTER sources EXCLUDE REGEX "/cpp/tvm_ffi/")
 
 # The amended copies take these files' places.
 set(amended "${PROJECT_BINARY_DIR}/xgrammar")
-list(TRANSFORM sources REPLACE ".*/cpp/(json_schema_converter|grammar_functor)\\.cc" "${amended}/\\1.cc")
+list(TRANSFORM sources REPLACE ".*/cpp/(json_schema_converter|grammar_functor|earley_parser)\\.cc" "${amended}/\\1.cc")
 
 set(gap [[json_format_ == JSONFormat::kQwenXML ? ByteString("\n") : WhitespaceExpression()]])
 set(value ");\n      elements.push_back(RuleRef(value_rule_id));\n      elements.push_back(")
@@ -26,6 +26,12 @@ amended_copy("${xgrammar_dir}/cpp/json_schema_converter.cc" "${amended}/json_sch
 # Each unrolled repetition is a pass over the vocabulary, so a maxLength of 500 would take over 10 s to compile.
 amended_copy("${xgrammar_dir}/cpp/grammar_functor.cc" "${amended}/grammar_functor.cc"
   "kUnzipThreshold = 128" "kUnzipThreshold = 32")
+# Nothing else could stop a mask that takes minutes. worker/grammar/time_limit.cc defines the check.
+set(scan "void EarleyParser::Scan(const ParserState& state, const uint8_t ch) {")
+set(complete "void EarleyParser::Complete(const ParserState& state, bool debug_print, bool marker_present) {")
+amended_copy("${xgrammar_dir}/cpp/earley_parser.cc" "${amended}/earley_parser.cc"
+  "${scan}" "${scan} CheckTimeLimit();"
+  "${complete}" "void CheckTimeLimit();\n${complete} CheckTimeLimit();")
 
 add_library(xgrammar STATIC ${sources})
 target_include_directories(xgrammar SYSTEM

@@ -14,6 +14,7 @@
 namespace sfi {
 
 using RequestId = uint64_t;  // chosen by the server, and never used twice
+using ClientId = uint64_t;   // stands for an API key, or else an address
 
 // What the output must match, from its first token until a stop token.
 struct GrammarSpec {
@@ -39,6 +40,7 @@ struct TokenRequest {
   std::string cache_salt;      // requests share cached prefixes only if their salts are equal
   bool return_logits = false;  // for comparisons between policies and implementations
   GrammarSpec grammar;         // needs a stop token, and no min_tokens
+  ClientId client = 0;         // clients share a busy worker evenly
 
   bool operator==(const TokenRequest&) const = default;
 };

@@ -56,9 +56,8 @@ struct WorkerLimits {
   int64_t page_bytes = 0;
   int64_t granted_bytes = 0;    // the device memory that the options allow; zero on the CPU
   double read_bytes_per_s = 0;  // the device's measured memory bandwidth; zero if unknown
-  int32_t max_drafts = 0;  // that one row can verify, up to kMaxDrafts. With zero, policies that verify run as dense.
   // The most positions that one step samples at: all tokens of its decode rows, and one for each prefill that it ends.
-  // More than max_drafts. Anything below max_num_seqs means max_num_seqs.
+  // More than kMaxDrafts. Anything below max_num_seqs means max_num_seqs.
   int32_t max_sampled_tokens = 0;
 
   bool operator==(const WorkerLimits&) const = default;

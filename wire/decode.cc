@@ -81,6 +81,7 @@ class Reader {
     to.cache_salt = from.cache_salt();
     to.return_logits = from.return_logits();
     to.grammar = {from.grammar().structural_tag(), from.grammar().strict(), from.grammar().field()};
+    to.client = from.client();
   }
 
   static void Read(const pb::Commands& from, Commands& to) {
@@ -130,7 +131,6 @@ class Reader {
     to.page_bytes = from.page_bytes();
     to.granted_bytes = from.granted_bytes();
     to.read_bytes_per_s = from.read_bytes_per_s();
-    to.max_drafts = from.max_drafts();
     to.max_sampled_tokens = from.max_sampled_tokens();
   }
 

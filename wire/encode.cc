@@ -73,6 +73,7 @@ void Write(const TokenRequest& from, pb::TokenRequest& to) {
   to.set_cache_salt(from.cache_salt);
   to.set_return_logits(from.return_logits);
   Write(from.grammar, *to.mutable_grammar());
+  to.set_client(from.client);
 }
 
 void Write(const Commands& from, pb::Commands& to) {
@@ -122,7 +123,6 @@ void Write(const WorkerLimits& from, pb::WorkerLimits& to) {
   to.set_page_bytes(from.page_bytes);
   to.set_granted_bytes(from.granted_bytes);
   to.set_read_bytes_per_s(from.read_bytes_per_s);
-  to.set_max_drafts(from.max_drafts);
   to.set_max_sampled_tokens(from.max_sampled_tokens);
 }
 

@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
+#include <xgrammar/matcher.h>
 
 #include <map>
 #include <semaphore>
@@ -11,6 +12,7 @@
 #include "worker/cpu/cpu_executor.h"
 #include "worker/engine/engine.h"
 #include "worker/grammar/grammar_cache.h"
+#include "worker/grammar/time_limit.h"
 
 namespace sfi {
 namespace {
@@ -146,6 +148,33 @@ TEST(Grammars, ThatCannotBeEnforcedFailAlone) {
 
 TEST(Grammars, WhoseMasksAreTooSlowFail) {
   EXPECT_THAT(RunToEnd({.add = {Request(1, Regex("a"))}}, {.mask_seconds = 0}).Error(1), HasSubstr("too slow"));
+}
+
+TEST(Grammars, AMaskIsInterruptedAtItsLimit) {
+  const xgrammar::TokenizerInfo vocabulary(AsciiTokens());
+  const auto ambiguous = xgrammar::GrammarCompiler(vocabulary, 1).CompileGrammar(R"(root ::= root root | "a")");
+  xgrammar::GrammarMatcher matcher(ambiguous, std::vector{kEnd});
+  const ParserTimeLimit limit(0.01);
+  EXPECT_THROW(matcher.AcceptString(std::string(100'000, 'a')), ParserTimeLimit::Passed) << "it would take days";
+}
+
+TEST(GrammarCache, AClientsBacklogDoesNotHoldUpAnothersGrammar) {
+  const GrammarOptions options{.token_bytes = AsciiTokens(), .vocab_size = 128, .program = SFI_WORKER};
+  // Each compiler is held after each grammar, so that only one at a time chooses its next.
+  std::counting_semaphore<> compiled(0);
+  std::counting_semaphore<> go_on(0);
+  GrammarCache cache(options, [&] {
+    compiled.release();
+    go_on.acquire();
+  });
+  std::vector<std::shared_ptr<const Compilation>> backlog;
+  for (const char* pattern : {"a", "b", "c", "d", "e", "f"}) backlog.push_back(cache.Get(Regex(pattern), 1));
+  for (int compiler = 0; compiler < 2; ++compiler) compiled.acquire();
+  const auto other = cache.Get(Regex("g"), 2);
+  go_on.release();
+  compiled.acquire();
+  EXPECT_TRUE(other->done);
+  go_on.release(10);
 }
 
 TEST(GrammarCache, CompilesOnceKeepsToItsBoundAndOutlivesItsCompilers) {

@@ -52,12 +52,10 @@ TEST(Drafting, LengthRecovers) {
   EXPECT_EQ(length.Choose(kMaxDrafts), kMaxDrafts);
 }
 
-TEST(Drafting, KeepsToWhatTheExecutorVerifies) {
-  SchedulerOptions options = OptionsFor(100);
-  options.limits.max_drafts = 2;
-  EXPECT_EQ(RunAlone(ExactRequest(1, 60, 10, 1), options).draft_lengths, (Ints{2, 2, 2}));
-  options.limits.max_drafts = 0;
-  EXPECT_EQ(RunAlone(ExactRequest(1, 60, 10, 1), options).Count(StepKind::kDense), 9);
+TEST(Drafting, KeepsToThePolicysLimit) {
+  TokenRequest request = ExactRequest(1, 60, 10, 1);
+  request.policy.max_drafts = 2;
+  EXPECT_EQ(RunAlone(request, OptionsFor(100)).draft_lengths, (Ints{2, 2, 2}));
 }
 
 TEST(Drafting, GoesOnBeforeAVerifyRowIsCommitted) {

@@ -165,7 +165,7 @@ RowResult FakeExecutor::Decode(int32_t index, const DecodeRole& role) {
 // Writes KV that no dense step would, so a draft that is cached or left unverified changes some output.
 void FakeExecutor::Draft(Slot& slot, RowResult& row) {
   Require(slot.selected_at > 0, "a slot drafts only once it has a selection");
-  Require(slot.drafts < std::min(slot.request->policy.max_drafts, limits_.max_drafts), "drafts keep to their limits");
+  Require(slot.drafts < slot.request->policy.max_drafts, "drafts keep to their limits");
   const uint64_t attended = ReadContext(slot);
   if (slot.drafts++ == 0) slot.dense_attended = attended;
   slot.dense_attended = Attend(slot.dense_attended, KvOf(slot.dense_attended, slot.start.tokens.at(slot.computed)));

@@ -11,7 +11,6 @@ SchedulerOptions OptionsFor(int32_t num_pages, int32_t max_num_seqs, int32_t max
                      .max_num_seqs = max_num_seqs,
                      .max_num_batched_tokens = max_num_batched_tokens,
                      .selector_tokens = int64_t{max_num_seqs} * num_pages * kPageTokens,
-                     .max_drafts = kMaxDrafts,
                      .max_sampled_tokens = max_num_seqs * (kMaxDrafts + 1)},
           .max_packed_pages = kTinyPolicy.PackedPages()};
 }

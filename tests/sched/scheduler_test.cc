@@ -13,6 +13,12 @@ TokenRequest Sparse(TokenRequest request) {
   return request;
 }
 
+TokenRequest From(ClientId client, TokenRequest request, int32_t priority = 0) {
+  request.client = client;
+  request.priority = priority;
+  return request;
+}
+
 TokenRequest NextTurn(RequestId id, const Transcript& earlier) {
   TokenRequest request = MakeRequest(id, 0, 1, 0);
   request.prompt = earlier.request.prompt;
@@ -42,6 +48,59 @@ TEST(Batching, PriorityThenArrivalDecidesWhoPrefills) {
   run.Add(urgent);
   run.Submit();
   EXPECT_EQ(run.executor().last_rows(), (Ids{3, 1, 2}));
+}
+
+TEST(Batching, AShortPromptPassesALongOneWhichKeepsHalfOfEachStep) {
+  Harness run(OptionsFor(512, 8, 64));
+  run.Add(MakeRequest(1, 640, 1, 1));
+  run.Drain();
+  run.Add(MakeRequest(2, 2000, 1, 2));
+  run.Add(MakeRequest(3, 700, 1, 1));  // short only because most of it is cached
+  run.Add(MakeRequest(4, 2000, 1, 4));
+  for (const int32_t end : {32, 68}) {
+    const StepPlan* plan = run.Submit();
+    EXPECT_EQ(run.executor().last_rows(), (Ids{3, 2}));
+    EXPECT_EQ(plan->prefills.at(1).end, end);
+    run.Collect();
+  }
+  EXPECT_EQ(run[3].finish, FinishReason::kLength);
+  EXPECT_EQ(run.load().waiting, 1) << "another long one waits its turn, and takes no pages";
+}
+
+TEST(Batching, AShortPromptOfLowerPriorityDoesNotPass) {
+  Harness run(OptionsFor(512, 8, 64));
+  run.Add(MakeRequest(1, 2000, 1, 1));
+  run.Add(From(0, MakeRequest(2, 10, 1, 2), /*priority=*/1));
+  run.Submit();
+  EXPECT_EQ(run.executor().last_rows(), (Ids{1}));
+}
+
+TEST(Clients, TakeTurnsAndAHighPriorityOrdersOnlyOnesOwnRequests) {
+  Harness run(OptionsFor(64));
+  for (const RequestId id : {1, 2, 3}) run.Add(From(1, MakeRequest(id, 4, 1, id), -100 * static_cast<int32_t>(id)));
+  run.Add(From(3, MakeRequest(4, 4, 1, 4), /*priority=*/1));
+  for (const RequestId id : {5, 6}) run.Add(From(2, MakeRequest(id, 4, 1, id)));
+  run.Submit();
+  EXPECT_EQ(run.executor().last_rows(), (Ids{3, 5, 2, 6, 1, 4}));
+}
+
+TEST(Clients, OneThatHoldsAllSlotsOrPagesMakesWayForAnothersFirstRequest) {
+  for (SchedulerOptions options : {OptionsFor(200, /*max_num_seqs=*/4), OptionsFor(/*num_pages=*/44, 8)}) {
+    options.patience_steps = 10;
+    Harness run(options);
+    for (RequestId id = 1; id <= 4; ++id) run.Add(From(1, MakeRequest(id, 100, 500, id)));
+    while (run[4].tokens.empty()) run.Step();
+    run.Add(From(1, MakeRequest(5, 200, 500, 5), /*priority=*/-1));
+    run.Add(From(2, MakeRequest(6, 200, 1, 6)));
+    for (int step = 0; step < 8; ++step) run.Step();
+    EXPECT_EQ(run.load().preemptions, 0);
+    for (int step = 0; step < 30; ++step) run.Step();
+    EXPECT_EQ(run[6].finish, FinishReason::kLength);
+    run.Drain();
+    for (const auto& [id, transcript] : run.transcripts()) {
+      EXPECT_EQ(transcript.tokens, SoloDenseOutput(transcript.request)) << id;
+    }
+  }
 }
 
 TEST(Batching, ASteadyDecodeStepSendsNoMoreThanItsNewPage) {
@@ -187,6 +246,30 @@ TEST(PrefixCache, AHitLeavesTheLastPromptQueriesToCompute) {
     run.Drain();
     EXPECT_EQ(run[length].cached_tokens, cached);
   }
+}
+
+TEST(PrefixCache, AHitThatIsEvictedWhileItsRequestQueuesIsComputedAgain) {
+  Harness run(OptionsFor(16));
+  run.Add(MakeRequest(1, 96, 1, 1));
+  run.Drain();
+  run.Add(MakeRequest(2, 140, 116, 2));  // leaves the cached pages alone at first, and then grows over them
+  run.Add(MakeRequest(3, 120, 20, 1));
+  run.Drain();
+  EXPECT_EQ(run[3].cached_tokens, 0);
+  EXPECT_EQ(run[3].tokens, SoloDenseOutput(run[3].request));
+}
+
+TEST(PrefixCache, ATurnThatRewritesHistoryReusesWhatComesBeforeTheChange) {
+  Harness run(OptionsFor(64));
+  run.Add(MakeRequest(1, 160, 20, 1));
+  run.Drain();
+  TokenRequest rewritten = NextTurn(2, run[1]);
+  rewritten.prompt[70] = (rewritten.prompt[70] + 1) % kFakeVocabulary;
+  rewritten.max_tokens = 20;
+  run.Add(rewritten);
+  run.Drain();
+  EXPECT_EQ(run[2].cached_tokens, 64);
+  EXPECT_EQ(run[2].tokens, SoloDenseOutput(rewritten));
 }
 
 TEST(PrefixCache, ServesDecodedPagesOnlyUpToTheFirstFastStep) {

@@ -53,8 +53,8 @@ class Simulation {
     options.limits.max_model_len = std::min(options.limits.max_model_len, Between(200, 300));
     if (OneIn(2)) options.limits.selector_tokens = RoundUp(options.limits.max_model_len, kPageTokens);
     options.prefix_caching = !OneIn(8);
-    if (OneIn(3)) options.limits.max_drafts = Between(0, kMaxDrafts);
-    if (OneIn(2)) options.limits.max_sampled_tokens = options.limits.max_drafts + 1;
+    options.patience_steps = Between(0, 20);
+    if (OneIn(2)) options.limits.max_sampled_tokens = kMaxDrafts + 1;
     return options;
   }
 
@@ -82,18 +82,20 @@ class Simulation {
     if (OneIn(5)) request.cache_salt = "tenant";
     if (OneIn(4)) request.stop_tokens = {Between(0, 9), Between(0, 9)};
     if (priorities_) request.priority = Between(-1, 1);
+    request.client = Between(1, clients_);
     if (OneIn(4)) request.forced_tokens.resize(Between(1, request.max_tokens));
     for (int32_t& token : request.forced_tokens) token = OneIn(300) ? kFakePoison : Between(0, 9);
     return request;
   }
 
   // Rows may take turns, and a preemption takes a step or two to free its pages. Nothing else may hold up the oldest
-  // request, or with pages to spare any request that has begun to decode.
+  // request, or with pages to spare any request that has begun to decode, unless it makes way for another client.
   void CheckNothingStarves() {
-    bool oldest = !priorities_;
+    bool oldest = !priorities_ && clients_ == 1;
     for (const auto& [id, transcript] : harness_.transcripts()) {
       if (transcript.finish) continue;
-      const bool decoding_freely = options_.limits.num_pages == kAmplePages && !transcript.tokens.empty();
+      const bool decoding_freely =
+          options_.limits.num_pages == kAmplePages && clients_ == 1 && !transcript.tokens.empty();
       const bool must_advance = std::exchange(oldest, false) || decoding_freely;
       const bool has_row = std::ranges::count(harness_.executor().last_rows(), id) > 0;
       steps_without_row_[id] = has_row || !must_advance ? 0 : steps_without_row_[id] + 1;
@@ -162,6 +164,7 @@ class Simulation {
   Harness harness_;
   Coverage& coverage_;
   bool priorities_ = OneIn(3);
+  int32_t clients_ = OneIn(3) ? Between(2, 4) : 1;
   bool cancels_ = OneIn(2);
   int32_t added_ = 0;
   std::map<RequestId, int32_t> steps_without_row_;

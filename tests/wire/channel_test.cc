@@ -55,7 +55,7 @@ TEST_F(ChannelTest, CarriesEveryFieldOfTheHandshake) {
     ExpectRoundTrip(WorkerOptions{"/m \xff",    "{}", true, device, 2,     3,     4,        -1,           6,  7,   0.5F,
                                   KvType::kFp8, 8,    9,    false,  false, false, {10, 11}, {"", "\xc3"}, 12, true});
     ExpectRoundTrip(
-        WorkerLimits{device, "card", 1, 2, 3, 4, 5, 6LL << 32, 7LL << 32, 8LL << 32, 9LL << 32, 4.36e12, 10, 11});
+        WorkerLimits{device, "card", 1, 2, 3, 4, 5, 6LL << 32, 7LL << 32, 8LL << 32, 9LL << 32, 4.36e12, 10});
   }
   for (bool WorkerOptions::*flag : {&WorkerOptions::dummy_weights, &WorkerOptions::prefix_caching,
                                     &WorkerOptions::cuda_graphs, &WorkerOptions::overlap_selection}) {
@@ -71,7 +71,8 @@ TEST_F(ChannelTest, CarriesEveryFieldOfCommands) {
   const SamplingParams sampling{0.0F, 2, 0.3F, 0.4F, 1.5F, -0.6F, 0.7F, 8, 9, UINT64_MAX, 0.9F};
   const Policy policy{false, false, 0, 2, 3, 5, 6, kNever, 7, 0.1F, 0.2F, 0.3F, 4};
   const TokenRequest request{UINT64_MAX - 1, {1, 2}, {3}, 4,          {5, 6}, sampling,
-                             {{7, -8.5F}},   policy, -9,  "a\0\xff"s, true,   {"{}", true, "regex"}};
+                             {{7, -8.5F}},   policy, -9,  "a\0\xff"s, true,   {"{}", true, "regex"},
+                             10ULL << 40U};
   TokenRequest paper;
   paper.policy = kPaperPolicy;
   ExpectRoundTrip(Commands{{request, paper, TokenRequest()}, {12, 1ULL << 63U}});

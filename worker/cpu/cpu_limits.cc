@@ -43,7 +43,6 @@ absl::StatusOr<WorkerLimits> ChooseCpuLimits(const WorkerOptions& options, const
   limits.max_num_batched_tokens = options.max_num_batched_tokens > 0
                                       ? options.max_num_batched_tokens
                                       : Max(kDefaultMaxNumBatchedTokens, limits.max_num_seqs + kPromptQueries);
-  limits.max_drafts = kMaxDrafts;
   limits.max_sampled_tokens = limits.max_num_seqs * (kMaxDrafts + 1);
   // Of an untied embedding, a step reads only its tokens' rows.
   limits.weight_bytes = (weights.NumElements() - weights.lm_head.size()) * kElementBytes;

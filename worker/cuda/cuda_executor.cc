@@ -116,7 +116,6 @@ class CudaExecutor final : public Executor {
     limits_.max_num_batched_tokens =
         options.max_num_batched_tokens > 0 ? options.max_num_batched_tokens : kDefaultBatchedTokens;
     limits_.max_num_seqs = options.max_num_seqs > 0 ? options.max_num_seqs : kDefaultMaxSeqs;
-    limits_.max_drafts = kMaxDrafts;
     // Each costs four floats for every token of the vocabulary.
     limits_.max_sampled_tokens =
         std::max(limits_.max_num_seqs, std::min(limits_.max_num_seqs, kFullVerifies) * (kMaxDrafts + 1));

@@ -3,8 +3,9 @@
 #include <xgrammar/matcher.h>
 
 #include <algorithm>
-#include <ctime>
+#include <atomic>
 #include <list>
+#include <map>
 #include <optional>
 #include <string>
 #include <thread>
@@ -13,18 +14,14 @@
 #include "absl/strings/str_cat.h"
 #include "kernels/cpu/thread_pool.h"
 #include "worker/grammar/grammar_cache.h"
+#include "worker/grammar/time_limit.h"
 
 namespace sfi {
 namespace {
 
 constexpr int32_t kMaxMaskThreads = 8;
-constexpr double kMasksOfCredit = 40;  // how far a request may run ahead of GrammarOptions::mask_seconds
-
-double ThreadSeconds() {
-  timespec now{};
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-  return static_cast<double>(now.tv_sec) + static_cast<double>(now.tv_nsec) * 1e-9;
-}
+constexpr double kMasksOfCredit = 40;          // how far a request may run ahead of GrammarOptions::mask_seconds
+constexpr double kMasksOfCreditInAStep = 400;  // and a client's requests together, well short of a stall
 
 absl::Status Unenforceable(const std::string& field, const absl::Status& cause) {
   return {cause.code(), absl::StrCat(field, " cannot be enforced: ", cause.message())};
@@ -38,11 +35,24 @@ struct Held {
 struct Followed {
   xgrammar::GrammarMatcher matcher;
   std::string field;
+  ClientId client = 0;
   std::vector<int32_t> unmatched;  // output that the matcher has not seen
   double debt_seconds = 0;
 
-  absl::Status Fill(std::span<uint32_t> mask, double mask_seconds) try {
-    const double began = ThreadSeconds();
+  // Every other request of the step waits for this. `step_debt` is what its client has run over in this step.
+  absl::Status Fill(std::span<uint32_t> mask, double mask_seconds, std::atomic<double>& step_debt) {
+    const double credit = std::min(kMasksOfCredit * mask_seconds - debt_seconds,
+                                   std::max(kMasksOfCreditInAStep * mask_seconds - step_debt, 0.0));
+    const ParserTimeLimit limit(mask_seconds + credit);
+    absl::Status filled = Match(mask);
+    const double excess = credit - limit.seconds_left();
+    step_debt += std::max(excess, 0.0);
+    debt_seconds = std::max(debt_seconds + excess, 0.0);
+    if (excess <= credit) return filled;
+    return absl::InvalidArgumentError(absl::StrCat("it is too slow, at over ", mask_seconds * 1e3, " ms a token"));
+  }
+
+  absl::Status Match(std::span<uint32_t> mask) try {
     for (const int32_t token : std::exchange(unmatched, {})) {
       if (!matcher.AcceptToken(token))
         return absl::InvalidArgumentError(absl::StrCat("the forced token ", token, " breaks it"));
@@ -52,10 +62,7 @@ struct Followed {
         .data = mask.data(), .device = {kDLCPU, 0}, .ndim = 1, .dtype = xgrammar::GetBitmaskDLType(), .shape = &words};
     matcher.FillNextTokenBitmask(&tensor);
     if (std::ranges::count(mask, 0U) == words) return absl::InvalidArgumentError("no token can continue the output");
-    // Every other request of the step waits for this.
-    debt_seconds = std::max(debt_seconds + ThreadSeconds() - began - mask_seconds, 0.0);
-    if (debt_seconds <= kMasksOfCredit * mask_seconds) return absl::OkStatus();
-    return absl::InvalidArgumentError(absl::StrCat("it is too slow, at over ", mask_seconds * 1e3, " ms a token"));
+    return absl::OkStatus();
   } catch (const std::exception& error) {
     return absl::InvalidArgumentError(error.what());
   }
@@ -79,7 +86,7 @@ Constraints::Constraints(GrammarOptions options, std::function<void()> wake)
 Constraints::~Constraints() = default;
 
 void Constraints::Add(TokenRequest request) {
-  std::shared_ptr<const Compilation> compilation = impl_->cache.Get(request.grammar);
+  std::shared_ptr<const Compilation> compilation = impl_->cache.Get(request.grammar, request.client);
   impl_->held.push_back({std::move(request), std::move(compilation)});
 }
 
@@ -101,7 +108,7 @@ std::vector<std::pair<TokenRequest, absl::Status>> Constraints::TakeReady() {
     if (compilation) status = Unenforceable(request.grammar.field, compilation->grammar.status());
     if (status.ok()) {
       xgrammar::GrammarMatcher matcher(*compilation->grammar, request.stop_tokens);
-      impl_->followed.emplace(request.id, Followed{std::move(matcher), request.grammar.field});
+      impl_->followed.emplace(request.id, Followed{std::move(matcher), request.grammar.field, request.client});
     }
     ready.emplace_back(std::move(request), std::move(status));
     held = impl_->held.erase(held);
@@ -124,12 +131,15 @@ std::vector<std::pair<RequestId, absl::Status>> Constraints::FillMasks(std::span
   const size_t words = MaskWords(impl_->options.vocab_size);
   masks.resize(ids.size() * words);
   std::vector<std::pair<RequestId, absl::Status>> failures(ids.size());
+  std::map<ClientId, std::atomic<double>> step_debts;
+  for (const auto& [id, followed] : impl_->followed) step_debts[followed.client] = 0;
   impl_->threads.ForEach(static_cast<int32_t>(ids.size()), [&](int32_t row) {
     const std::span mask = std::span(masks).subspan(row * words, words);
     if (const auto entry = impl_->followed.find(ids[row]); entry != impl_->followed.end()) {
-      const absl::Status filled = entry->second.Fill(mask, impl_->options.mask_seconds);
+      Followed& followed = entry->second;
+      const absl::Status filled = followed.Fill(mask, impl_->options.mask_seconds, step_debts.at(followed.client));
       if (filled.ok()) return;
-      failures[row] = {ids[row], Unenforceable(entry->second.field, filled)};
+      failures[row] = {ids[row], Unenforceable(followed.field, filled)};
     }
     std::ranges::fill(mask, ~0U);
   });

@@ -29,7 +29,7 @@ GrammarCache::~GrammarCache() {
   changed_.notify_all();
 }
 
-std::shared_ptr<const Compilation> GrammarCache::Get(const GrammarSpec& spec) {
+std::shared_ptr<const Compilation> GrammarCache::Get(const GrammarSpec& spec, ClientId client) {
   const std::lock_guard lock(mutex_);
   const auto known = std::ranges::find_if(recent_last_, [&](const std::shared_ptr<Compilation>& entry) {
     return entry->spec.strict == spec.strict && entry->spec.structural_tag == spec.structural_tag;
@@ -37,6 +37,7 @@ std::shared_ptr<const Compilation> GrammarCache::Get(const GrammarSpec& spec) {
   if (known == recent_last_.end()) {
     Trim();
     recent_last_.emplace_back(std::make_shared<Compilation>())->spec = spec;
+    recent_last_.back()->client = client;
     changed_.notify_one();
     return recent_last_.back();
   }
@@ -63,8 +64,13 @@ void GrammarCache::CompileUntilStopped() {
 std::shared_ptr<Compilation> GrammarCache::AwaitWork() {
   std::unique_lock lock(mutex_);
   for (; !stopping_; changed_.wait(lock)) {
-    for (const std::shared_ptr<Compilation>& entry : recent_last_) {
-      if (entry.use_count() > 1 && !std::exchange(entry->begun, true)) return entry;
+    for (const bool twice_in_a_row : {false, true}) {
+      for (const std::shared_ptr<Compilation>& entry : recent_last_) {
+        if (!twice_in_a_row && entry->client == served_last_) continue;
+        if (entry.use_count() == 1 || std::exchange(entry->begun, true)) continue;
+        served_last_ = entry->client;
+        return entry;
+      }
     }
   }
   return nullptr;

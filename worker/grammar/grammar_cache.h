@@ -20,6 +20,7 @@ namespace sfi {
 
 struct Compilation {
   GrammarSpec spec;
+  ClientId client = 0;  // that asked for it first
   bool begun = false;
   std::atomic<bool> done = false;  // from then on the rest is constant
   absl::StatusOr<xgrammar::CompiledGrammar> grammar;
@@ -33,8 +34,9 @@ class GrammarCache {
   GrammarCache(const GrammarOptions& options, std::function<void()> on_done);
   ~GrammarCache();
 
-  // Returns at once. A compilation that nobody holds any more is not begun.
-  std::shared_ptr<const Compilation> Get(const GrammarSpec& spec);
+  // Returns at once. A compilation that nobody holds any more is not begun. No client has two begun in a row while
+  // another waits.
+  std::shared_ptr<const Compilation> Get(const GrammarSpec& spec, ClientId client = 0);
 
  private:
   void CompileUntilStopped();
@@ -50,6 +52,7 @@ class GrammarCache {
   std::mutex mutex_;  // guards the rest, and `begun`
   std::condition_variable changed_;
   std::list<std::shared_ptr<Compilation>> recent_last_;  // few enough to search
+  ClientId served_last_ = 0;
   bool stopping_ = false;
   std::vector<std::jthread> threads_;
 };

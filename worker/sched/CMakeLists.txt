@@ -1,1 +1,1 @@
-sfi_library(sfi_sched SOURCES admission.cc planning.cc scheduler.cc sequence.cc PUBLIC sfi_kv sfi_step)
+sfi_library(sfi_sched SOURCES admission.cc fairness.cc planning.cc scheduler.cc sequence.cc PUBLIC sfi_kv sfi_step)

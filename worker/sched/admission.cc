@@ -20,20 +20,24 @@ std::span<const int32_t> Reusable(const Sequence& sequence) {
 }  // namespace
 
 // Gives the head of the queue a slot and the pages for its prefill. Null if it must wait, and then so do the others.
-Sequence* Scheduler::AdmitNext() {
+Sequence* Scheduler::AdmitNext(int32_t longest_prefill) {
   Sequence& sequence = **waiting_.begin();
-  if (admission_blocked_ || free_slots_.empty() || sequence.residency.resident()) return nullptr;
+  if (blocked_by_ != Obstacle::kNone || free_slots_.empty() || sequence.residency.resident()) return nullptr;
 
   RunDenseIfCramped(sequence);
   std::vector<int32_t> hit = cache_.AcquirePrefix(sequence.request.cache_salt, Reusable(sequence));
   const auto hit_pages = static_cast<int32_t>(hit.size());
-  if (NextPageIsComing(sequence, hit) || !HasRoomFor(sequence, hit_pages)) {
+  const int32_t cached_tokens = hit_pages * kPageTokens;
+  if (NextPageIsComing(sequence, hit)) {
+    blocked_by_ = Obstacle::kComingPrefix;
+  } else if (!HasRoomFor(sequence, hit_pages)) {
+    blocked_by_ = Obstacle::kPages;
+  }
+  if (blocked_by_ != Obstacle::kNone || sequence.length() - cached_tokens > longest_prefill) {
     cache_.Release(hit);
-    admission_blocked_ = true;
     return nullptr;
   }
 
-  const int32_t cached_tokens = hit_pages * kPageTokens;
   sequence.residency = {.slot = free_slots_.back(),
                         .prefill_length = sequence.length(),
                         .context_pages = std::move(hit),

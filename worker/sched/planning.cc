@@ -6,6 +6,9 @@
 namespace sfi {
 namespace {
 
+constexpr int32_t kLongPromptSteps = 4;   // a prefill with more whole steps to go than this is worth passing
+constexpr int32_t kShortPromptRatio = 4;  // by one that is this many times shorter
+
 // The scratch that a row takes if it selects. Whether it does is decided on the device, so the plan assumes that it
 // will.
 int64_t SelectorTokens(const Sequence& sequence, int32_t context) {
@@ -31,6 +34,7 @@ const StepPlan* Scheduler::Plan() {
              .selector_tokens = limits.selector_tokens};
   ++steps_;
 
+  RankAcrossClients();
   const bool pages_suffice = ReserveDecodePages();
   const bool serves_overdue = overdue_ != nullptr;
   if (serves_overdue) PlanChunk(*overdue_);
@@ -39,6 +43,7 @@ const StepPlan* Scheduler::Plan() {
   PlanPrefills(/*may_admit=*/pages_suffice);
   // Never twice in a row, or a stream of prompts could starve the decode rows.
   if (serves_overdue) overdue_ = nullptr;
+  MakeWayForStarvedClient();
 
   if (rows_.empty()) return nullptr;
   // Results list the decode rows first.
@@ -78,8 +83,7 @@ bool Scheduler::ReserveDecodePages() {
 // to come back, or because it is the least important itself, and loses less by waiting than by being preempted.
 bool Scheduler::MakeRoom(const Sequence& sequence, int32_t pages) {
   while (cache_.available() < pages) {
-    const bool draining = std::ssize(running_) + std::ssize(free_slots_) < options_.limits.max_num_seqs;
-    if (draining || running_.back() == &sequence || std::ranges::any_of(running_, MayEndInFlight)) return false;
+    if (draining() || running_.back() == &sequence || std::ranges::any_of(running_, MayEndInFlight)) return false;
     Preempt(*running_.back());
   }
   return true;
@@ -122,15 +126,38 @@ void Scheduler::PlanPrefills(bool may_admit) {
     if (may_admit && !waiting_.empty() && (next == nullptr || MoreImportant()(*waiting_.begin(), next))) {
       if (Sequence* admitted = AdmitNext()) next = admitted;
     }
-    if (next == nullptr || !PlanChunk(*next)) return;
+    if (next == nullptr) return;
+    if (next->residency.prefill_left() / kLongPromptSteps > options_.limits.max_num_batched_tokens) {
+      LetShortPromptsPass(*next, may_admit);
+    }
+    if (!PlanChunk(*next)) return;
   }
+}
+
+// Gives up to half of what is left of the step to far shorter prefills of the leader's tier. The queue keeps its order.
+void Scheduler::LetShortPromptsPass(const Sequence& leader, bool may_admit) {
+  const int32_t longest = leader.residency.prefill_left() / kShortPromptRatio;
+  const auto is_short = [&](const Sequence* s) {
+    return s->tier <= leader.tier && s->residency.prefilling() && s->residency.prefill_left() <= longest;
+  };
+  const int32_t kept = budget_.tokens - budget_.tokens / 2;
+  budget_.tokens -= kept;
+  while (budget_.tokens > 0) {
+    const auto found = std::ranges::find_if(running_, is_short);
+    Sequence* next = found == running_.end() ? nullptr : *found;
+    if (next == nullptr && may_admit && !waiting_.empty() && (*waiting_.begin())->tier <= leader.tier) {
+      next = AdmitNext(longest);
+    }
+    if (next == nullptr || !PlanChunk(*next)) break;
+  }
+  budget_.tokens += kept;
 }
 
 // Plans as much of a prefill as fits. True if that was all the rest of it.
 bool Scheduler::PlanChunk(Sequence& sequence) {
   Residency& residency = sequence.residency;
   const int32_t begin = residency.prefill_planned;
-  const int32_t remaining = residency.prefill_length - begin;
+  const int32_t remaining = residency.prefill_left();
   const int64_t selector_tokens = SelectorTokens(sequence, residency.prefill_length);
   const bool last = remaining <= budget_.tokens && budget_.samples > 0 && selector_tokens <= budget_.selector_tokens;
   // The first selection needs the last prompt queries together in one chunk.

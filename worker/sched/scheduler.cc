@@ -12,7 +12,7 @@ Scheduler::Scheduler(SchedulerOptions options)
     : options_(std::move(options)), cache_(options_.limits.num_pages), free_slots_(options_.limits.max_num_seqs) {
   const WorkerLimits& limits = options_.limits;
   SFI_CHECK(limits.max_num_seqs > 0 && limits.max_num_batched_tokens >= kPromptQueries);
-  SFI_CHECK(limits.max_drafts <= kMaxDrafts && limits.max_drafts < Max(limits.max_sampled_tokens, limits.max_num_seqs));
+  SFI_CHECK(kMaxDrafts < Max(limits.max_sampled_tokens, limits.max_num_seqs));
   SFI_CHECK(PagesFor(limits.max_model_len) <= limits.num_pages);
   SFI_CHECK(options_.max_packed_pages == 0 || limits.selector_tokens >= RoundUp(limits.max_model_len, kPageTokens));
   std::iota(free_slots_.rbegin(), free_slots_.rend(), 0);
@@ -21,18 +21,17 @@ Scheduler::Scheduler(SchedulerOptions options)
 void Scheduler::Add(TokenRequest request) {
   const RequestId id = request.id;
   SFI_CHECK(!sequences_.contains(id));
-  if (Policy& policy = request.policy; policy.Verifies()) {
-    policy.max_drafts = Min(policy.max_drafts, options_.limits.max_drafts);
-    // A verify row's masks would depend on drafts that the host has not seen.
-    if (policy.max_drafts == 0 || !request.grammar.empty()) policy = kDensePolicy;
-  }
+  // A verify row's masks would depend on drafts that the host has not seen.
+  if (request.policy.Verifies() && !request.grammar.empty()) request.policy = kDensePolicy;
   if (absl::Status refusal = CheckFits(request); !refusal.ok()) {
     updates_.push_back({.id = id, .finish = FinishReason::kError, .error = std::move(refusal)});
     return;
   }
   Sequence& sequence = sequences_.try_emplace(id, std::move(request), arrivals_++).first->second;
+  sequence.arrival_step = steps_;
+  CountRequest(sequence.request.client, 1);
   waiting_.insert(&sequence);
-  if (*waiting_.begin() == &sequence) admission_blocked_ = false;
+  if (*waiting_.begin() == &sequence) blocked_by_ = Obstacle::kNone;
 }
 
 absl::Status Scheduler::CheckFits(const TokenRequest& request) const {
@@ -98,7 +97,7 @@ void Scheduler::CommitRow(const Row& row, RowResult& result) {
   // A chunk's KV is worth caching even if its request has gone: a retry or a readmission will look for it.
   if (row.prefill_end > 0) {
     if (residency.exact) residency.exact_length = row.prefill_end;
-    admission_blocked_ = false;
+    blocked_by_ = Obstacle::kNone;
   }
   if (running && !result.tokens.empty()) {
     RequestUpdate update{.id = sequence.request.id, .tokens = std::move(result.tokens)};
@@ -144,7 +143,8 @@ void Scheduler::Finish(Sequence& sequence) {
   std::erase(running_, &sequence);
   if (overdue_ == &sequence) overdue_ = nullptr;
   sequence.state = Sequence::State::kFinished;
-  admission_blocked_ = false;
+  CountRequest(sequence.request.client, -1);
+  blocked_by_ = Obstacle::kNone;
 }
 
 void Scheduler::Preempt(Sequence& sequence) {
@@ -164,7 +164,7 @@ void Scheduler::ReleaseIfDrained(Sequence& sequence) {
     cache_.Release(residency.packed_pages);
     free_slots_.push_back(residency.slot);
     residency = {};
-    admission_blocked_ = false;
+    blocked_by_ = Obstacle::kNone;
   }
   if (sequence.state == Sequence::State::kFinished) sequences_.erase(sequences_.find(sequence.request.id));
 }

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <map>
 #include <set>
 #include <vector>
 
@@ -19,6 +20,7 @@ struct SchedulerOptions {
   WorkerLimits limits;
   int32_t max_packed_pages = 0;
   bool prefix_caching = true;
+  int32_t patience_steps = 256;  // how long a client's first request waits before others' later ones make way for it
 };
 
 // Decides what each step computes. It is pure: no threads, clock or I/O. Steps may be planned before earlier ones are
@@ -27,7 +29,8 @@ struct SchedulerOptions {
 // Invariants:
 // - Every request gets exactly one update with `finish`, its last.
 // - A slot and its pages are released only when no uncommitted step has a row in that slot.
-// - Requests are admitted in order of importance (priority, then arrival), and preempted only for a more important one.
+// - Requests are admitted in order of importance, and preempted only for a more important one. Within a client that
+//   order is by priority and then arrival, and clients take turns.
 // - With no step uncommitted, Plan gives a step unless the scheduler is idle.
 // - Only KV that a prefill would reproduce enters the prefix index.
 // - Drafts are never sent or cached, and a verify row that accepts them all does not pass max_tokens.
@@ -66,6 +69,11 @@ class Scheduler {
     int64_t selector_tokens = 0;
   };
 
+  enum class Obstacle { kNone, kPages, kComingPrefix };
+
+  // Whether a slot and its pages are about to come back.
+  bool draining() const { return std::ssize(running_) + std::ssize(free_slots_) < options_.limits.max_num_seqs; }
+
   // scheduler.cc: requests come and go.
   absl::Status CheckFits(const TokenRequest& request) const;
   void CommitRow(const Row& row, RowResult& result);
@@ -81,29 +89,37 @@ class Scheduler {
   void Grow(Sequence& sequence, int32_t context);
   void PlanDecodes();
   void PlanPrefills(bool may_admit);
+  void LetShortPromptsPass(const Sequence& leader, bool may_admit);
   bool PlanChunk(Sequence& sequence);
   void AddRow(const Row& row);
 
   // admission.cc: who leaves the queue.
-  Sequence* AdmitNext();
+  Sequence* AdmitNext(int32_t longest_prefill = INT32_MAX);
   void RunDenseIfCramped(Sequence& sequence) const;
   bool NextPageIsComing(const Sequence& sequence, const std::vector<int32_t>& hit) const;
   bool HasRoomFor(const Sequence& sequence, int32_t hit_pages) const;
+
+  // fairness.cc: how clients share the worker.
+  void CountRequest(ClientId client, int32_t change);
+  void RankAcrossClients();
+  void MakeWayForStarvedClient();
 
   SchedulerOptions options_;
   KvCache cache_;
   absl::node_hash_map<RequestId, Sequence> sequences_;
   std::set<Sequence*, MoreImportant> waiting_;
-  std::vector<Sequence*> running_;  // most important first
+  std::vector<Sequence*> running_;             // most important first
+  std::map<ClientId, int32_t> open_requests_;  // of each client that has any
+  bool ranks_are_stale_ = false;
   std::vector<int32_t> free_slots_;
   std::deque<std::vector<Row>> uncommitted_;  // each step's rows, in the order of its results
   std::vector<RequestUpdate> updates_;
   int64_t arrivals_ = 0;
   int64_t steps_ = 0;
   int64_t preemptions_ = 0;
-  // The head of the queue was turned away, and nothing that could help it has happened since. Asking again each step
-  // would walk its whole prefix.
-  bool admission_blocked_ = false;
+  // Why the head of the queue was turned away, unless something that could help it has happened since. Asking again
+  // each step would walk its whole prefix.
+  Obstacle blocked_by_ = Obstacle::kNone;
   Sequence* overdue_ = nullptr;  // its last chunk did not fit beside the decode rows, and goes first in the next step
 
   // The step that is being planned.

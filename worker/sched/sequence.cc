@@ -31,7 +31,11 @@ SlotStart StartOf(const Sequence& sequence) {
 }  // namespace
 
 Sequence::Sequence(TokenRequest accepted, int64_t arrival_order)
-    : request(std::move(accepted)), tokens(std::move(request.prompt)), prompt_length(length()), arrival(arrival_order) {
+    : request(std::move(accepted)),
+      tokens(std::move(request.prompt)),
+      prompt_length(length()),
+      arrival(arrival_order),
+      tier(request.priority) {
   if (!request.policy.SelectsAt(last_context())) request.policy = kDensePolicy;
 }
 

@@ -36,7 +36,8 @@ struct Residency {
 
   int32_t held_pages() const { return static_cast<int32_t>(context_pages.size() + packed_pages.size()); }
   bool resident() const { return prefill_length > 0; }
-  bool prefilling() const { return prefill_planned < prefill_length; }
+  int32_t prefill_left() const { return prefill_length - prefill_planned; }
+  bool prefilling() const { return prefill_left() > 0; }
 };
 
 // A request inside the scheduler.
@@ -72,6 +73,10 @@ struct Sequence {
   std::vector<int32_t> tokens;  // the prompt, then the output so far
   int32_t prompt_length;
   int64_t arrival;
+  int64_t arrival_step = 0;
+  // Its importance, lower first. With one client these are its priority and zero; see Scheduler::RankAcrossClients.
+  int32_t tier;
+  int32_t rank = 0;
   State state = State::kWaiting;
   bool ever_admitted = false;
   DraftLength draft_length;
@@ -80,7 +85,7 @@ struct Sequence {
 
 struct MoreImportant {
   bool operator()(const Sequence* a, const Sequence* b) const {
-    return std::tie(a->request.priority, a->arrival) < std::tie(b->request.priority, b->arrival);
+    return std::tie(a->tier, a->rank, a->arrival) < std::tie(b->tier, b->rank, b->arrival);
   }
 };
 
