@@ -20,6 +20,7 @@ namespace {
 
 constexpr std::chrono::milliseconds kUntilWoken = std::chrono::hours(1);
 constexpr std::chrono::milliseconds kDrainPoll{20};
+constexpr std::chrono::seconds kLastWords{5};
 
 HttpService AllRoutes(Frontend& frontend) {
   HttpService service = openai::Service(frontend);
@@ -54,6 +55,12 @@ void Drain(const Frontend& frontend, const Wakeup& wakeup, std::chrono::duration
     }
     wakeup.Sleep(kDrainPoll);
   }
+}
+
+// A request keeps its place until its ending has been written, which a slow client can delay.
+void AwaitLastWords(const Frontend& frontend, const Wakeup& wakeup) {
+  const auto deadline = std::chrono::steady_clock::now() + kLastWords;
+  while (frontend.requests_in_flight() > 0 && std::chrono::steady_clock::now() < deadline) wakeup.Sleep(kDrainPoll);
 }
 
 }  // namespace
@@ -91,6 +98,7 @@ absl::Status Serve(const ServerOptions& options, const ServeCallbacks& callbacks
   grpc->SetServing(false);
   Drain(frontend, wakeup, std::chrono::duration<double>(options.shutdown_timeout_s));
   frontend.StopWorkers();
+  AwaitLastWords(frontend, wakeup);
   return absl::OkStatus();
 }
 

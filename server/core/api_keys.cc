@@ -16,14 +16,16 @@ bool EqualInConstantTime(std::string_view offered, std::string_view key) {
 
 }  // namespace
 
-bool IsAuthorized(std::span<const std::string> keys, std::string_view authorization) {
-  if (keys.empty()) return true;
+std::optional<int32_t> FindApiKey(std::span<const std::string> keys, std::string_view authorization) {
+  if (keys.empty()) return 0;
   constexpr std::string_view kScheme = "Bearer ";
   if (!absl::StartsWithIgnoreCase({authorization.data(), authorization.size()}, {kScheme.data(), kScheme.size()})) {
-    return false;
+    return std::nullopt;
   }
-  bool matched = false;
-  for (const std::string& key : keys) matched |= EqualInConstantTime(authorization.substr(kScheme.size()), key);
+  std::optional<int32_t> matched;
+  for (int32_t i = 0; i < std::ssize(keys); ++i) {
+    if (EqualInConstantTime(authorization.substr(kScheme.size()), keys[i])) matched = i + 1;
+  }
   return matched;
 }
 

@@ -4,6 +4,7 @@
 #include <thread>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "common/status_macros.h"
 #include "server/core/api_keys.h"
 #include "server/core/grammar.h"
@@ -15,6 +16,12 @@ namespace {
 
 int32_t ThreadsFor(int32_t cores_each, int32_t least, int32_t most) {
   return std::clamp(static_cast<int32_t>(std::thread::hardware_concurrency()) / cores_each, least, most);
+}
+
+// A client's large requests have a lane of their own, so that behind a gateway they do not hold up its small ones.
+uint64_t TextLane(const Caller& caller) {
+  constexpr int64_t kLargeBytes = 256 << 10;
+  return 2 * caller.client() + (caller.bytes() > kLargeBytes ? 1 : 0);
 }
 
 PoolOptions MakePoolOptions(const ServerOptions& options, const ServedModel& model) {
@@ -41,41 +48,51 @@ Frontend::Frontend(const ServerOptions& options, ServedModel model)
     : options_(options),
       model_(std::move(model)),
       metrics_(model_.names.front(), options.num_workers, model_.PolicyNames()),
+      cache_epochs_(options.api_keys.size() + 1),
       notifier_(ThreadsFor(/*cores_each=*/4, /*least=*/1, /*most=*/4)),
-      text_threads_(ThreadsFor(/*cores_each=*/2, /*least=*/4, /*most=*/8)) {}
+      text_threads_(ThreadsFor(/*cores_each=*/2, /*least=*/4, /*most=*/8) + 1, /*spare_threads=*/1) {}
 
-absl::Status Frontend::Authorize(std::string_view authorization) {
-  if (IsAuthorized(options_.api_keys, authorization)) return absl::OkStatus();
+absl::StatusOr<std::shared_ptr<Caller>> Frontend::Authorize(std::string_view authorization, ClientId address) {
+  if (const std::optional<int32_t> key = FindApiKey(options_.api_keys, authorization)) {
+    return std::make_shared<Caller>(*key, address, request_bytes_, metrics_);
+  }
   metrics_.CountRefusal(Refusal::kUnauthenticated);
   return absl::UnauthenticatedError("the API key is missing or wrong: send `authorization: Bearer KEY`");
 }
 
-absl::StatusOr<Admission::Ticket> Frontend::Admit() {
-  absl::StatusOr<Admission::Ticket> ticket = admission_.Admit();
+absl::StatusOr<Admission::Ticket> Frontend::Admit(ClientId client) {
+  absl::StatusOr<Admission::Ticket> ticket = admission_.Admit(client);
   if (!ticket.ok()) {
     metrics_.CountRefusal(absl::IsResourceExhausted(ticket.status()) ? Refusal::kQueueFull : Refusal::kUnavailable);
   }
   return ticket;
 }
 
-absl::StatusOr<std::shared_ptr<GenerationStream>> Frontend::Generate(RequestBuilder build,
+absl::StatusOr<std::shared_ptr<GenerationStream>> Frontend::Generate(std::shared_ptr<const Caller> caller,
+                                                                     RequestBuilder build,
                                                                      std::function<void()> on_output) {
-  SFI_ASSIGN_OR_RETURN(Admission::Ticket ticket, Admit());
-  const GenerationStream::Context context{.model = &model_,
-                                          .pool = pool_.get(),
-                                          .metrics = &metrics_,
-                                          .notifier = &notifier_,
-                                          .next_id = &next_id_,
-                                          .admit = [this] { return Admit(); }};
-  auto stream = std::make_shared<GenerationStream>(context, std::move(ticket), std::move(on_output));
-  text_threads_.Post([stream, build = std::move(build)] { stream->Start(build); });
+  const ClientId client = caller->client();
+  SFI_ASSIGN_OR_RETURN(Admission::Ticket ticket, Admit(client));
+  const uint64_t lane = TextLane(*caller);
+  const int32_t key = caller->key();
+  GenerationStream::Context context{.model = &model_,
+                                    .pool = pool_.get(),
+                                    .metrics = &metrics_,
+                                    .notifier = &notifier_,
+                                    .next_id = &next_id_,
+                                    .admit = [this, client] { return Admit(client); },
+                                    .caller = std::move(caller),
+                                    .cache_scope = absl::StrCat(key, ":", cache_epochs_[key].load(), ":")};
+  auto stream = std::make_shared<GenerationStream>(std::move(context), std::move(ticket), std::move(on_output));
+  text_threads_.Post([stream, build = std::move(build)] { stream->Start(build); }, lane);
   return stream;
 }
 
-absl::Status Frontend::RunTextJob(std::function<void(const ServedModel&)> job) {
-  SFI_ASSIGN_OR_RETURN(Admission::Ticket ticket, Admit());
-  text_threads_.Post(
-      [this, job = std::move(job), held = std::shared_ptr<Admission>(std::move(ticket))] { job(model_); });
+absl::Status Frontend::RunTextJob(std::shared_ptr<const Caller> caller, std::function<void(const ServedModel&)> job) {
+  SFI_ASSIGN_OR_RETURN(Admission::Ticket ticket, Admit(caller->client()));
+  const uint64_t lane = TextLane(*caller);
+  const auto place = std::make_shared<Admission::Ticket>(std::move(ticket));
+  text_threads_.Post([this, job = std::move(job), place, caller = std::move(caller)] { job(model_); }, lane);
   return absl::OkStatus();
 }
 

@@ -5,8 +5,10 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
+#include "server/core/caller.h"
 #include "server/core/generation_stream.h"
 #include "server/core/served_model.h"
 #include "server/core/server_options.h"
@@ -26,13 +28,14 @@ class Frontend {
   // For adapters.
 
   // UNAUTHENTICATED unless the value of the Authorization header holds a key, or none is needed.
-  absl::Status Authorize(std::string_view authorization);
+  absl::StatusOr<std::shared_ptr<Caller>> Authorize(std::string_view authorization, ClientId address);
   // Admits a request, or refuses it at once. `build` runs later on a text thread; what it refers to must last until the
   // stream has shown its ending. `on_output` is called on another thread when the stream may have something to take,
   // perhaps before this returns or after the ending has been taken.
-  absl::StatusOr<std::shared_ptr<GenerationStream>> Generate(RequestBuilder build, std::function<void()> on_output);
+  absl::StatusOr<std::shared_ptr<GenerationStream>> Generate(std::shared_ptr<const Caller> caller, RequestBuilder build,
+                                                             std::function<void()> on_output);
   // Admits other text work, such as tokenizing, and runs it on a text thread.
-  absl::Status RunTextJob(std::function<void(const ServedModel&)> job);
+  absl::Status RunTextJob(std::shared_ptr<const Caller> caller, std::function<void(const ServedModel&)> job);
   // UNAVAILABLE unless the server is open.
   absl::StatusOr<const ServedModel*> model() const;
   // To be read only for a request that has been admitted.
@@ -40,7 +43,8 @@ class Frontend {
   const ServerOptions& options() const { return options_; }
   // Only once `model` has been OK.
   PoolLoad load() const { return pool_->load(); }
-  void ForgetPrefixes() { pool_->ForgetPrefixes(); }
+  // Later requests with the caller's key reuse no prefix of earlier ones.
+  void ForgetPrefixes(const Caller& caller) { ++cache_epochs_[caller.key()]; }
 
   absl::Status Liveness() const;   // OK once the model has loaded, unless the workers are stuck
   absl::Status Readiness() const;  // OK while new requests would run
@@ -58,13 +62,15 @@ class Frontend {
   void StopWorkers();
 
  private:
-  absl::StatusOr<Admission::Ticket> Admit();
+  absl::StatusOr<Admission::Ticket> Admit(ClientId client);
 
   const ServerOptions options_;
   ServedModel model_;  // constant once open
   Metrics metrics_;
   Admission admission_;
-  std::atomic<bool> opened_ = false;  // other threads touch `pool_` only after this
+  FairShare request_bytes_{kMaxHeldRequestBytes};
+  std::vector<std::atomic<int64_t>> cache_epochs_;  // by Caller::key
+  std::atomic<bool> opened_ = false;                // other threads touch `pool_` only after this
   std::atomic<RequestId> next_id_ = 1;
   // Each of these uses the ones above it until it is destroyed.
   TaskQueue notifier_;

@@ -46,13 +46,16 @@ absl::Status GenerationStream::Submit(const RequestBuilder& build) {
     return valid.status();
   }
   while (tickets_.size() < valid->size()) {
-    SFI_ASSIGN_OR_RETURN(tickets_.emplace_back(), context_.admit());
+    SFI_ASSIGN_OR_RETURN(Admission::Ticket ticket, context_.admit());
+    tickets_.push_back(std::move(ticket));
   }
   {
     const std::lock_guard lock(mutex_);
     first_id_ = context_.next_id->fetch_add(valid->size());
     for (ValidRequest& choice : *valid) {
       choice.work.id = first_id_ + choices_.size();
+      choice.work.client = context_.caller->client();
+      choice.work.cache_salt.insert(0, context_.cache_scope);
       const RequestMetrics metrics(*context_.metrics, choice.policy_index, choice.output.prompt_tokens, arrival_);
       choices_.push_back({OutputBuilder(std::move(choice.output)), metrics});
     }

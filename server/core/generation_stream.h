@@ -7,9 +7,11 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "server/core/caller.h"
 #include "server/core/output.h"
 #include "server/core/request.h"
 #include "server/core/served_model.h"
@@ -31,7 +33,7 @@ using RequestBuilder = std::function<absl::StatusOr<GenerationRequest>()>;
 // and the workers have let go of the stream.
 class GenerationStream final : public UpdateSink, public std::enable_shared_from_this<GenerationStream> {
  public:
-  // What it works with, all of which outlives it.
+  // What it works with. What the pointers name outlives it.
   struct Context {
     const ServedModel* model;
     WorkerPool* pool;
@@ -39,6 +41,8 @@ class GenerationStream final : public UpdateSink, public std::enable_shared_from
     TaskQueue* notifier;
     std::atomic<RequestId>* next_id;
     std::function<absl::StatusOr<Admission::Ticket>()> admit;  // for each choice after the first
+    std::shared_ptr<const Caller> caller;
+    std::string cache_scope;  // goes before the request's own salt
   };
 
   struct Output {

@@ -17,11 +17,14 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "server/core/caller.h"
+#include "server/dispatch/fair_share.h"
 
 namespace sfi {
 namespace {
 
 constexpr auto kAcceptRetry = std::chrono::milliseconds(50);
+constexpr int64_t kMostBeingRefused = 1024;
 constexpr auto kWarningInterval = std::chrono::seconds(10);
 
 bool SetOption(int socket, int level, int name, int value) {
@@ -52,26 +55,34 @@ bool Listen(int socket, const addrinfo& wanted) {
 // gRPC does not say when it closes a socket. One is still open while its descriptor has the same inode.
 class OpenSockets {
  public:
-  explicit OpenSockets(size_t limit) : limit_(limit) {}
+  explicit OpenSockets(int64_t limit) : limit_(limit), share_(limit) {}
 
   // False if there is no room.
-  bool Add(int socket) {
-    if (inodes_.size() >= limit_) {
-      std::erase_if(inodes_, [](const auto& entry) { return Inode(entry.first) != entry.second; });
+  bool Add(int socket, ClientId address) {
+    sockets_.erase(socket);
+    if (share_.held() >= limit_) {
+      std::erase_if(sockets_, [](const auto& entry) { return Inode(entry.first) != entry.second.inode; });
     }
-    if (inodes_.size() >= limit_) return false;
-    inodes_[socket] = Inode(socket);
+    FairShare::Claim claim(share_, address);
+    if (!claim.GrowTo(1)) return false;
+    sockets_.emplace(socket, Open{Inode(socket), std::move(claim)});
     return true;
   }
 
  private:
+  struct Open {
+    ino_t inode;
+    FairShare::Claim claim;
+  };
+
   static ino_t Inode(int descriptor) {
     struct stat status {};
     return fstat(descriptor, &status) == 0 && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
   }
 
-  const size_t limit_;
-  std::unordered_map<int, ino_t> inodes_;
+  const int64_t limit_;
+  FairShare share_;
+  std::unordered_map<int, Open> sockets_;
 };
 
 }  // namespace
@@ -116,16 +127,25 @@ void Listener::Start(int32_t max_connections, Serve serve) {
       std::thread([this, max_connections, serve = std::move(serve)] { AcceptUntilStopped(max_connections, serve); });
 }
 
-void Listener::AcceptUntilStopped(size_t max_connections, const Serve& serve) {
+void Listener::AcceptUntilStopped(int32_t max_connections, const Serve& serve) {
   OpenSockets open(max_connections);
+  OpenSockets being_refused(kMostBeingRefused);
   while (!stopping_) {
-    const int connection = accept4(socket_, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    sockaddr_storage storage{};
+    auto* peer = reinterpret_cast<sockaddr*>(&storage);
+    socklen_t size = sizeof(storage);
+    const int connection = accept4(socket_, peer, &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
     const int error = errno;
     if (connection >= 0) {
       SetOption(connection, IPPROTO_TCP, TCP_NODELAY, 1);
-      const bool over_limit = !open.Add(connection);
+      const ClientId address = ClientAt(IpAndPort(peer, size).first);
+      const bool over_limit = !open.Add(connection, address);
       if (over_limit) Warn(absl::StrCat("are refused: ", max_connections, " are open (--max-connections)"));
-      serve(connection, over_limit);
+      if (over_limit && !being_refused.Add(connection, address)) {
+        close(connection);
+      } else {
+        serve({.socket = connection, .address = address, .over_limit = over_limit});
+      }
     } else if (error != EINTR && error != ECONNABORTED && !stopping_) {
       Warn("must wait: " + std::generic_category().message(error));
       std::this_thread::sleep_for(kAcceptRetry);

@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "absl/status/statusor.h"
+#include "common/generation.h"
 
 namespace sfi {
 
@@ -28,9 +29,13 @@ class Listener {
   Listener(const Listener&) = delete;
   Listener& operator=(const Listener&) = delete;
 
-  // `serve` runs on the listener's thread, and owns the socket that it gets, which is non-blocking. It must soon
-  // close a socket that is `over_limit`: one that came while `max_connections` others were open.
-  using Serve = std::function<void(int socket, bool over_limit)>;
+  struct Accepted {
+    int socket = -1;  // non-blocking
+    ClientId address = 0;
+    bool over_limit = false;  // `max_connections` were open, and its address had its FairShare of them
+  };
+  // `serve` runs on the listener's thread, and owns the socket. It must soon close one that is over the limit.
+  using Serve = std::function<void(const Accepted&)>;
   void Start(int32_t max_connections, Serve serve);
 
   int descriptor() const { return socket_; }
@@ -40,7 +45,7 @@ class Listener {
 
  private:
   Listener(int socket, Names names) : socket_(socket), names_(names) {}
-  void AcceptUntilStopped(size_t max_connections, const Serve& serve);
+  void AcceptUntilStopped(int32_t max_connections, const Serve& serve);
   void Warn(const std::string& what);
 
   const int socket_;

@@ -4,28 +4,40 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
+#include <list>
 #include <mutex>
 #include <thread>
 #include <vector>
 
 namespace sfi {
 
-// Threads that run tasks, oldest first. The destructor runs what is left.
+// Threads that run tasks. A lane's tasks begin in order, and a free thread takes the lane that has the fewest running.
+// The destructor runs what is left.
 class TaskQueue {
  public:
-  explicit TaskQueue(int32_t num_threads);
+  // Each lane leaves `spare_threads` to the others.
+  explicit TaskQueue(int32_t num_threads, int32_t spare_threads = 0);
   ~TaskQueue();
   TaskQueue(const TaskQueue&) = delete;
   TaskQueue& operator=(const TaskQueue&) = delete;
 
-  void Post(std::function<void()> task);
+  void Post(std::function<void()> task, uint64_t lane = 0);
 
  private:
-  std::function<void()> Next();  // empty at the end
+  struct Lane {
+    uint64_t id = 0;
+    int32_t running = 0;
+    std::deque<std::function<void()>> tasks;
+  };
+  using Lanes = std::list<Lane>;
 
+  void Work();
+  Lanes::iterator NextLane();  // needs `mutex_`
+
+  const int32_t most_in_a_lane_;
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::deque<std::function<void()>> tasks_;
+  Lanes lanes_;  // those with a task waiting or running; the one served longest ago first
   bool ending_ = false;
   std::vector<std::thread> threads_;
 };

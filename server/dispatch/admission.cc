@@ -14,6 +14,7 @@ constexpr const char* kQueueFull = "the queue is full";
 void Admission::Open(int64_t running, int64_t queue_depth) {
   running_ = running;
   queue_depth_ = queue_depth;
+  places_.SetCapacity(running + queue_depth);
   opened_ = true;
 }
 
@@ -23,17 +24,19 @@ absl::Status Admission::CheckOpen() const {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Admission::Ticket> Admission::Admit() {
-  // Counting before checking means that a drain which saw zero cannot be overtaken.
-  const int64_t ahead = admitted_++;
-  Ticket ticket(this);
+absl::StatusOr<Admission::Ticket> Admission::Admit(ClientId client) {
   SFI_RETURN_IF_ERROR(CheckOpen());
-  if (ahead >= running_ + queue_depth_) {
-    return absl::ResourceExhaustedError(absl::StrCat(kQueueFull, ": the server runs ", running_,
-                                                     " requests at once and queues ", queue_depth_,
-                                                     " more (--max-queued-requests); try again later"));
-  }
-  return ticket;
+  // Counting before checking again means that a drain which saw zero cannot be overtaken.
+  Ticket ticket(places_, client);
+  const bool has_place = ticket.GrowTo(1);
+  SFI_RETURN_IF_ERROR(CheckOpen());
+  if (has_place) return ticket;
+  return QueueFull(absl::StrCat("the server runs ", running_, " requests at once and queues ", queue_depth_,
+                                " more (--max-queued-requests)"));
+}
+
+absl::Status QueueFull(const std::string& detail) {
+  return absl::ResourceExhaustedError(absl::StrCat(kQueueFull, ": ", detail, "; try again later"));
 }
 
 bool IsQueueFull(const absl::Status& status) {

@@ -2,20 +2,17 @@
 
 #include <atomic>
 #include <cstdint>
-#include <memory>
+#include <string>
 
 #include "absl/status/statusor.h"
+#include "server/dispatch/fair_share.h"
 
 namespace sfi {
 
 // Bounds the requests that the server holds at once. Any thread may call it. It must outlive its tickets.
 class Admission {
-  struct Release {
-    void operator()(Admission* admission) const { --admission->admitted_; }
-  };
-
  public:
-  using Ticket = std::unique_ptr<Admission, Release>;  // holds one place
+  using Ticket = FairShare::Claim;  // holds one place
 
   // Starts admitting: as many as the workers can run at once, and `queue_depth` more.
   void Open(int64_t running, int64_t queue_depth);
@@ -23,20 +20,21 @@ class Admission {
   void Close() { closed_ = true; }
 
   // UNAVAILABLE unless open, and RESOURCE_EXHAUSTED when full.
-  absl::StatusOr<Ticket> Admit();
+  absl::StatusOr<Ticket> Admit(ClientId client);
   // Why nothing can be admitted however empty the server is, or OK.
   absl::Status CheckOpen() const;
-  int64_t admitted() const { return admitted_; }
+  int64_t admitted() const { return places_.held(); }
 
  private:
   int64_t running_ = 0;  // these two are published by `opened_`
   int64_t queue_depth_ = 0;
   std::atomic<bool> opened_ = false;
   std::atomic<bool> closed_ = false;
-  std::atomic<int64_t> admitted_ = 0;
+  FairShare places_{0};
 };
 
-// Whether `status` is Admit's refusal for want of a place, which a retry may cure, and not some other limit.
+// A refusal for want of room, which a retry may cure, unlike one for some other limit.
+absl::Status QueueFull(const std::string& detail);
 bool IsQueueFull(const absl::Status& status);
 
 }  // namespace sfi

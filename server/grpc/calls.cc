@@ -1,8 +1,12 @@
 #include "server/grpc/calls.h"
 
+#include <google/protobuf/message.h>
+
 #include <string>
 #include <utility>
 
+#include "absl/strings/str_replace.h"
+#include "common/status_macros.h"
 #include "server/text/utf8.h"
 
 namespace sfi {
@@ -14,10 +18,21 @@ grpc::Status ToGrpc(const absl::Status& status) {
           ReplaceInvalidUtf8(std::string{status.message().substr(0, kMaxMessageBytes)})};
 }
 
-absl::Status Authorize(Frontend& frontend, const grpc::CallbackServerContext& context) {
+absl::StatusOr<std::shared_ptr<Caller>> Authorize(Frontend& frontend, const grpc::CallbackServerContext& context) {
+  const std::string peer = context.peer();  // such as ipv4:127.0.0.1:40000 or ipv6:%5B::1%5D:40000
+  const size_t begin = peer.find(':') + 1;
+  const ClientId address =
+      ClientAt(absl::StrReplaceAll(peer.substr(begin, peer.rfind(':') - begin), {{"%5B", "["}, {"%5D", "]"}}));
   const auto entry = context.client_metadata().find("authorization");
-  if (entry == context.client_metadata().end()) return frontend.Authorize("");
-  return frontend.Authorize({entry->second.data(), entry->second.size()});
+  if (entry == context.client_metadata().end()) return frontend.Authorize("", address);
+  return frontend.Authorize({entry->second.data(), entry->second.size()}, address);
+}
+
+absl::StatusOr<std::shared_ptr<Caller>> Authorize(Frontend& frontend, const grpc::CallbackServerContext& context,
+                                                  const google::protobuf::Message& request) {
+  SFI_ASSIGN_OR_RETURN(std::shared_ptr<Caller> caller, Authorize(frontend, context));
+  SFI_RETURN_IF_ERROR(caller->Charge(static_cast<int64_t>(request.SpaceUsedLong())));
+  return caller;
 }
 
 grpc::ServerUnaryReactor* Finished(grpc::CallbackServerContext& context, const absl::Status& status) {
@@ -28,18 +43,18 @@ grpc::ServerUnaryReactor* Finished(grpc::CallbackServerContext& context, const a
 
 grpc::ServerUnaryReactor* AnswerAtOnce(Frontend& frontend, grpc::CallbackServerContext& context,
                                        const ModelAnswer& answer) {
-  if (const absl::Status authorized = Authorize(frontend, context); !authorized.ok())
-    return Finished(context, authorized);
+  if (const auto caller = Authorize(frontend, context); !caller.ok()) return Finished(context, caller.status());
   const absl::StatusOr<const ServedModel*> model = frontend.model();
   return Finished(context, model.ok() ? answer(**model) : model.status());
 }
 
 grpc::ServerUnaryReactor* AnswerOnTextThread(Frontend& frontend, grpc::CallbackServerContext& context,
-                                             ModelAnswer answer) {
+                                             const google::protobuf::Message& request, ModelAnswer answer) {
   grpc::ServerUnaryReactor* reactor = context.DefaultReactor();
-  absl::Status admitted = Authorize(frontend, context);
+  const auto caller = Authorize(frontend, context, request);
+  absl::Status admitted = caller.status();
   if (admitted.ok()) {
-    admitted = frontend.RunTextJob([reactor, &context, answer = std::move(answer)](const ServedModel& model) {
+    admitted = frontend.RunTextJob(*caller, [reactor, &context, answer = std::move(answer)](const ServedModel& model) {
       reactor->Finish(context.IsCancelled() ? grpc::Status::CANCELLED : ToGrpc(answer(model)));
     });
   }

@@ -4,10 +4,15 @@
 #include <grpcpp/support/server_callback.h>
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 
 #include "server/core/frontend.h"
+
+namespace google::protobuf {
+class Message;
+}
 
 // What the gRPC services share.
 namespace sfi {
@@ -34,13 +39,16 @@ std::optional<Constraint> ToConstraint(const Message& message, const Strings& ch
 }
 
 grpc::Status ToGrpc(const absl::Status& status);
-absl::Status Authorize(Frontend& frontend, const grpc::CallbackServerContext& context);
+absl::StatusOr<std::shared_ptr<Caller>> Authorize(Frontend& frontend, const grpc::CallbackServerContext& context);
+// Also charges the caller for a request that gRPC keeps until the call ends.
+absl::StatusOr<std::shared_ptr<Caller>> Authorize(Frontend& frontend, const grpc::CallbackServerContext& context,
+                                                  const google::protobuf::Message& request);
 
 grpc::ServerUnaryReactor* Finished(grpc::CallbackServerContext& context, const absl::Status& status);
 // Both check the API key, and that the server is open.
 grpc::ServerUnaryReactor* AnswerAtOnce(Frontend& frontend, grpc::CallbackServerContext& context,
                                        const ModelAnswer& answer);
 grpc::ServerUnaryReactor* AnswerOnTextThread(Frontend& frontend, grpc::CallbackServerContext& context,
-                                             ModelAnswer answer);
+                                             const google::protobuf::Message& request, ModelAnswer answer);
 
 }  // namespace sfi

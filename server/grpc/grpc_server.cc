@@ -1,8 +1,10 @@
 #include "server/grpc/grpc_server.h"
 
+#include <grpc/grpc.h>
 #include <grpc/support/log.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/resource_quota.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
@@ -26,6 +28,19 @@ namespace {
 
 constexpr auto kLastWordsGrace = std::chrono::milliseconds(500);
 
+// A call reaches a service only with its whole message, so until then only gRPC can bound it.
+void BoundUnseenCalls(grpc::ServerBuilder& builder, const ServerOptions& options) {
+  constexpr int64_t kAmpleBatch = 1024;
+  constexpr int kMostReflectionThreads = 32;  // it is the one service that takes a thread for each call
+  // More than the queue holds, so that a client with one connection gets refusals, and does not wait on its own side.
+  const int64_t places =
+      options.max_queued_requests + options.num_workers * std::max<int64_t>(options.worker.max_num_seqs, kAmpleBatch);
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS,
+                             static_cast<int>(std::min<int64_t>(2 * places, INT32_MAX)));
+  builder.SetResourceQuota(
+      grpc::ResourceQuota("sfi").Resize(kMaxHeldRequestBytes).SetMaxThreads(kMostReflectionThreads));
+}
+
 void Configure(grpc::ServerBuilder& builder, const PortRules& rules) {
   builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
   // gRPC inflates a message whole before it checks that limit, and a megabyte can inflate to a gigabyte.
@@ -38,10 +53,12 @@ void Configure(grpc::ServerBuilder& builder, const PortRules& rules) {
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   // These close a connection that says nothing at first, has no call, or has lost its peer.
   const auto idle_ms = static_cast<int>(std::min(rules.idle_timeout_s * 1000, 1e9));
-  for (const char* timeout : {GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, GRPC_ARG_MAX_CONNECTION_IDLE_MS,
-                              GRPC_ARG_KEEPALIVE_TIME_MS, GRPC_ARG_KEEPALIVE_TIMEOUT_MS}) {
+  for (const char* timeout :
+       {GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, GRPC_ARG_MAX_CONNECTION_IDLE_MS, GRPC_ARG_KEEPALIVE_TIME_MS}) {
     builder.AddChannelArgument(timeout, idle_ms);
   }
+  // Some clients answer pings only every few seconds while they are not reading.
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, std::max(idle_ms, 20'000));
 }
 
 std::shared_ptr<grpc::ServerCredentials> Credentials(const PortRules& rules) {
@@ -82,6 +99,7 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const std::string&
   grpc::ServerBuilder builder;
   const PortRules& rules = frontend.options().ports;
   Configure(builder, rules);
+  BoundUnseenCalls(builder, frontend.options());
   impl->acceptor = builder.experimental().AddExternalConnectionAcceptor(
       grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD, Credentials(rules));
   builder.RegisterService(&impl->service);
@@ -92,12 +110,12 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const std::string&
   std::unique_ptr<GrpcServer> server(new GrpcServer(std::move(impl)));
   server->SetServing(false);  // before the first connection, since gRPC's health service starts out serving
   Listener& listener = *server->impl_->listener;
-  listener.Start(rules.max_connections, [acceptor = server->impl_->acceptor.get(), port_socket = listener.descriptor()](
-                                            int socket, bool over_limit) {
-    if (over_limit) return static_cast<void>(close(socket));
+  listener.Start(rules.max_connections, [acceptor = server->impl_->acceptor.get(),
+                                         port_socket = listener.descriptor()](const Listener::Accepted& accepted) {
+    if (accepted.over_limit) return static_cast<void>(close(accepted.socket));
     grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection;
     connection.listener_fd = port_socket;
-    connection.fd = socket;
+    connection.fd = accepted.socket;
     acceptor->HandleNewConnection(&connection);
   });
   return server;

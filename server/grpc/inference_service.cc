@@ -30,13 +30,14 @@ InferenceService::InferenceService(Frontend& frontend, WriteWatch& watch) : fron
 grpc::ServerWriteReactor<v1::GenerateResponse>* InferenceService::Generate(grpc::CallbackServerContext* context,
                                                                            const v1::GenerateRequest* request) {
   return StreamCall<v1::GenerateResponse>::Begin(
-      frontend_, watch_, *context, [request] { return FromProto(*request); }, std::make_unique<GenerateWriter>());
+      frontend_, watch_, *context, *request, [request] { return FromProto(*request); },
+      std::make_unique<GenerateWriter>());
 }
 
 grpc::ServerUnaryReactor* InferenceService::Tokenize(grpc::CallbackServerContext* context,
                                                      const v1::TokenizeRequest* request,
                                                      v1::TokenizeResponse* response) {
-  return AnswerOnTextThread(frontend_, *context, [request, response](const ServedModel& model) {
+  return AnswerOnTextThread(frontend_, *context, *request, [request, response](const ServedModel& model) {
     SFI_RETURN_IF_ERROR(model.CheckName(request->model()));
     SFI_ASSIGN_OR_RETURN(const Prompt prompt, FromProto(*request));
     SFI_ASSIGN_OR_RETURN(const std::vector<int32_t> tokens, model.Encode(prompt));
@@ -48,7 +49,7 @@ grpc::ServerUnaryReactor* InferenceService::Tokenize(grpc::CallbackServerContext
 grpc::ServerUnaryReactor* InferenceService::Detokenize(grpc::CallbackServerContext* context,
                                                        const v1::DetokenizeRequest* request,
                                                        v1::DetokenizeResponse* response) {
-  return AnswerOnTextThread(frontend_, *context, [request, response](const ServedModel& model) {
+  return AnswerOnTextThread(frontend_, *context, *request, [request, response](const ServedModel& model) {
     SFI_RETURN_IF_ERROR(model.CheckName(request->model()));
     const std::span tokens(request->token_ids().data(), static_cast<size_t>(request->token_ids_size()));
     SFI_ASSIGN_OR_RETURN(*response->mutable_text(), model.Decode(tokens, request->skip_special_tokens()));

@@ -21,7 +21,7 @@ template <typename Response>
 class ResponseWriter {
  public:
   virtual ~ResponseWriter() = default;
-  virtual void Opened(const std::shared_ptr<GenerationStream>& /*stream*/) {}
+  virtual void Opened(const Caller& /*caller*/, const std::shared_ptr<GenerationStream>& /*stream*/) {}
   virtual void Add(OutputDelta delta, std::deque<Response>& out) = 0;
   // Gives the call's status.
   virtual absl::Status End(const absl::Status& ending, std::deque<Response>& /*out*/) { return ending; }
@@ -31,15 +31,16 @@ class ResponseWriter {
 template <typename Response>
 class StreamCall final : public grpc::ServerWriteReactor<Response> {
  public:
-  // `build` may refer to the request message, which gRPC keeps until the call has finished.
+  // `build` may refer to `request`, which gRPC keeps until the call has finished.
   static StreamCall* Begin(Frontend& frontend, WriteWatch& watch, grpc::CallbackServerContext& context,
-                           RequestBuilder build, std::unique_ptr<ResponseWriter<Response>> writer) {
+                           const google::protobuf::Message& request, RequestBuilder build,
+                           std::unique_ptr<ResponseWriter<Response>> writer) {
     const auto call = std::make_shared<StreamCall>();
     call->self_ = call;
     call->watch_ = &watch;
     call->core_call_ = context.c_call();
     call->writer_ = std::move(writer);
-    if (const absl::Status opened = call->Open(frontend, context, std::move(build)); !opened.ok()) {
+    if (const absl::Status opened = call->Open(frontend, context, request, std::move(build)); !opened.ok()) {
       call->Finish(ToGrpc(opened));
     } else {
       call->Resume();
@@ -65,14 +66,15 @@ class StreamCall final : public grpc::ServerWriteReactor<Response> {
   }
 
  private:
-  absl::Status Open(Frontend& frontend, grpc::CallbackServerContext& context, RequestBuilder&& build) {
-    SFI_RETURN_IF_ERROR(Authorize(frontend, context));
+  absl::Status Open(Frontend& frontend, grpc::CallbackServerContext& context, const google::protobuf::Message& request,
+                    RequestBuilder&& build) {
+    SFI_ASSIGN_OR_RETURN(const std::shared_ptr<Caller> caller, Authorize(frontend, context, request));
     const auto on_output = [weak = std::weak_ptr(self_)] {
       if (const auto call = weak.lock()) call->Pump(std::unique_lock(call->mutex_));
     };
-    SFI_ASSIGN_OR_RETURN(stream_, frontend.Generate(std::move(build), on_output));
+    SFI_ASSIGN_OR_RETURN(stream_, frontend.Generate(caller, std::move(build), on_output));
     context.AddInitialMetadata("x-request-id", stream_->id());
-    writer_->Opened(stream_);
+    writer_->Opened(*caller, stream_);
     return absl::OkStatus();
   }
 

@@ -18,9 +18,9 @@ namespace {
 using Reactor = grpc::ServerUnaryReactor;
 using vllm_api::GenerateResponse;
 
-// The streams that Abort can reach, by the ids that their clients gave them.
+// The streams that Abort can reach, by their API keys and the ids that their clients gave them.
 struct OpenStreams {
-  using ById = std::multimap<std::string, std::shared_ptr<GenerationStream>>;
+  using ById = std::multimap<std::pair<int32_t, std::string>, std::shared_ptr<GenerationStream>>;
   std::mutex mutex;
   ById by_id;
 };
@@ -34,9 +34,9 @@ class AbortableWriter final : public ResponseWriter<GenerateResponse> {
     if (entry_) open_.by_id.erase(*entry_);
   }
 
-  void Opened(const std::shared_ptr<GenerationStream>& stream) override {
+  void Opened(const Caller& caller, const std::shared_ptr<GenerationStream>& stream) override {
     const std::lock_guard lock(open_.mutex);
-    entry_ = open_.by_id.emplace(id_, stream);
+    entry_ = open_.by_id.emplace(std::pair(caller.key(), id_), stream);
   }
   void Add(OutputDelta delta, std::deque<GenerateResponse>& out) override { replies_.Add(delta, out); }
   absl::Status End(const absl::Status& ending, std::deque<GenerateResponse>& out) override {
@@ -93,7 +93,7 @@ class VllmService final : public BoundedService<vllm_api::VllmEngine> {
   grpc::ServerWriteReactor<GenerateResponse>* Generate(Context* context,
                                                        const vllm_api::GenerateRequest* request) override {
     return StreamCall<GenerateResponse>::Begin(
-        frontend_, watch_, *context, [request] { return FromProto(*request); },
+        frontend_, watch_, *context, *request, [request] { return FromProto(*request); },
         std::make_unique<AbortableWriter>(*request, frontend_.model_once_admitted(), open_));
   }
 
@@ -108,20 +108,23 @@ class VllmService final : public BoundedService<vllm_api::VllmEngine> {
   // Works while the server drains, too.
   Reactor* Abort(Context* context, const vllm_api::AbortRequest* request,
                  vllm_api::AbortResponse* /*response*/) override {
-    const absl::Status authorized = Authorize(frontend_, *context);
-    if (authorized.ok()) {
+    const auto caller = Authorize(frontend_, *context);
+    if (caller.ok()) {
       const std::lock_guard lock(open_.mutex);
       for (const std::string& id : request->request_ids()) {
-        for (auto [entry, end] = open_.by_id.equal_range(id); entry != end; ++entry) entry->second->Cancel();
+        for (auto [entry, end] = open_.by_id.equal_range({(*caller)->key(), id}); entry != end; ++entry) {
+          entry->second->Cancel();
+        }
       }
     }
-    return Finished(*context, authorized);
+    return Finished(*context, caller.status());
   }
 
   Reactor* FlushCache(Context* context, const vllm_api::FlushCacheRequest* /*request*/,
                       vllm_api::FlushCacheResponse* response) override {
     return AnswerAtOnce(frontend_, *context, [&](const ServedModel& /*model*/) {
-      frontend_.ForgetPrefixes();
+      SFI_ASSIGN_OR_RETURN(const std::shared_ptr<Caller> caller, Authorize(frontend_, *context));
+      frontend_.ForgetPrefixes(*caller);
       response->set_success(true);
       return absl::OkStatus();
     });
@@ -162,10 +165,12 @@ class VllmService final : public BoundedService<vllm_api::VllmEngine> {
   grpc::ServerWriteReactor<vllm_api::GetTokenizerChunk>* GetTokenizer(
       Context* context, const vllm_api::GetTokenizerRequest* /*request*/) override {
     auto* call = new TokenizerCall;
-    absl::Status admitted = Authorize(frontend_, *context);
+    const auto caller = Authorize(frontend_, *context);
+    absl::Status admitted = caller.status();
     if (admitted.ok()) {
-      admitted = frontend_.RunTextJob(
-          [call, &options = frontend_.options()](const ServedModel& /*model*/) { call->Send(PackTokenizer(options)); });
+      admitted = frontend_.RunTextJob(*caller, [call, &options = frontend_.options()](const ServedModel& /*model*/) {
+        call->Send(PackTokenizer(options));
+      });
     }
     if (!admitted.ok()) call->Send(admitted);
     return call;

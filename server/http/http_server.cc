@@ -3,6 +3,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/io_context.hpp>
@@ -35,8 +36,8 @@ using Clock = std::chrono::steady_clock;
 
 constexpr uint32_t kMaxHeaderBytes = 16 << 10;
 constexpr size_t kReadBytes = 64 << 10;
-constexpr auto kLinger =
-    std::chrono::seconds(2);  // also all the time that a connection over the limit gets for its header
+// How long a connection that is being closed or refused may stay silent.
+constexpr auto kLinger = std::chrono::seconds(10);
 constexpr auto kLastWordsGrace = std::chrono::milliseconds(500);
 
 // What connections share with the server. Their wake-ups keep it beyond the server's life.
@@ -53,12 +54,13 @@ struct Shared {
 // Serves one request at a time. Lives as long as a read, a write or a wait of its own is pending.
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
-  Connection(Tcp::socket socket, std::shared_ptr<Shared> shared, bool over_limit)
+  Connection(Tcp::socket socket, std::shared_ptr<Shared> shared, const Listener::Accepted& accepted)
       : socket_(std::move(socket)),
         timer_(socket_.get_executor()),
         shared_(std::move(shared)),
         transport_(socket_, shared_->tls.get()),
-        over_limit_(over_limit) {}
+        address_(accepted.address),
+        over_limit_(accepted.over_limit) {}
   ~Connection() { DropPending(); }
   Connection(const Connection&) = delete;
   Connection& operator=(const Connection&) = delete;
@@ -73,6 +75,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   struct Exchange {
     const HttpRoute* route = nullptr;  // null if none matches
+    std::shared_ptr<Caller> caller;    // null for a probe
     std::string allowed_methods;       // of the path
     uint64_t max_body_bytes = HttpRoute::kSmallBodyBytes;
     bool keep_alive = false;  // set once the whole request has been read
@@ -139,23 +142,37 @@ class Connection : public std::enable_shared_from_this<Connection> {
       return Refuse(503, absl::StrCat("the server has ", shared_->max_connections,
                                       " connections open (--max-connections); try again later"));
     }
-    if (const HttpRoute* route = exchange_.route) {
-      const absl::Status key =
-          route->authorize ? route->authorize(request[http::field::authorization]) : absl::OkStatus();
-      if (!key.ok()) return Refuse(401, std::string{key.message()});
-      exchange_.max_body_bytes = route->max_body_bytes;
+    if (exchange_.route != nullptr && exchange_.route->authorize) {
+      auto caller = exchange_.route->authorize(request[http::field::authorization], address_);
+      if (!caller.ok()) return Refuse(401, std::string{caller.status().message()});
+      exchange_.caller = *std::move(caller);
     }
+    if (exchange_.route != nullptr) exchange_.max_body_bytes = exchange_.route->max_body_bytes;
     if (parser_->content_length().value_or(0) > exchange_.max_body_bytes) return OnReadError(http::error::body_limit);
     parser_->body_limit(exchange_.max_body_bytes);
-    if (parser_->is_done()) return OnBody({});
+    if (parser_->is_done()) return OnBody();
+    if (!ChargeForBody()) return;
     AwaitClient();
     buffer_.reserve(kReadBytes);  // Beast reads only as much as there is room for
+    parser_->eager(true);
     if (!boost::beast::iequals(request[http::field::expect], "100-continue")) return ReadBody({});
     Write("HTTP/1.1 100 Continue\r\n\r\n", &Connection::ReadBody);
   }
 
   void ReadBody(const error_code& error) {
-    if (!error) http::async_read(transport_, buffer_, *parser_, Then(&Connection::OnBody));
+    if (error) return OnReadError(error);
+    if (!ChargeForBody()) return;
+    if (parser_->is_done()) return OnBody();
+    http::async_read_some(transport_, buffer_, *parser_, Then(&Connection::ReadBody));
+  }
+
+  // False if it has refused the request. A chunked body is charged for as it grows.
+  bool ChargeForBody() {
+    if (!exchange_.caller) return true;
+    const uint64_t bytes = parser_->content_length().value_or(parser_->get().body().size());
+    const absl::Status charged = exchange_.caller->Charge(static_cast<int64_t>(bytes));
+    if (!charged.ok()) Refuse(429, std::string{charged.message()});
+    return charged.ok();
   }
 
   void OnReadError(const error_code& error) {
@@ -168,12 +185,12 @@ class Connection : public std::enable_shared_from_this<Connection> {
     }
   }
 
-  void OnBody(const error_code& error) {
-    if (error) return OnReadError(error);
+  void OnBody() {
     exchange_.keep_alive = parser_->get().keep_alive() && !over_limit_;
     if (exchange_.allowed_methods.empty()) return Refuse(404, "no such path");
     if (exchange_.route == nullptr) return Refuse(405, absl::StrCat("this path takes ", exchange_.allowed_methods));
-    HttpAnswer answer = exchange_.route->handle({.body = std::move(parser_->get().body()), .wake = Waker()});
+    HttpAnswer answer = exchange_.route->handle(
+        {.body = std::move(parser_->get().body()), .caller = exchange_.caller, .wake = Waker()});
     if (const auto* response = std::get_if<HttpResponse>(&answer)) return Send(*response);
     pending_ = std::move(std::get<std::unique_ptr<PendingResponse>>(answer));
     ++shared_->pending_responses;
@@ -263,26 +280,32 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (exchange_.keep_alive) return Read({});
     // Closing with input unread would reset the connection, and the client could lose the response.
     socket_.shutdown(Tcp::socket::shutdown_send, failure);
-    CloseAt(Clock::now() + kLinger);
     buffer_.clear();
+    parser_.reset();
+    exchange_ = {};
+    last_discard_ = Clock::now() + shared_->idle_timeout;
     Discard(failure);
   }
 
   void Discard(const error_code& error) {
-    if (!error) socket_.async_read_some(buffer_.prepare(kReadBytes), Then(&Connection::Discard));
+    if (error) return;
+    CloseAt(std::min(Clock::now() + kLinger, last_discard_));
+    socket_.async_read_some(buffer_.prepare(kReadBytes), Then(&Connection::Discard));
   }
 
   Tcp::socket socket_;
   asio::steady_timer timer_;
   const std::shared_ptr<Shared> shared_;
   Transport transport_;
+  const ClientId address_;
   const bool over_limit_;
   boost::beast::flat_buffer buffer_{kMaxHeaderBytes + 2 * kReadBytes};
   std::unique_ptr<http::request_parser<http::string_body>> parser_;
   Exchange exchange_;
   std::unique_ptr<PendingResponse> pending_;
   std::string outgoing_;
-  uint64_t watch_ = 0;  // the one wait for a hang-up that counts
+  Clock::time_point last_discard_;  // until when a refused client may go on sending
+  uint64_t watch_ = 0;              // the one wait for a hang-up that counts
 };
 
 }  // namespace
@@ -294,19 +317,18 @@ struct HttpServer::Impl {
   std::thread thread;
 
   // On the listener's thread.
-  void Adopt(int descriptor, const Tcp& protocol, bool over_limit) {
+  void Adopt(const Listener::Accepted& accepted, const Tcp& protocol) {
     Tcp::socket socket(io);
     error_code error;
-    socket.assign(protocol, descriptor, error);
+    socket.assign(protocol, accepted.socket, error);
     if (error) {
-      close(descriptor);
+      close(accepted.socket);
       return;
     }
     socket.non_blocking(true, error);  // or Asio would wait in a read that finds nothing
     if (error) return;
-    asio::post(io, [connection = std::make_shared<Connection>(std::move(socket), shared, over_limit)] {
-      connection->Start();
-    });
+    asio::post(
+        io, [connection = std::make_shared<Connection>(std::move(socket), shared, accepted)] { connection->Start(); });
   }
 };
 
@@ -324,8 +346,8 @@ absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const std::string&
   impl->shared->io = &impl->io;
   SFI_ASSIGN_OR_RETURN(impl->listener, Listener::Bind(host, port, {.protocol = "HTTP", .flag = "--port"}));
   const Tcp protocol = impl->listener->is_ipv6() ? Tcp::v6() : Tcp::v4();
-  impl->listener->Start(rules.max_connections, [server = impl.get(), protocol](int socket, bool over_limit) {
-    server->Adopt(socket, protocol, over_limit);
+  impl->listener->Start(rules.max_connections, [server = impl.get(), protocol](const Listener::Accepted& accepted) {
+    server->Adopt(accepted, protocol);
   });
   impl->thread = std::thread([io = &impl->io] {
     const auto also_when_idle = asio::make_work_guard(*io);

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "server/core/caller.h"
 #include "server/core/port_rules.h"
 
 namespace sfi {
@@ -33,7 +34,8 @@ class PendingResponse {
 
 struct HttpRequest {
   std::string body;
-  std::function<void()> wake;  // has Next called again. Safe from any thread, even after the server has gone
+  std::shared_ptr<const Caller> caller;  // if the route authorizes
+  std::function<void()> wake;            // has Next called again. Safe from any thread, even after the server has gone
 };
 
 using HttpAnswer = std::variant<HttpResponse, std::unique_ptr<PendingResponse>>;
@@ -45,7 +47,7 @@ struct HttpRoute {
   std::function<HttpAnswer(HttpRequest)> handle;
   // If set, gets the Authorization header before the body is read. A route without it is a probe, which is answered
   // even when there are too many connections.
-  std::function<absl::Status(std::string_view)> authorize;
+  std::function<absl::StatusOr<std::shared_ptr<Caller>>(std::string_view, ClientId address)> authorize;
   uint64_t max_body_bytes = kSmallBodyBytes;
 
   static constexpr uint64_t kSmallBodyBytes = 64 << 10;

@@ -64,7 +64,7 @@ HttpAnswer Generate(Frontend& frontend, Api api, const SharedUnknownFields& unkn
   auto build = [&model, unknown, options, body = std::move(request.body)] {
     return ReadGeneration(body, model, *unknown, *options);
   };
-  auto stream = frontend.Generate(std::move(build), std::move(request.wake));
+  auto stream = frontend.Generate(std::move(request.caller), std::move(build), std::move(request.wake));
   if (!stream.ok()) return ErrorResponse(stream.status());
   return std::make_unique<PendingGeneration>(model, options, *std::move(stream));
 }
@@ -92,12 +92,14 @@ using TextJob = absl::StatusOr<HttpResponse> (*)(std::string_view body, const Se
 
 HttpAnswer RunTextJob(Frontend& frontend, TextJob job, const SharedUnknownFields& unknown, HttpRequest request) {
   const auto slot = std::make_shared<PendingText::Slot>();
-  const absl::Status admitted = frontend.RunTextJob([job, unknown, slot, call = std::move(request)](const auto& model) {
+  std::shared_ptr<const Caller> caller = std::move(request.caller);
+  auto work = [job, unknown, slot, call = std::move(request)](const auto& model) {
     absl::StatusOr<HttpResponse> response = job(call.body, model, *unknown);
     const std::lock_guard lock(slot->mutex);
     slot->response = response.ok() ? *std::move(response) : ErrorResponse(response.status());
     call.wake();
-  });
+  };
+  const absl::Status admitted = frontend.RunTextJob(std::move(caller), std::move(work));
   if (!admitted.ok()) return ErrorResponse(admitted);
   return std::make_unique<PendingText>(slot);
 }
@@ -135,7 +137,9 @@ HttpService Service(Frontend& frontend) {
                                  {"POST", "/detokenize", text_job(Detokenize)}},
                       .refuse = [](uint32_t status, const std::string& why) { return ErrorResponse(status, why); }};
   for (HttpRoute& route : service.routes) {
-    route.authorize = [&frontend](std::string_view header) { return frontend.Authorize(header); };
+    route.authorize = [&frontend](std::string_view header, ClientId address) {
+      return frontend.Authorize(header, address);
+    };
     if (route.method == "POST") route.max_body_bytes = kMaxRequestBytes;
   }
   return service;

@@ -109,7 +109,6 @@ PoolLoad WorkerPool::load() const {
 }
 
 absl::Status WorkerPool::Submit(TokenRequest request, std::shared_ptr<UpdateSink> sink) {
-  request.cache_salt = absl::StrCat(cache_epoch_.load(), ":", request.cache_salt);
   const std::vector<uint64_t> prefixes = PrefixesOf(request);
   PooledRequest pooled{
       .id = request.id, .sink = std::move(sink), .submitted = Clock::now(), .tokens = std::ssize(request.prompt)};

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <cstdint>
@@ -63,9 +62,6 @@ class WorkerPool {
   // May call the request's sink before it returns. Does nothing if the request has finished.
   void Cancel(RequestId id);
 
-  // Later requests reuse no prefix of earlier ones.
-  void ForgetPrefixes() { ++cache_epoch_; }
-
   PoolStatus status() const;
   PoolLoad load() const;
 
@@ -96,7 +92,6 @@ class WorkerPool {
   const PoolOptions options_;
   Metrics& metrics_;
   const std::function<void()> on_change_;
-  std::atomic<int64_t> cache_epoch_ = 0;  // part of every salt
 
   mutable std::mutex mutex_;  // guards the rest, and the workers' fields
   std::condition_variable stop_signal_;

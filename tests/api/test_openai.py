@@ -15,6 +15,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # what openai says
 
 USER = [{"role": "user", "content": "Hello"}]
 ENDLESS = {"model": "toy", "prompt": "a", "max_tokens": None, "ignore_eos": True}
+SCORED_OFTEN = {"prompt": [9] * 110, "echo": True, "logprobs": 20, "n": 128, "max_tokens": 1}
 
 
 @contextlib.contextmanager
@@ -189,14 +190,17 @@ def test_a_bad_field_is_named_as_the_client_wrote_it(server, fields, words):
         (b'{"prompt": "a", "logprobs": 21}', 400, "logprobs must be from 0 to 20"),
         (b'{"prompt": [' + b"{}," * 600_000, 400, "limit of 524288 keys, strings, arrays and objects"),
         (b'{"prompt": [' + b"1," * 5_000_000, 400, "limit of 4194304 numbers"),
+        (b'{"prompt": ["a", "b"], "n": 65}', 400, "130 choices in all, and the limit is 128"),
+        (json.dumps(SCORED_OFTEN).encode(), 400, "more than 262144 logprobs"),
         (b" " * (33 << 20), 413, "limit of 33554432 bytes"),
     ],
-    ids=["utf8", "deep", "logprobs", "objects", "numbers", "large"],
+    ids=["utf8", "deep", "logprobs", "objects", "numbers", "choices", "reply", "large"],
 )
 def test_a_bad_body_is_refused(server, body, status, words):
     answer = post(server, "/v1/completions", body)
     assert answer[0] == status
     assert words in answer[1]["error"]["message"]
+    wait_until_idle(server)
 
 
 def test_json_inside_strings_shares_one_limit(server):

@@ -12,7 +12,7 @@ from smg_grpc_proto.generated.vllm_engine_pb2_grpc import VllmEngineStub
 from tokenizers import Tokenizer
 
 from tests.support.chat_models import END
-from tests.support.streams import grpc_serving, paused, refused, wait_until_idle
+from tests.support.streams import grpc_serving, paused, refused, wait_for_metric, wait_until_idle
 
 PROMPT = list(range(900, 950))
 
@@ -122,3 +122,18 @@ def test_all_but_the_health_check_need_the_key(start):
         ):
             with refused("UNAUTHENTICATED"):
                 call()
+
+
+def test_one_key_can_neither_abort_nor_flush_for_another(start):
+    ann, bob = ({"metadata": [("authorization", f"Bearer {name}")]} for name in ("ann", "bob"))
+    request = {"request_id": "ann's", "tokenized": {"input_ids": PROMPT}, "sampling_params": {"max_tokens": 1}}
+    with start("qwen3", "--api-key", "ann", "bob") as server:
+        engine = VllmEngineStub(server.channel)
+        list(engine.Generate(pb.GenerateRequest(**request), **ann))
+        engine.FlushCache(common_pb2.FlushCacheRequest(), **bob)
+        with paused(*server.worker_pids()):
+            call = engine.Generate(pb.GenerateRequest(**request), **ann)
+            wait_for_metric(server, "vllm:num_requests_waiting", 1)
+            engine.Abort(pb.AbortRequest(request_ids=["ann's"]), **bob)
+        (reply,) = call
+        assert (reply.complete.finish_reason != "abort", reply.complete.cached_tokens) == (True, 32)

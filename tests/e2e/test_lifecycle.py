@@ -78,6 +78,14 @@ def test_both_ports_listen_on_the_host(serve_tiny, host, ip):
         assert server.generate(**lasting(1)).ids
 
 
+def test_by_default_only_loopback_can_reach_the_server_and_nothing_a_worker(serve_tiny):
+    with serve_tiny() as server:
+        assert {address.rsplit(":", 1)[0] for address in (server.http_address, server.grpc_address)} == {"127.0.0.1"}
+        (worker,) = server.worker_pids()
+        opened = {path.name: os.readlink(path) for path in Path(f"/proc/{worker}/fd").iterdir()}
+        assert [number for number, target in opened.items() if target.startswith("socket:")] == ["3"]  # to the server
+
+
 def test_a_worker_that_cannot_start_ends_the_server_with_its_reason(serve_tiny):
     failure = pytest.raises(RuntimeError, match=r"(?s)exited with status 1.*--max-model-len")
     with failure, serve_tiny("--max-model-len", 4096, pages=8):

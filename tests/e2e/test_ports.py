@@ -14,7 +14,7 @@ import pytest
 
 from tests.support.certificates import write_certificate
 from tests.support.server import PATIENCE_S, wait_until
-from tests.support.streams import ENDLESS, Stream, lasting, refused, wait_for_metric, wait_until_idle
+from tests.support.streams import ENDLESS, Stream, lasting, paused, refused, resume, wait_for_metric, wait_until_idle
 
 COMPLETION = {"prompt": [1, 2, 3], "max_tokens": 4}
 HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])
@@ -47,6 +47,9 @@ def test_connections_over_the_limit_are_refused_until_others_close(serve_tiny):
         with contextlib.ExitStack() as held:
             for address in [server.http_address, server.grpc_address] * 8:
                 held.enter_context(connect(address))
+            for _ in range(2):  # each is a round of the HTTP thread, which closes what the probes above left open
+                assert server.get("/health")[0] == 200
+                held.enter_context(connect(server.http_address))
             response, body = complete(server)
             assert (response.status, response.will_close) == (503, True)
             assert "4 connections open (--max-connections)" in body["error"]["message"]
@@ -60,8 +63,7 @@ def test_connections_over_the_limit_are_refused_until_others_close(serve_tiny):
 def test_clients_that_fall_silent_are_dropped_and_one_that_waits_is_not(serve_tiny):
     with serve_tiny("--idle-timeout", 2) as server, contextlib.ExitStack() as stack:
         (worker,) = server.worker_pids()
-        os.kill(worker, signal.SIGSTOP)
-        stack.callback(os.kill, worker, signal.SIGCONT)
+        stack.enter_context(paused(worker))
         waiting = stack.enter_context(contextlib.closing(server.connect_http()))
         waiting.request("POST", "/v1/completions", json.dumps(COMPLETION))
         stream = Stream(server, **lasting(4))
@@ -78,7 +80,7 @@ def test_clients_that_fall_silent_are_dropped_and_one_that_waits_is_not(serve_ti
                 while connection.recv(4096):
                     pass
 
-        os.kill(worker, signal.SIGCONT)
+        resume(worker)
         assert (waiting.getresponse().status, stream.ending()) == (200, grpc.StatusCode.OK)
         assert server.generate(**lasting(1)).ids
 

@@ -1,5 +1,7 @@
 #include <gtest/gtest.h>
 
+#include <list>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -12,19 +14,41 @@ namespace {
 
 TEST(Admission, AdmitsOnlyWhileOpenAndNotFull) {
   Admission admission;
-  EXPECT_TRUE(absl::IsUnavailable(admission.Admit().status()));
+  EXPECT_TRUE(absl::IsUnavailable(admission.Admit(1).status()));
   admission.Open(/*running=*/1, /*queue_depth=*/1);
-  auto first = admission.Admit();
-  const auto second = admission.Admit();
-  ASSERT_TRUE(first.ok() && second.ok());
-  EXPECT_TRUE(absl::IsResourceExhausted(admission.Admit().status()));
+  std::optional first(admission.Admit(1));
+  const auto second = admission.Admit(1);
+  ASSERT_TRUE(first->ok() && second.ok());
+  EXPECT_TRUE(absl::IsResourceExhausted(admission.Admit(1).status()));
   EXPECT_EQ(admission.admitted(), 2);
 
-  first->reset();
-  EXPECT_TRUE(admission.Admit().ok());
+  first.reset();
+  EXPECT_TRUE(admission.Admit(1).ok());
   admission.Close();
-  EXPECT_TRUE(absl::IsUnavailable(admission.Admit().status()));
+  EXPECT_TRUE(absl::IsUnavailable(admission.Admit(1).status()));
   EXPECT_EQ(admission.admitted(), 1);
+}
+
+TEST(FairShare, OneClientMayTakeAllAndOthersStillGetTheirShares) {
+  FairShare share(12);
+  std::list<FairShare::Claim> claims;
+  const auto take_all = [&](ClientId client) {
+    int64_t taken = 0;
+    while (claims.emplace_back(share, client).GrowTo(1)) ++taken;
+    return taken;
+  };
+  EXPECT_EQ(take_all(1), 12);
+  EXPECT_EQ(take_all(2), 6);
+  EXPECT_EQ(take_all(3), 4);
+  EXPECT_EQ(take_all(4), 2) << "twice the capacity is the end";
+  EXPECT_EQ(take_all(5), 0);
+
+  claims.remove_if([](const FairShare::Claim& claim) { return claim.client() == 1; });
+  EXPECT_EQ(take_all(2), 0) << "what comes free goes to those below their share";
+  EXPECT_EQ(take_all(1), 3);
+  claims.clear();
+  EXPECT_EQ(share.held(), 0);
+  EXPECT_EQ(take_all(5), 12);
 }
 
 WorkerStanding Standing(WorkerState state, int64_t requests, int64_t tokens) {

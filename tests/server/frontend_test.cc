@@ -60,8 +60,16 @@ class FrontendTest : public testing::Test {
     if (limits.ok()) frontend_->Open(*limits);
     return limits.status();
   }
-  Stream Submit(const GenerationRequest& request) {
-    return frontend_->Generate([request] { return request; }, [] {}).value();
+  std::shared_ptr<Caller> From(ClientId address, int64_t bytes = 0) {
+    std::shared_ptr<Caller> caller = frontend_->Authorize("", address).value();
+    SFI_CHECK(caller->Charge(bytes).ok());
+    return caller;
+  }
+  Stream Submit(const GenerationRequest& request, ClientId address = 1) {
+    return frontend_
+        ->Generate(
+            From(address), [request] { return request; }, [] {})
+        .value();
   }
   bool HasMetric(const char* name, const char* labels, int value) const {
     return absl::StrContains(frontend_->ScrapeMetrics(),
@@ -117,7 +125,7 @@ TEST_F(FrontendTest, SlowTextWorkDelaysNoOtherRequestAndCanBeCancelled) {
     release.get_future().wait();
     return Scripted(kOneTokenAndWait);
   };
-  Stream slow = frontend_->Generate(build, [] {}).value();
+  Stream slow = frontend_->Generate(From(1), build, [] {}).value();
   began.get_future().wait();
   EXPECT_TRUE(Ending(Submit(Scripted(kAnswer))).ok());
 
@@ -127,6 +135,30 @@ TEST_F(FrontendTest, SlowTextWorkDelaysNoOtherRequestAndCanBeCancelled) {
   EXPECT_TRUE(absl::IsCancelled(Ending(slow)));
   slow.reset();
   WaitUntilIdle();
+}
+
+TEST_F(FrontendTest, SlowTextWorkLeavesAThreadToOtherClientsAndToItsOwnSmallRequests) {
+  ASSERT_TRUE(Start().ok());
+  for (const auto& [bytes, other] : {std::pair{0, 2}, {1 << 20, 2}, {1 << 20, 1}}) {
+    std::promise<void> release;
+    const auto wait = [released = release.get_future().share()](const ServedModel& /*model*/) { released.wait(); };
+    for (int i = 0; i < 50; ++i) ASSERT_TRUE(frontend_->RunTextJob(From(1, bytes), wait).ok());
+    EXPECT_TRUE(Ending(Submit(Scripted(kAnswer), other)).ok());
+    release.set_value();
+    WaitUntilIdle();
+  }
+}
+
+TEST_F(FrontendTest, ARequestsBytesAreChargedUntilItHasEnded) {
+  ASSERT_TRUE(Start().ok());
+  const auto build = [] { return Scripted(kOneTokenAndWait); };
+  Stream large = frontend_->Generate(From(1, kMaxHeldRequestBytes), build, [] {}).value();
+  WaitForAToken(large);
+  EXPECT_TRUE(IsQueueFull(From(1)->Charge(1)));
+  EXPECT_TRUE(From(2)->Charge(kMaxRequestBytes).ok());
+  std::exchange(large, nullptr)->Cancel();
+  WaitUntilIdle();
+  EXPECT_TRUE(From(1)->Charge(1).ok());
 }
 
 TEST_F(FrontendTest, UnreadOutputIsBounded) {

@@ -181,11 +181,12 @@ TEST(Validate, SaysWhatTheModelLacks) {
 
 TEST(ApiKeys, OnlyAWholeKeyIsAuthorized) {
   const std::vector<std::string> keys = {"abc", "second", ""};
-  for (const char* good : {"Bearer abc", "bearer second"}) EXPECT_TRUE(IsAuthorized(keys, good)) << good;
+  EXPECT_EQ(FindApiKey(keys, "Bearer abc"), 1);
+  EXPECT_EQ(FindApiKey(keys, "bearer second"), 2);
   for (const char* bad : {"", "abc", "Bearer ", "Bearer ab", "Bearer abcabc", "Bearer ABC", "Digest abc"}) {
-    EXPECT_FALSE(IsAuthorized(keys, bad)) << bad;
+    EXPECT_FALSE(FindApiKey(keys, bad)) << bad;
   }
-  EXPECT_TRUE(IsAuthorized({}, ""));
+  EXPECT_EQ(FindApiKey({}, ""), 0);
 }
 
 TEST(GenerationDefaults, JoinsTheFiles) {
