@@ -10,8 +10,10 @@ import subprocess
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-# How this machine reaches its packages, and the flags that its compiler cache was filled with.
-PASSED_TO_STEPS = re.compile(r"(?i)(https?|no)_proxy|PIP_INDEX_URL|SFI_WARNINGS_AS_ERRORS|CMAKE_BUILD_PARALLEL_LEVEL")
+# How this machine reaches its packages, and the flags and locale that its compiler cache was filled with.
+PASSED_TO_STEPS = re.compile(
+    r"(?i)(https?|no)_proxy|PIP_INDEX_URL|CMAKE_BUILD_PARALLEL_LEVEL|SFI_WARNINGS_AS_ERRORS|LANG|LC_\w+"
+)
 ISOLATED = ["unshare", "--mount", "--pid", "--fork", "--kill-child"]  # so no mount or process outlives a step
 
 
