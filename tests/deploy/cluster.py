@@ -5,7 +5,7 @@ import secrets
 import ssl
 
 from tests.deploy.chart import Helm
-from tests.deploy.daemons import make_certificate
+from tests.support.certificates import write_certificate
 from tests.support.programs import from_conda_forge
 
 KUBERNETES = "kubernetes-server=1.34.3"
@@ -43,7 +43,7 @@ class Cluster:
         daemons, token = self.daemons, secrets.token_hex()
         port = daemons.reserve_port()
         url = f"https://127.0.0.1:{port}"
-        certificate, key = make_certificate(daemons.folder)
+        certificate, key = write_certificate(daemons.folder / "tls")
         (daemons.folder / "tokens").write_text(f"{token},admin,admin,system:masters\n")
         daemons.start(
             from_conda_forge("kube-apiserver", KUBERNETES),
@@ -57,7 +57,7 @@ class Cluster:
             "--token-auth-file=tokens",
             "--authorization-mode=RBAC",
             f"--service-account-issuer={url}",
-            f"--service-account-key-file={key}",
+            f"--service-account-key-file={certificate}",
             f"--service-account-signing-key-file={key}",
         )
         config = {

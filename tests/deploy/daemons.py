@@ -50,11 +50,3 @@ class Daemons(contextlib.ExitStack):
 
     def client(self, url, **options):
         return self.enter_context(httpx.Client(base_url=url, trust_env=False, timeout=PATIENCE_S, **options))
-
-
-def make_certificate(folder):
-    """A certificate for 127.0.0.1 and its key, under the names that a Secret gives them."""
-    certificate, key = folder / "tls.crt", folder / "tls.key"
-    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=sfi -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([*command.split(), "-out", certificate, "-keyout", key], check=True, capture_output=True)
-    return certificate, key

@@ -6,7 +6,7 @@ import pytest
 
 from tests.cli.mock_hub import MODEL, MockHub
 from tests.deploy.chart import ALL_OPTIONS, CHART, TINY_MODEL, HelmError, merged
-from tests.deploy.daemons import make_certificate
+from tests.support.certificates import write_certificate
 from tests.support.streams import lasting, refused
 
 
@@ -102,7 +102,8 @@ def test_it_downloads_into_its_cache_with_the_secrets(namespace, node, tiny_dir)
 
 
 def test_probes_and_the_test_speak_tls(namespace, node, tmp_path):
-    namespace.add_secret("certificate", {file.name: file.read_text() for file in make_certificate(tmp_path)})
+    certificate, key = write_certificate(tmp_path / "tls")
+    namespace.add_secret("certificate", {"tls.crt": certificate.read_text(), "tls.key": key.read_text()})
     namespace.helm.apply(TINY_MODEL | {"tls": {"existingSecret": "certificate"}})
     assert node.start_server().server.tls
     assert "gRPC is serving" in helm_test(node)

@@ -29,7 +29,7 @@ def promtool(*arguments):
 
 
 class Prometheus:
-    """Scrapes one server under the labels that the ServiceMonitor would give it, and keeps that server at work."""
+    """Scrapes one server under the labels that the ServiceMonitor gives, before and after a burst of requests."""
 
     def __init__(self, daemons, server, rules):
         self._daemons, self._server = daemons, server
@@ -46,8 +46,7 @@ class Prometheus:
 
         # A rate needs a sample before the traffic, and one after it.
         self.wait_for('up{job="sfi"} == 1')
-        self._send_traffic()
-        self.wait_for(f"sum(vllm:request_success_total) == {server.metric('vllm:request_success_total')}")
+        self.wait_for(f"sum(vllm:request_success_total) == {self._send_traffic()}")
 
     def _send_traffic(self):
         long_prompt = {"token_ids": {"ids": list(range(2400))}}
@@ -56,6 +55,7 @@ class Prometheus:
             for policy in ("fast", "exact") * 4
         ]
         assert {stream.ending().name for stream in streams} == {"OK"}
+        return len(streams)
 
     def get(self, path, **parameters):
         reply = self._api.get(f"/api/v1/{path}", params=parameters).json()

@@ -28,7 +28,7 @@ spec:
       {{- end }}
       {{- end }}
       {{- /* The last part is for the server to tell its clients and stop its workers. */}}
-      terminationGracePeriodSeconds: {{ add $shutdown.preStopSeconds $shutdown.timeoutSeconds 15 }}
+      terminationGracePeriodSeconds: {{ add $shutdown.preStopSeconds $shutdown.timeoutSeconds 30 }}
       containers:
         - name: sfi
           {{- include "sfi.containerBasics" . | nindent 10 }}
