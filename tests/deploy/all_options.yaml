@@ -2,7 +2,7 @@
 image: {repository: team/sfi, tag: "7", pullPolicy: Always}
 imagePullSecrets: [{name: pull}]
 model: {id: qwen3, volume: {persistentVolumeClaim: {claimName: models}}, path: qwen3/4b}
-apiKey: {existingSecret: keys}
+apiKey: {existingSecret: keys, extraKeys: [batch]}
 hfToken: {existingSecret: keys}
 tls: {existingSecret: certificate}
 config: {max_model_len: 1000000, kv-cache-dtype: fp8, served_model_name: [qwen3, default]}

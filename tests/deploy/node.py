@@ -40,10 +40,11 @@ class Pod:
         for mount in mounts:
             self._fill(self.mounts[mount["mountPath"]], volumes[mount["name"]])
 
-        self.command = [self._localize(word) for word in self.container["command"] + self.container.get("args", [])]
         self.env = {name: os.environ[name] for name in INHERITED if name in os.environ}
         self.env |= {"PATH": f"{node.bin_dir}:{os.defpath}"}
         self.env |= {variable["name"]: self._value(variable) for variable in self.container["env"]}
+        words = map(self._localize, self.container["command"] + self.container.get("args", []))
+        self.command = [re.sub(r"\$\((\w+)\)", lambda name: self.env.get(name[1], name[0]), word) for word in words]
         self.server = None
 
     def _localize(self, text):

@@ -51,6 +51,7 @@ def test_its_version_is_the_programs(bin_dir):
         ({"extraArgs": ["--tensor-parallel-size=2"]}, "set the value tensorParallelSize"),
         ({"extraArgs": ["-tp", 2]}, "set the value tensorParallelSize"),
         ({"resources": {"limits": {"nvidia.com/gpu": 2}}}, "workers x tensorParallelSize"),
+        ({"apiKey": {"extraKeys": ["batch"]}}, "needs apiKey.existingSecret"),
         ({"ports": {"grpc": 8000}}, "must differ"),
         ({"model": {"path": "qwen"}}, "model.volume, which is not set"),
         ({"model": {"revision": "v1", "volume": {"emptyDir": {}}}}, "model.revision is for a download"),

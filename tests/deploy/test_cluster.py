@@ -101,6 +101,17 @@ def test_it_downloads_into_its_cache_with_the_secrets(namespace, node, tiny_dir)
     assert "gRPC is serving" in helm_test(node)
 
 
+def test_each_extra_key_is_let_in(namespace, node):
+    keys = {"api-key": "first", "batch": "--second\n", "next": "third"}
+    namespace.add_secret("keys", keys | {"token": "other"})
+    namespace.helm.apply(TINY_MODEL | {"apiKey": {"existingSecret": "keys", "extraKeys": ["batch", "next"]}})
+    server = node.start_server().server
+    for key in keys.values():
+        assert server.generate(**lasting(1), metadata={"authorization": f"Bearer {key.strip()}"}).ids
+    with refused("UNAUTHENTICATED"):
+        server.generate(**lasting(1), metadata={"authorization": "Bearer other"})
+
+
 def test_probes_and_the_test_speak_tls(namespace, node, tmp_path):
     certificate, key = write_certificate(tmp_path / "tls")
     namespace.add_secret("certificate", {"tls.crt": certificate.read_text(), "tls.key": key.read_text()})

@@ -22,7 +22,11 @@ model:
   path: ""
 
 # Secrets of yours. Without an API key, whatever can reach a pod can use it.
-apiKey: {existingSecret: "", key: api-key}
+apiKey:
+  existingSecret: ""
+  key: api-key
+  # Further entries of that Secret that are API keys too. With any, all the keys show in the node's list of processes.
+  extraKeys: []
 hfToken: {existingSecret: "", key: token}
 # Of type kubernetes.io/tls. Both ports then speak only TLS.
 tls: {existingSecret: ""}

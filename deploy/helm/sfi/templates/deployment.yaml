@@ -1,5 +1,7 @@
 {{- $startup := .Values.startupProbe -}}
 {{- $shutdown := .Values.shutdown -}}
+{{- $extraKeys := .Values.apiKey.extraKeys -}}
+{{- if and $extraKeys (not .Values.apiKey.existingSecret) }}{{ fail "apiKey.extraKeys needs apiKey.existingSecret" }}{{ end -}}
 apiVersion: apps/v1
 kind: Deployment
 {{ include "sfi.metadata" (dict "root" .) }}
@@ -35,6 +37,13 @@ spec:
           command: [sfi, serve]
           args:
             - --config=/etc/sfi/config.yaml
+            {{- /* The environment can give the server only one key. */}}
+            {{- if $extraKeys }}
+            - --api-key=$(SFI_API_KEY)
+            {{- range $index, $_ := $extraKeys }}
+            - --api-key=$(SFI_API_KEY_{{ $index }})
+            {{- end }}
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ ternary . (toJson .) (kindIs "string" .) | quote }}
             {{- end }}
@@ -45,6 +54,10 @@ spec:
             {{- if $secret.existingSecret }}
             {{- include "sfi.secretVariable" (list $name $secret) | nindent 12 }}
             {{- end }}
+            {{- end }}
+            {{- range $index, $key := $extraKeys }}
+            {{- $secret := dict "existingSecret" $.Values.apiKey.existingSecret "key" $key }}
+            {{- include "sfi.secretVariable" (list (printf "SFI_API_KEY_%d" $index) $secret) | nindent 12 }}
             {{- end }}
             {{- with .Values.extraEnv }}
             {{- toYaml . | nindent 12 }}
