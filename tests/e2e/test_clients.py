@@ -107,8 +107,8 @@ def test_calls_that_never_send_a_message_take_no_place_and_few_threads(serve_tin
         reflections = []
 
         def one_is_refused():
-            reflections.append(reflect(silence()))
-            assert len(reflections) < 500
+            if len(reflections) < 100:
+                reflections.append(reflect(silence()))
             return next((call for call in reflections if call.done()), None)
 
         assert wait_until(one_is_refused, "reflection has no thread left").code().name == "RESOURCE_EXHAUSTED"

@@ -42,15 +42,17 @@ def test_connections_over_the_limit_are_refused_until_others_close(serve_tiny):
         with server.connect() as channel:
             return Stream(server, **lasting(1), channel=channel).ending() == grpc.StatusCode.OK
 
+    def http_refusal():
+        held.enter_context(connect(server.http_address))  # a connection that was closing may have left its place
+        response, body = complete(server)
+        return response.status != 200 and (response, body)
+
     with serve_tiny("--max-connections", 4) as server:
         assert server.generate(**lasting(1)).ids
         with contextlib.ExitStack() as held:
             for address in [server.http_address, server.grpc_address] * 8:
                 held.enter_context(connect(address))
-            for _ in range(2):  # each is a round of the HTTP thread, which closes what the probes above left open
-                assert server.get("/health")[0] == 200
-                held.enter_context(connect(server.http_address))
-            response, body = complete(server)
+            response, body = wait_until(http_refusal, "HTTP is full")
             assert (response.status, response.will_close) == (503, True)
             assert "4 connections open (--max-connections)" in body["error"]["message"]
             assert not grpc_works()
