@@ -96,10 +96,17 @@ void Selector::AddEvidence(int32_t head, const float* logits) {
 }
 
 void Selector::SelectAndPack() {
-  const int32_t heads = pool_.layout().num_kv_heads;
-  if (candidates_ > 0) threads_.ForEach(heads, [this](int32_t head) { ScoreHead(head); });
-  if (policy_.exclusivity != 0) ApplyExclusivity();
-  threads_.ForEach(heads, [this](int32_t head) { PackHead(head); });
+  Score();
+  if (policy_.exclusivity != 0) ApplyExclusivity(scores_);
+  Pack();
+}
+
+void Selector::Score() {
+  if (candidates_ > 0) threads_.ForEach(pool_.layout().num_kv_heads, [this](int32_t head) { ScoreHead(head); });
+}
+
+void Selector::Pack() {
+  threads_.ForEach(pool_.layout().num_kv_heads, [this](int32_t head) { PackHead(head); });
 }
 
 void Selector::ScoreHead(int32_t head) {
@@ -123,17 +130,17 @@ void Selector::ScoreHead(int32_t head) {
   for (int32_t j = 0; j < candidates_; ++j) scores[j] -= policy_.nms * (around[j] - scores[j]);
 }
 
-void Selector::ApplyExclusivity() {
-  const int64_t end = std::ssize(scores_);
+void Selector::ApplyExclusivity(std::span<const float> layer_scores) {
+  const int64_t end = std::ssize(layer_scores);
   const float lowest_log_share = std::log(kSelectorEpsilon);
   threads_.ForEach(CeilDiv(candidates_, kCandidatesPerTask), [&](int32_t task) {
     for (int32_t j = task * kCandidatesPerTask; j < Min((task + 1) * kCandidatesPerTask, candidates_); ++j) {
       float largest = -INFINITY;
-      for (int64_t i = j; i < end; i += candidates_) largest = Max(largest, scores_[i]);
+      for (int64_t i = j; i < end; i += candidates_) largest = Max(largest, layer_scores[i]);
       float sum = 0;
-      for (int64_t i = j; i < end; i += candidates_) sum += std::exp((scores_[i] - largest) / 2);
+      for (int64_t i = j; i < end; i += candidates_) sum += std::exp((layer_scores[i] - largest) / 2);
       const float log_sum = std::log(sum);
-      for (int64_t i = j; i < end; i += candidates_) {
+      for (int64_t i = j; i < std::ssize(scores_); i += candidates_) {
         scores_[i] += policy_.exclusivity * Max((scores_[i] - largest) / 2 - log_sum, lowest_log_share);
       }
     }

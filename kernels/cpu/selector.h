@@ -24,12 +24,20 @@ class Selector {
   // Evidence from one query's logits for the positions from 0 to at least the last candidate.
   void AddEvidence(int32_t head, const float* logits);
 
+  // Until Score: [KV head][candidate], each a sum over queries, to which other ranks' queries can be added.
+  std::span<float> evidence() { return scores_; }
+
   // Scores the candidates, and copies the sink and the best of them to the row's packed pages with their positions.
   void SelectAndPack();
+  // Its stages, for a pool that has only some of the layer's KV heads. `layer_scores` are those of all, after Score.
+  void Score();
+  void ApplyExclusivity(std::span<const float> layer_scores);
+  void Pack();
 
+  const Policy& policy() const { return policy_; }
   // The share of attention that fell on the outgoing view, as a mean over the query heads.
   double coverage() const;
-  // After SelectAndPack: [KV head][candidate]
+  // After Score: [KV head][candidate]
   const std::vector<float>& scores() const { return scores_; }
 
  private:
@@ -38,7 +46,6 @@ class Selector {
   }
   double ShareInView(int32_t head, std::span<const float> logits, const FastView& view) const;
   void ScoreHead(int32_t head);
-  void ApplyExclusivity();
   void PackHead(int32_t head);
 
   KvPool& pool_;

@@ -110,6 +110,10 @@ void RmsNorm(std::span<const float> in, const float* weights, float epsilon, flo
   HWY_DYNAMIC_DISPATCH(RmsNormKernel)(in, weights, epsilon, out);
 }
 
+void AddScaled(std::span<const float> values, float factor, float* sums) {
+  for (const float value : values) *sums++ += factor * value;
+}
+
 double LogSumExp(std::span<const float> values) { return HWY_DYNAMIC_DISPATCH(LogSumExpKernel)(values); }
 
 void AddRootOfSoftmax(std::span<const float> logits, float* sums) {

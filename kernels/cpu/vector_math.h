@@ -9,6 +9,9 @@ float SumOfSquares(std::span<const float> values);
 // `out` may be `in`.
 void RmsNorm(std::span<const float> in, const float* weights, float epsilon, float* out);
 
+// Adds `factor` times `values` to `sums`.
+void AddScaled(std::span<const float> values, float factor, float* sums);
+
 // ln of the sum of e^value. NaN if any value is not finite.
 double LogSumExp(std::span<const float> values);
 

@@ -1,5 +1,5 @@
 sfi_library(sfi_bench
-  SOURCES case_runner.cc grid.cc measurement.cc report.cc shapes.cc workload.cc
+  SOURCES case_runner.cc grid.cc measurement.cc report.cc workload.cc
   PUBLIC sfi_common
   PRIVATE sfi_model sfi_pool nlohmann_json::nlohmann_json)
 # Timing happens in the worker, and the JSON library's templates are slow to optimize.

@@ -7,13 +7,11 @@
 #include "absl/strings/str_format.h"
 #include "common/status_macros.h"
 #include "server/bench/case_runner.h"
-#include "worker/model/model_config.h"
-#include "worker/model/model_weights.h"
+#include "worker/model/footprint.h"
 
 namespace sfi::bench {
 namespace {
 
-constexpr int64_t kWeightElementBytes = 2;
 constexpr int32_t kManyRows = 256;
 constexpr auto kProgressInterval = std::chrono::seconds(2);
 
@@ -92,12 +90,12 @@ absl::Status RunGrid(const Grid& grid, const GridCallbacks& callbacks) {
              /*routine=*/true);
   };
 
-  Report report{.model = grid.model,
-                .worker = OptionsFor(grid),
-                .workload = grid.workload,
-                .resident_weight_bytes = RandomWeights(config).NumElements() * kWeightElementBytes};
+  Report report{.model = grid.model, .worker = OptionsFor(grid), .workload = grid.workload};
   SFI_ASSIGN_OR_RETURN(const std::unique_ptr<WorkerProcess> worker, WorkerProcess::Spawn(WorkerBesideThisProgram()));
   SFI_ASSIGN_OR_RETURN(report.limits, worker->Start(report.worker, show_loading));
+  report.resident_weight_bytes =
+      FootprintOfRanks(config, RandomWeights(config), report.limits.device, grid.worker.tensor_parallel_size)
+          .held_bytes;
   progress(absl::StrFormat("%s has room for %d tokens", report.limits.device_name,
                            int64_t{report.limits.num_pages} * kPageTokens),
            /*routine=*/false);

@@ -10,8 +10,8 @@ set_source_files_properties(command.cc PROPERTIES COMPILE_DEFINITIONS "SFI_VERSI
 
 add_executable(sfi main.cc bench_command.cc chat_command.cc chat_session.cc endpoint_options.cc eval_command.cc
   json_log.cc json_output.cc load_command.cc serve_command.cc)
-target_link_libraries(sfi PRIVATE sfi_cli sfi_app sfi_bench sfi_bench_load sfi_client sfi_eval sfi_text absl::time
-  spdlog::spdlog)
+target_link_libraries(sfi PRIVATE sfi_cli sfi_app sfi_bench sfi_bench_load sfi_client sfi_eval sfi_pool sfi_text
+  absl::time spdlog::spdlog)
 
 # This code runs once, at start-up, and its libraries' templates are slow to optimize.
 foreach(target IN ITEMS sfi_cli sfi)

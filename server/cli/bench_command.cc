@@ -2,9 +2,7 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <filesystem>
 #include <memory>
-#include <system_error>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -12,11 +10,11 @@
 #include "common/status_context.h"
 #include "common/status_macros.h"
 #include "server/bench/grid.h"
-#include "server/bench/shapes.h"
 #include "server/cli/json_output.h"
 #include "server/cli/policies.h"
 #include "server/cli/shared_options.h"
 #include "server/cli/values.h"
+#include "server/hub/shapes.h"
 
 namespace sfi {
 namespace {
@@ -119,13 +117,7 @@ void AddRowsByContexts(BenchSettings& settings) {
 
 absl::Status PrepareShapeOrCheckpoint(const CheckpointRequest& model, bench::Grid& grid) {
   grid.model = model.model;
-  const int32_t context = std::max(grid.ContextNeeded(), grid.worker.max_model_len);
-  std::optional<std::string> shape = bench::ShapeConfig(model.model, context, model.config_overrides);
-  std::error_code ignored;
-  if (!shape || std::filesystem::is_directory(model.model, ignored)) return PrepareModel(model, grid.worker);
-  grid.worker.model_config = *std::move(shape);
-  grid.worker.dummy_weights = true;
-  return absl::OkStatus();
+  return UseShape(model, grid.ContextNeeded(), grid.worker) ? absl::OkStatus() : PrepareModel(model, grid.worker);
 }
 
 absl::Status Run(BenchSettings& settings) {
@@ -158,7 +150,7 @@ absl::Status Run(BenchSettings& settings) {
 Command BenchCommand() {
   auto settings = std::make_shared<BenchSettings>();
   Options options = ModelOptions(settings->model);
-  options.front().help += " Or a shape with random weights: Qwen3-0.6B, Qwen3-4B or Qwen3-8B.";
+  options.front().help += absl::StrCat(" Or a shape with random weights: ", kShapeNames, ".");
   Append(options, GridOptions(*settings));
   Append(options, EngineOptions(settings->grid.worker));
   // Decoding is timed from cached prompts, so the cache cannot be turned off.

@@ -21,6 +21,7 @@
 #include "server/cli/json_log.h"
 #include "server/cli/serve_options.h"
 #include "server/hub/download_progress.h"
+#include "server/pool/worker_process.h"
 
 namespace sfi {
 namespace {
@@ -56,6 +57,17 @@ void PrintReady(const ServerOptions& options, const ReadyServer& ready) {
   static_cast<void>(std::fflush(stdout));
 }
 
+// Only a worker can see the GPUs.
+absl::Status AskWhetherItFits(const ServerOptions& server, const std::string& config) {
+  WorkerOptions options = server.worker;
+  options.model_config = config;
+  options.num_workers = server.num_workers;
+  options.check_only = true;
+  SFI_ASSIGN_OR_RETURN(const std::unique_ptr<WorkerProcess> worker,
+                       WorkerProcess::Spawn(WorkerBesideThisProgram(), server.json_logs));
+  return worker->Start(options).status();
+}
+
 absl::Status Run(ServeSettings& settings) {
   // Until Serve takes over. A container's first process ignores the signals that it does not handle.
   for (const int signal : {SIGTERM, SIGINT}) {
@@ -65,6 +77,7 @@ absl::Status Run(ServeSettings& settings) {
   if (!settings.flags_without_effect.empty()) {
     spdlog::warn("No effect: {}", absl::StrJoin(settings.flags_without_effect, ", "));
   }
+  settings.model.before_download = [&](const std::string& config) { return AskWhetherItFits(settings.server, config); };
   SFI_RETURN_IF_ERROR(PrepareToServe(settings));
 
   using Clock = std::chrono::steady_clock;

@@ -4,12 +4,15 @@
 
 #include <algorithm>
 #include <array>
+#include <filesystem>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "common/status_macros.h"
 #include "server/cli/policies.h"
 #include "server/cli/values.h"
+#include "server/hub/shapes.h"
+#include "worker/model/sharding.h"
 
 namespace sfi {
 namespace {
@@ -23,16 +26,6 @@ Option MaxModelLenOption(int32_t& length) {
                       "", [&length](const std::string& text) {
                         const bool automatic = absl::AsciiStrToLower(text) == "auto" || text == "-1";
                         return Store(automatic ? kLongestThatFits : ParseCount(text, 2, kMaxLength), length);
-                      });
-}
-
-Option TensorParallelOption() {
-  return CustomOption("tensor-parallel-size", "N", "GPUs for each worker. Only 1 is supported.", "1",
-                      [](const std::string& text) {
-                        SFI_ASSIGN_OR_RETURN(const int32_t size, ParseInteger(text, 1, 1024));
-                        if (size == 1) return absl::OkStatus();
-                        return absl::UnimplementedError(
-                            "a model cannot be split over GPUs; --workers runs a whole copy on each of several");
                       });
 }
 
@@ -82,7 +75,8 @@ Options EngineOptions(WorkerOptions& worker) {
       ChoiceOption("kv-cache-dtype", "The type of cached keys and values. `auto` is bfloat16, and `fp8` is fp8_e4m3.",
                    {"auto", "bfloat16", "fp8", "fp8_e4m3"},
                    [&worker](size_t choice) { worker.kv_type = kKvTypes.at(choice); }),
-      TensorParallelOption(),
+      IntegerOption("tensor-parallel-size", "The ranks over which each worker splits the model. Only 1 on a GPU.", 1,
+                    kMaxRanks, worker.tensor_parallel_size),
       SwitchOption("enable-prefix-caching", "Reuse the KV of earlier prompts that begin the same.",
                    worker.prefix_caching),
       EnforceEagerOption(worker.cuda_graphs),
@@ -123,10 +117,21 @@ Option LogLevelOption() {
                       [](size_t choice) { spdlog::set_level(kLevels.at(choice)); });
 }
 
+bool UseShape(const CheckpointRequest& model, int32_t least_context, WorkerOptions& worker) {
+  std::optional<std::string> shape =
+      ShapeConfig(model.model, std::max(least_context, worker.max_model_len), model.config_overrides);
+  std::error_code ignored;
+  if (!shape || std::filesystem::is_directory(model.model, ignored)) return false;
+  worker.model_config = *std::move(shape);
+  worker.dummy_weights = true;
+  return true;
+}
+
 absl::Status PrepareModel(const CheckpointRequest& model, WorkerOptions& worker) {
   if (model.model.empty()) {
     return absl::InvalidArgumentError("name a model first: a folder, or a Hugging Face id such as Qwen/Qwen3-4B");
   }
+  if (!model.weights && UseShape(model, kShapeContext, worker)) return absl::OkStatus();
   SFI_ASSIGN_OR_RETURN(Checkpoint checkpoint, ResolveCheckpoint(model));
   worker.model_dir = checkpoint.directory;
   worker.model_config = std::move(checkpoint.config);

@@ -26,7 +26,10 @@ Option ApiKeyOption(std::string help, std::vector<std::string>& keys);
 // Sets the level of spdlog's default logger.
 Option LogLevelOption();
 
-// Finds or downloads the model, and tells `worker` of it.
+// If the model is a named shape and no folder, gives `worker` its config and random weights.
+bool UseShape(const CheckpointRequest& model, int32_t least_context, WorkerOptions& worker);
+
+// Finds or downloads the model, and tells `worker` of it. With `--load-format dummy` it may be a named shape.
 absl::Status PrepareModel(const CheckpointRequest& model, WorkerOptions& worker);
 
 }  // namespace sfi

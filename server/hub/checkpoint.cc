@@ -101,15 +101,20 @@ class Snapshot {
       SFI_RETURN_IF_ERROR(Fetch(name).status());
     }
     SFI_RETURN_IF_ERROR(Require("tokenizer.json"));
-    if (request.weights) SFI_RETURN_IF_ERROR(RequireWeights());
+    if (request.weights) SFI_RETURN_IF_ERROR(RequireWeights(request, checkpoint.config));
     return checkpoint;
   }
 
  private:
-  absl::Status RequireWeights() {
+  absl::Status RequireWeights(const CheckpointRequest& request, const std::string& config) {
     SFI_ASSIGN_OR_RETURN(const bool sharded, Fetch(kWeightIndex));
-    if (!sharded) return Require("model.safetensors");
-    SFI_ASSIGN_OR_RETURN(const std::set<std::string> shards, ReadShardNames(directory_ / kWeightIndex));
+    std::set<std::string> shards = {"model.safetensors"};
+    if (sharded) {
+      SFI_ASSIGN_OR_RETURN(shards, ReadShardNames(directory_ / kWeightIndex));
+    }
+    const bool cached =
+        std::ranges::all_of(shards, [this](const std::string& name) { return IsFile(directory_ / name); });
+    if (!cached && hub_ != nullptr && request.before_download) SFI_RETURN_IF_ERROR(request.before_download(config));
     for (const std::string& shard : shards) SFI_RETURN_IF_ERROR(Require(shard));
     return absl::OkStatus();
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -12,6 +13,8 @@ struct CheckpointRequest {
   std::string revision = "main";  // of an id: a branch, a tag or a commit
   std::string config_overrides;   // a JSON object that is merged into config.json, or empty
   bool weights = true;
+  // May refuse the model by its config, before weights are downloaded. Not called if the cache has them. May be empty.
+  std::function<absl::Status(const std::string& config)> before_download;
 };
 
 struct Checkpoint {
@@ -20,7 +23,7 @@ struct Checkpoint {
 };
 
 // Finds a model, and downloads what the Hugging Face cache lacks of it, with progress on stderr. A model that cannot be
-// served is refused before any file but config.json is fetched. Reads the environment: see hub_settings.h.
+// served is refused before its weights are fetched. Reads the environment: see hub_settings.h.
 absl::StatusOr<Checkpoint> ResolveCheckpoint(const CheckpointRequest& request);
 
 }  // namespace sfi

@@ -5,8 +5,6 @@
 
 #include "absl/strings/match.h"
 #include "server/bench/report.h"
-#include "server/bench/shapes.h"
-#include "worker/model/model_weights.h"
 
 namespace sfi::bench {
 namespace {
@@ -168,18 +166,6 @@ TEST(Report, AddsPrefillToTheRequestAndTakesWeightsFromTheGrant) {
   const Report gpu{.limits = {.num_pages = 9, .page_bytes = 100, .granted_bytes = 1500}, .resident_weight_bytes = 500};
   EXPECT_EQ(gpu.PoolShare(), 0.9);
   EXPECT_EQ(Report().PoolShare(), std::nullopt);
-}
-
-TEST(Shapes, HaveThePublishedParameterCounts) {
-  for (const auto& [name, parameters] : {std::pair<const char*, int64_t>{"Qwen3-0.6B", 596'049'920},
-                                         {"Qwen3-4B", 4'022'468'096},
-                                         {"Qwen3-8B", 8'190'735'360}}) {
-    const absl::StatusOr<ModelConfig> config = ParseModelConfig(ShapeConfig(name, 140'000, "").value_or(""));
-    ASSERT_EQ(config.status(), absl::OkStatus());
-    EXPECT_EQ(RandomWeights(*config).NumElements(), parameters);
-    EXPECT_EQ(config->max_context, 140'000);
-  }
-  EXPECT_EQ(ShapeConfig("Qwen/Qwen3-4B", 1024, ""), std::nullopt);
 }
 
 }  // namespace

@@ -29,6 +29,7 @@ VALUES = [
     ("kv-cache-dtype", "fp8", "kv_type", "fp8"),
     ("kv-cache-dtype", "fp8_e4m3", "kv_type", "fp8"),
     ("cpu-threads", "5", "cpu_threads", 5),
+    ("tensor-parallel-size", "4", "tensor_parallel_size", 4),
 ]
 SWITCHES = [
     ("enable-prefix-caching", "prefix_caching", True),
@@ -141,7 +142,7 @@ def test_flags_win_over_the_file_and_that_over_the_environment(settings):
         (["--max-num-batched-tokens", "15"], "from 16 to"),
         (["--gpu-memory-utilization", "90"], "to 1, but got '90'"),
         (["--gpu-memory-utilization", "nan"], "but got 'nan'"),
-        (["--tensor-parallel-size", "2"], "--tensor-parallel-size: a model cannot be split over GPUs"),
+        (["--tensor-parallel-size", "0"], "--tensor-parallel-size: "),
         (["--kv-cache-dtype", "fp8_e5m2"], "'fp8_e5m2' is not supported; the choices are auto, bfloat16, fp8"),
         (["--load-format", "gguf"], "'gguf' is not supported"),
         (["--policy", "exakt"], "there is no policy 'exakt'; there are dense, exact, fast, paper"),

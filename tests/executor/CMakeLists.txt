@@ -5,6 +5,9 @@ if(TARGET sfi_cuda)
 endif()
 
 sfi_test(executor_test
-  SOURCES contract_test.cc equivalence_test.cc exact_test.cc executor_test.cc mask_test.cc sampling_test.cc
+  SOURCES contract_test.cc equivalence_test.cc exact_test.cc executor_test.cc mask_test.cc ranks_test.cc
+          sampling_test.cc
   LIBRARIES sfi_kernels_cpu sfi_test_driver)
-sfi_test(cpu_test SOURCES cpu_kernels_test.cc cpu_limits_test.cc fp8_test.cc LIBRARIES sfi_cpu sfi_kernels_cpu hwy::hwy)
+sfi_test(cpu_test
+  SOURCES cpu_kernels_test.cc cpu_limits_test.cc fp8_test.cc rank_group_test.cc
+  LIBRARIES sfi_cpu sfi_kernels_cpu hwy::hwy)

@@ -28,10 +28,12 @@ TEST(HostResourcesTest, ReadsVersionTwoMemoryLimits) {
   root.Write("proc/self/cgroup", "0::/\n");
   root.Write("sys/fs/cgroup/memory.max", "max\n");
   EXPECT_EQ(AvailableMemory(root.path()), 8000 * 1024);
+  EXPECT_EQ(TotalMemory(root.path()), 9000 * 1024);
   root.Write("sys/fs/cgroup/memory.max", "5000\n");
   root.Write("sys/fs/cgroup/memory.current", "4000\n");
   root.Write("sys/fs/cgroup/memory.stat", "anon 1000\ninactive_file 2500\nactive_file 500\n");
   EXPECT_EQ(AvailableMemory(root.path()), 4000);
+  EXPECT_EQ(TotalMemory(root.path()), 5000);
 }
 
 TEST(HostResourcesTest, ReadsVersionOneLimits) {

@@ -6,6 +6,7 @@
 #include <random>
 
 #include "kernels/cpu/bf16.h"
+#include "worker/model/cuda_support.h"
 #include "worker/model/rotary.h"
 
 namespace sfi {
@@ -98,7 +99,8 @@ void ExecutorTest::SetUp() {
               .max_num_batched_tokens = 1024,
               .kv_type = shape.kv_type,
               .num_pages_override = 800,
-              .max_packed_pages = 80};
+              .max_packed_pages = 80,
+              .tensor_parallel_size = shape.ranks};
   // See docs/architecture.md on compute-sanitizer.
   options_.cuda_graphs = std::getenv("SFI_TEST_NO_GRAPHS") == nullptr;
   for (int32_t token = 0; token < shape.vocab_size; ++token) {
@@ -114,9 +116,15 @@ void ExecutorTest::SetUp() {
              .vocab_size = shape.vocab_size,
              .max_context = kTestContext,
              .norm_epsilon = 1e-6F,
+             .tied_embeddings = shape.tied,
              .qkv_bias = shape.qkv_bias,
              .qk_norm = shape.qk_norm,
-             .rotary = PlainRotary(shape.head_dim, 1e5)};
+             .rotary = PlainRotary(shape.head_dim, 1e5),
+             .experts = {.count = shape.experts, .per_token = 2, .intermediate_size = 192, .normalise = true},
+             .fp8_weights = shape.fp8_weights};
+  if (const absl::Status support = CheckCudaSupport(config_, shape.ranks); device == Device::kCuda && !support.ok()) {
+    GTEST_SKIP() << support.message();
+  }
 
   weights_ = RandomWeights(config_);
   const int64_t hidden = shape.hidden_size;
@@ -128,7 +136,9 @@ void ExecutorTest::SetUp() {
     layer.query_norm.random_center = layer.key_norm.random_center = kQueryDeviation;
   }
   weights_.final_norm.random_center = 2 * unit_scale;  // logits spread by 2
-  std::ranges::fill(Materialise(weights_.embedding, 1).subspan(kPoisonToken * hidden, hidden), FloatToBf16(NAN));
+  if (!shape.tied) {
+    std::ranges::fill(Materialise(weights_.embedding, 1).subspan(kPoisonToken * hidden, hidden), FloatToBf16(NAN));
+  }
   if (shape.twin_logits) {
     const std::span<uint16_t> head = Materialise(weights_.lm_head, 1);
     for (int64_t row = 1; row < shape.vocab_size; row += 2) {
@@ -155,7 +165,7 @@ void ExecutorTest::ExpectSame(const Job& job, const Outcome& actual, const Outco
                (job.policy.sparse ? std::to_string(job.policy.selected) : "all"));
   ASSERT_EQ(std::ssize(expected.tokens), job.num_tokens);
   ASSERT_EQ(std::ssize(actual.tokens), job.num_tokens);
-  bool has_picks = false;
+  bool has_picks = config_.experts.count > 0;  // rounding can swap those of a router too
   for (int32_t step = 0; step < job.num_tokens; ++step) {
     const auto facts = [step](const Outcome& outcome) {
       const OutputToken& token = outcome.tokens[step];

@@ -24,6 +24,11 @@ struct ModelShape {
   int32_t vocab_size = 1009;
   bool twin_logits = false;  // tokens 2i and 2i + 1 always tie
   KvType kv_type = KvType::kBf16;
+  bool tied = false;
+  // A device that lacks one of these skips the shape, until CheckCudaSupport allows it.
+  int32_t experts = 0;  // of which a token takes two
+  bool fp8_weights = false;
+  int32_t ranks = 1;
 };
 
 using Target = std::tuple<Device, ModelShape>;
@@ -40,7 +45,7 @@ std::vector<ModelShape> AttentionShapes();
 // Heads of both sizes, over an FP8 pool.
 std::vector<ModelShape> Fp8Shapes();
 
-inline constexpr int32_t kPoisonToken = 1;  // its embedding is NaN
+inline constexpr int32_t kPoisonToken = 1;  // its embedding is NaN, unless that is tied
 inline constexpr int32_t kTestContext = 4096;
 constexpr bool IsBoundaryToken(int32_t token) { return token % 11 == 0; }
 
@@ -80,14 +85,14 @@ class ExecutorTest : public testing::TestWithParam<Target> {
   // Compares each job's outcome with what it gives alone, unchunked, one step at a time.
   void ExpectSameAsAlone(Executor& executor, std::span<const Job> jobs, std::span<const Outcome> outcomes) const;
 
+  // Gives a random tensor values of its own, which a test may change.
+  std::span<uint16_t> Materialise(WeightTensor& tensor, float scale);
+
   WorkerOptions options_;
   ModelConfig config_;
   ModelWeights weights_;
 
  private:
-  // Gives a random tensor values of its own, which a test may change.
-  std::span<uint16_t> Materialise(WeightTensor& tensor, float scale);
-
   std::vector<std::vector<uint16_t>> storage_;
 };
 

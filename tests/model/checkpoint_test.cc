@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <map>
+#include <random>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -9,6 +10,7 @@
 #include "kernels/cpu/bf16.h"
 #include "tests/model/scratch_folder.h"
 #include "worker/model/model_weights.h"
+#include "worker/model/sharding.h"
 #include "worker/model/tensor_list.h"
 #include "worker/model/weight_index.h"
 
@@ -53,7 +55,10 @@ std::vector<uint16_t> Read(const WeightTensor& tensor) {
 
 class CheckpointTest : public testing::Test {
  protected:
-  CheckpointTest() {
+  CheckpointTest() { ListEntries(); }
+
+  void ListEntries() {
+    entries_.clear();
     ModelWeights weights = RandomWeights(config_);
     for (const NamedTensor& named : ListTensors(config_, weights)) {
       entries_[named.name] = {.shape = named.shape, .bytes = BytesOf(Read(*named.tensor))};
@@ -190,6 +195,142 @@ TEST_F(CheckpointTest, RandomWeightsHaveTheUsualSpread) {
   for (const uint16_t bits : Read(weights.layers[0].query)) squares += std::pow(Bf16ToFloat(bits), 2);
   EXPECT_NEAR(std::sqrt(squares / 1024), 0.02, 0.002);
   for (const uint16_t bits : Read(weights.layers[0].key_norm)) EXPECT_NEAR(Bf16ToFloat(bits), 1, 0.04);
+}
+
+// One layer of two experts in FP8, with random codes and a different scale for every block.
+class Fp8CheckpointTest : public CheckpointTest {
+ protected:
+  void Build(int32_t width) {
+    config_.num_layers = 1;
+    config_.hidden_size = 136;
+    config_.num_heads = 8;
+    config_.num_kv_heads = 4;
+    config_.experts = {.count = 2, .per_token = 1, .intermediate_size = width};
+    config_.fp8_weights = true;
+    ListEntries();
+    ModelWeights weights;
+    std::mt19937 random(width);
+    for (const NamedTensor& named : ListTensors(config_, weights)) {
+      if (!named.may_be_fp8) continue;
+      std::vector<Fp8> codes(named.tensor->size());
+      for (Fp8& code : codes) code = random() % 0x7F + random() % 2 * 0x80;
+      const std::vector blocks = {CeilDiv<int64_t>(named.shape[0], 128), CeilDiv<int64_t>(named.shape[1], 128)};
+      std::vector<float> scales(blocks[0] * blocks[1]);
+      for (float& scale : scales) scale = std::uniform_real_distribution<float>(1e-4F, 1e-3F)(random);
+      entries_[named.name] = {named.shape, "F8_E4M3", BytesOf(codes)};
+      entries_[named.name + "_scale_inv"] = {blocks, "F32", BytesOf(scales)};
+    }
+  }
+
+  // Moves the experts' tensors with these names into one.
+  void Fuse(const std::string& fused_name, const std::vector<std::string>& names) {
+    Entry fused;
+    for (const char* expert : {"0.", "1."}) {
+      for (const std::string& name : names) {
+        const Entry part = entries_.extract(absl::StrCat(kExperts, expert, name)).mapped();
+        fused = {{2, part.shape[0] * std::ssize(names), part.shape[1]}, part.dtype, fused.bytes + part.bytes};
+      }
+    }
+    entries_[kExperts + fused_name] = fused;
+  }
+
+  // Counts the elements that differ, as FP8 with scales or as bf16, from those of the entry at this corner.
+  static int64_t Mismatches(const WeightTensor& share, const Entries& entries, const std::string& name, int64_t top,
+                            int64_t left) {
+    const Entry& stored = entries.at(name);
+    const Entry& blocks = entries.at(name + "_scale_inv");
+    std::vector<Fp8> codes(share.size());
+    ReadAsFp8(share, 0, std::span(codes).first(201));
+    ReadAsFp8(share, 201, std::span(codes).subspan(201));
+    const BlockScales scales = ReadScales(share);
+    const std::vector<uint16_t> rounded = Read(share);
+    int64_t count = 0;
+    for (int64_t i = 0; i < share.size(); ++i) {
+      const int64_t row = top + i / share.columns;
+      const int64_t column = left + i % share.columns;
+      const auto code = static_cast<Fp8>(stored.bytes.at(row * stored.shape[1] + column));
+      float scale = 0;
+      blocks.bytes.copy(reinterpret_cast<char*>(&scale), 4, 4 * (row / 128 * blocks.shape[1] + column / 128));
+      count += codes[i] != code || scales.At(row - top, column - left) != scale ||
+               rounded[i] != FloatToBf16(DecodeFp8(code) * scale);
+    }
+    return count;
+  }
+
+  void ExpectSharesOf192(int32_t ranks, const Entries& entries) {
+    const ModelWeights whole = OpenSingle().value();
+    const std::string expert = absl::StrCat(kExperts, "1.");
+    for (int64_t rank = 0; rank < ranks; ++rank) {
+      const ModelWeights own = ShardWeights(config_, whole, rank, ranks);
+      const auto& [gate, up, down] = own.mixtures[0].experts[1];
+      ASSERT_TRUE(gate.rows == 192 && up.rows == 192 && down.columns == 192);
+      EXPECT_EQ(ReadScales(down).block_columns, rank % 2 == 0 ? 128 : 64);
+      EXPECT_EQ(Mismatches(gate, entries, expert + "gate_proj.weight", 192 * rank, 0), 0) << rank;
+      EXPECT_EQ(Mismatches(up, entries, expert + "up_proj.weight", 192 * rank, 0), 0) << rank;
+      EXPECT_EQ(Mismatches(down, entries, expert + "down_proj.weight", 0, 192 * rank), 0) << rank;
+      EXPECT_EQ(
+          Mismatches(own.layers[0].key, entries, "model.layers.0.self_attn.k_proj.weight", rank * 4 / ranks * 64, 0),
+          0);
+    }
+  }
+
+  static constexpr char kExperts[] = "model.layers.0.mlp.experts.";
+};
+
+TEST_F(Fp8CheckpointTest, SharesCutThroughScaleBlocksInBothLayouts) {
+  for (const int32_t ranks : {4, 8}) {
+    Build(192 * ranks);
+    const Entries separate = entries_;
+    ExpectSharesOf192(ranks, separate);
+    for (const std::string suffix : {"", "_scale_inv"}) {
+      Fuse("gate_up_proj" + suffix, {"gate_proj.weight" + suffix, "up_proj.weight" + suffix});
+      Fuse("down_proj" + suffix, {"down_proj.weight" + suffix});
+    }
+    ExpectSharesOf192(ranks, separate);
+  }
+}
+
+TEST_F(Fp8CheckpointTest, RefusesScalesAndExpertsByName) {
+  Build(256);
+  const Entries good = entries_;
+  const std::string name = absl::StrCat(kExperts, "1.up_proj.weight");
+  const std::string scales = name + "_scale_inv";
+  const auto expect_refused = [&](const std::vector<std::string>& parts) {
+    ExpectRefused(OpenSingle(), parts);
+    entries_ = good;
+  };
+  entries_.erase(scales);
+  expect_refused({scales, "missing"});
+  entries_[scales].shape = {4};
+  expect_refused({scales, "[4]", "[2, 2]"});
+  entries_[scales].dtype = "F8_E8M0";
+  expect_refused({scales, "F8_E8M0"});
+  entries_[name].dtype = "F8_E5M2";
+  expect_refused({name, "F8_E5M2"});
+  entries_[name] = {{256, 136}, "BF16", good.at(name).bytes + good.at(name).bytes};
+  expect_refused({scales, "no part of"});
+  entries_["model.layers.0.mlp.gate.weight"].dtype = "F8_E4M3";
+  expect_refused({"mlp.gate.weight", "F8_E4M3"});
+  entries_.erase(name);
+  expect_refused({name, "missing"});
+  Fuse("down_proj", {"down_proj.weight"});
+  entries_[absl::StrCat(kExperts, "down_proj")].shape = {2, 256, 136};
+  expect_refused({"experts.down_proj", "[2, 256, 136]", "[2, 136, 256]"});
+}
+
+TEST_F(Fp8CheckpointTest, RandomFp8StandsForTheSameValuesInBothForms) {
+  Build(256);
+  const WeightTensor share = ShardWeights(config_, RandomWeights(config_), 1, 4).mixtures[0].experts[0].down;
+  std::vector<Fp8> codes(share.size());
+  ReadAsFp8(share, 0, codes);
+  const float scale = ReadScales(share).At(135, 63);
+  const std::vector<uint16_t> rounded = Read(share);
+  double squares = 0;
+  for (int64_t i = 0; i < share.size(); ++i) {
+    ASSERT_EQ(Bf16ToFloat(rounded[i]), DecodeFp8(codes[i]) * scale);
+    squares += std::pow(Bf16ToFloat(rounded[i]), 2);
+  }
+  EXPECT_NEAR(std::sqrt(squares / static_cast<double>(share.size())), 0.02, 0.002);
 }
 
 TEST(WeightIndexTest, ListsEachFileOnceAndNoneOutsideTheFolder) {

@@ -34,6 +34,28 @@ absl::StatusOr<ModelConfig> Parse(Members members) {
 const Members::value_type kLlama = {"architectures", R"(["LlamaForCausalLM"])"};
 const Members::value_type kQwen2 = {"architectures", R"(["Qwen2ForCausalLM"])"};
 
+Members Moe(Members members) {
+  members.insert({{"architectures", R"(["Qwen3MoeForCausalLM"])"},
+                  {"num_experts", "8"},
+                  {"num_experts_per_tok", "2"},
+                  {"moe_intermediate_size", "64"}});
+  return members;
+}
+
+Members Fp8(const char* members) {
+  return {{"quantization_config", absl::StrCat(R"({"quant_method": "fp8", )", members, "}")}};
+}
+
+TEST(ModelConfigTest, ReadsWhichLayersHaveExperts) {
+  const ExpertConfig usual = Parse(Moe({})).value().experts;
+  EXPECT_TRUE(usual.count == 8 && usual.per_token == 2 && !usual.normalise && usual.plain_layers.empty());
+  const Members some = {{"num_experts", "null"},
+                        {"num_local_experts", "4"},
+                        {"decoder_sparse_step", "2"},
+                        {"mlp_only_layers", "[3, 70]"}};
+  EXPECT_EQ(Parse(Moe(some)).value().experts.plain_layers, (std::set{0, 2, 3}));
+}
+
 TEST(ModelConfigTest, ReadsEachArchitecture) {
   const ModelConfig qwen3 = Parse({{"tie_word_embeddings", "true"}}).value();
   EXPECT_EQ(qwen3.head_dim, 128) << "the config's value, not hidden size over heads";
@@ -74,8 +96,24 @@ TEST(ModelConfigTest, YarnExtendsTheContextInEverySpelling) {
 
 TEST(ModelConfigTest, RefusesByName) {
   const std::vector<std::pair<Members, std::string>> cases = {
-      {{{"architectures", R"(["Qwen3_5ForConditionalGeneration"])"}}, "Qwen3_5ForConditionalGeneration"},
-      {{{"architectures", R"(["Qwen3MoeForCausalLM"])"}, {"num_experts", "128"}}, "mixture of experts"},
+      {{{"architectures", R"(["Qwen3_5ForConditionalGeneration"])"}}, "Qwen3_5ForConditionalGeneration is a hybrid"},
+      {{{"architectures", R"(["Qwen3NextForCausalLM"])"}, {"num_experts", "512"}}, "Qwen3NextForCausalLM is a hybrid"},
+      {{{"architectures", "null"}, {"model_type", R"("qwen3_5_moe")"}}, "qwen3_5_moe is a hybrid"},
+      {{{"architectures", R"(["MixtralForCausalLM"])"}, {"num_local_experts", "8"}}, "MixtralForCausalLM is a mixture"},
+      {Moe({{"num_experts", "null"}}), "num_experts is missing"},
+      {Moe({{"num_experts", "4096"}, {"num_hidden_layers", "4096"}}), "num_experts must be"},
+      {Moe({{"num_experts_per_tok", "9"}}), "num_experts_per_tok"},
+      {Moe({{"moe_intermediate_size", "100"}}), "moe_intermediate_size (100)"},
+      {Moe({{"decoder_sparse_step", "0"}}), "decoder_sparse_step"},
+      {Moe({{"mlp_only_layers", R"(["0"])"}}), "mlp_only_layers must be a list"},
+      {Moe({{"use_sliding_window", "true"}, {"max_window_layers", "4"}}), "sliding_window"},
+      {{{"quantization_config", R"({"quant_method": "compressed-tensors"})"}}, "with compressed-tensors"},
+      {{{"quantization", R"({"bits": 4})"}}, "an unnamed method"},
+      {Fp8(R"("fmt": "e5m2")"), "e5m2"},
+      {Fp8(R"("activation_scheme": "static")"), "activation_scheme static"},
+      {Fp8(R"("weight_block_size": null)"), "no weight_block_size"},
+      {Fp8(R"("weight_block_size": [1, 32])"), "another weight_block_size"},
+      {Fp8(R"("weight_block_size": [128, 128], "modules_to_not_convert": "lm_head")"), "modules_to_not_convert"},
       {{{"architectures", "[]"}}, "architectures"},
       {{{"quantization_config", R"({"quant_method": "awq"})"}}, "awq"},
       {{{"layer_types", R"(["full_attention", "linear_attention"])"}}, "linear_attention"},

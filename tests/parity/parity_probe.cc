@@ -67,7 +67,8 @@ Json Generate(const Json& request, const fs::path& folder) {
   WorkerOptions options{.device = request.at("device") == "cuda" ? Device::kCuda : Device::kCpu,
                         .max_num_batched_tokens = request.at("batched_tokens"),
                         .kv_type = request.at("fp8").get<bool>() ? KvType::kFp8 : KvType::kBf16,
-                        .boundary_tokens = request.at("boundary_tokens")};
+                        .boundary_tokens = request.at("boundary_tokens"),
+                        .tensor_parallel_size = request.at("ranks")};
   std::vector<Job> jobs;
   for (const Json& entry : request.at("jobs")) {
     Job job{.prompt = entry.at("prompt"), .forced = entry.at("forced"), .policy = entry.at("policy")};

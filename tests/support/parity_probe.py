@@ -65,6 +65,7 @@ class Probe:
     program: Path
     device: str
     fp8: bool = False  # the type of the KV cache in `generate`
+    ranks: int = 1
 
     @contextmanager
     def _call(self, command: str, arrays: dict[str, np.ndarray], **arguments: Any) -> Iterator[tuple[Any, Path]]:
@@ -89,7 +90,10 @@ class Probe:
     ) -> list[Run]:
         """Runs the jobs in one batch."""
         arguments = {"jobs": jobs, "boundary_tokens": list(boundary_tokens), "batched_tokens": batched_tokens}
-        with self._call("generate", {}, model=str(model), fp8=self.fp8, **arguments) as (reply, folder):
+        with self._call("generate", {}, model=str(model), fp8=self.fp8, ranks=self.ranks, **arguments) as (
+            reply,
+            folder,
+        ):
             ends = np.cumsum([len(job.forced) for job in jobs])
             logits = np.split(np.fromfile(folder / "logits", np.float32).reshape(ends[-1], -1), ends[:-1])
             return [

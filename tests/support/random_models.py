@@ -33,6 +33,8 @@ class Recipe:
     sharded: bool = False
     rope: dict[str, Any] | None = None
     context: int = 1024
+    settings: dict[str, Any] = dataclasses.field(default_factory=dict)  # further keys of the config
+    fused: bool = False  # one tensor for all the experts of a layer
 
 
 RECIPES = {
@@ -50,15 +52,14 @@ def save(recipe: Recipe, folder: Path) -> Path:
     config = transformers.AutoConfig.for_model(
         recipe.model_type,
         vocab_size=VOCAB_SIZE,
-        num_hidden_layers=2,
         hidden_size=recipe.hidden_size,
-        intermediate_size=264,
         num_attention_heads=recipe.heads,
         num_key_value_heads=recipe.kv_heads,
         head_dim=recipe.head_dim,
         tie_word_embeddings=recipe.tied,
         max_position_embeddings=recipe.context,
         rope_parameters=dict(recipe.rope or {"rope_type": "default", "rope_theta": 1e5}),
+        **{"num_hidden_layers": 2, "intermediate_size": 264} | recipe.settings,
     )
     model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32)
     generator = torch.Generator().manual_seed(0)
@@ -71,8 +72,10 @@ def save(recipe: Recipe, folder: Path) -> Path:
             elif "bias" in name:
                 weight.copy_(0.3 * noise)
             else:
-                weight.copy_(gain * noise * (0.3 if "embed" in name else weight.shape[1] ** -0.5))
-    model.to(recipe.dtype).save_pretrained(folder, max_shard_size="400KB" if recipe.sharded else "1GB")
+                weight.copy_(gain * noise * (0.3 if "embed" in name else weight.shape[-1] ** -0.5))
+    model.to(recipe.dtype).save_pretrained(
+        folder, max_shard_size="400KB" if recipe.sharded else "1GB", save_original_format=not recipe.fused
+    )
     return folder
 
 

@@ -12,6 +12,10 @@
 #include "worker/cpu/forward_pass.h"
 #include "worker/cpu/host_resources.h"
 #include "worker/cpu/slot.h"
+#include "worker/model/footprint.h"
+#include "worker/model/sharding.h"
+#include "worker/ranks/rank_group.h"
+#include "worker/ranks/thread_collective.h"
 
 namespace sfi {
 namespace {
@@ -38,12 +42,12 @@ std::span<const int32_t> AssignedPages(const std::vector<int32_t>& table, int32_
 class CpuExecutor final : public Executor {
  public:
   CpuExecutor(const WorkerOptions& options, WorkerLimits limits, const ModelConfig& config,
-              std::unique_ptr<ThreadPool> threads, CpuWeights weights, KvPool pool)
+              std::unique_ptr<ThreadPool> threads, CpuWeights weights, KvPool pool, RankLinks links)
       : limits_(std::move(limits)),
         is_boundary_(config.vocab_size),
         slots_(limits_.max_num_seqs),
         threads_(std::move(threads)),
-        forward_(config, std::move(weights), std::move(pool), *threads_) {
+        forward_(config, std::move(weights), std::move(pool), std::move(links), *threads_) {
     for (const int32_t token : options.boundary_tokens) {
       if (InVocabulary(token)) is_boundary_[token] = true;
     }
@@ -60,6 +64,7 @@ class CpuExecutor final : public Executor {
 
     Batch batch;
     std::vector<PendingRow> rows;
+    rows.reserve(plan.decode_slots.size() + plan.prefills.size());
     SFI_CHECK(plan.decode_roles.empty() || plan.decode_roles.size() == plan.decode_slots.size());
     for (size_t i = 0; i < plan.decode_slots.size(); ++i) {
       rows.push_back(AddDecode(plan.decode_slots[i], plan.RoleOf(i), batch));
@@ -232,25 +237,37 @@ class CpuExecutor final : public Executor {
   std::deque<StepResult> results_;
 };
 
-}  // namespace
-
-absl::StatusOr<std::unique_ptr<Executor>> CreateCpuExecutor(const WorkerOptions& options, const ModelConfig& config,
-                                                            const ModelWeights& weights,
-                                                            const LoadProgressCallback& on_progress) {
-  SFI_ASSIGN_OR_RETURN(WorkerLimits limits, ChooseCpuLimits(options, config, weights, AvailableMemory()));
-  absl::StatusOr<KvPool> pool = KvPool::Create(LayoutOf(config, limits.num_pages), options.kv_type);
+// `limits` are the whole worker's.
+absl::StatusOr<std::unique_ptr<Executor>> CreateRank(const WorkerOptions& options, WorkerLimits limits,
+                                                     RankSetup rank) {
+  const KvLayout layout = LayoutOf(rank.config, limits.num_pages);
+  absl::StatusOr<KvPool> pool = KvPool::Create(layout, options.kv_type);
   if (!pool.ok()) {
     return absl::ResourceExhaustedError(
         absl::StrFormat("%s for the KV cache; set a lower --num-gpu-blocks-override than %d", pool.status().message(),
                         limits.num_pages));
   }
-  auto threads = std::make_unique<ThreadPool>(options.cpu_threads > 0 ? options.cpu_threads
-                                                                      : UsableCores() / Max(options.num_workers, 1));
+  const int32_t cores = options.cpu_threads > 0 ? options.cpu_threads : UsableCores() / Max(options.num_workers, 1);
+  auto threads = std::make_unique<ThreadPool>(cores / options.tensor_parallel_size);
   limits.device_name =
       absl::StrFormat("%s, %d thread%s", ProcessorName(), threads->size(), threads->size() == 1 ? "" : "s");
-  SFI_ASSIGN_OR_RETURN(CpuWeights loaded, LoadCpuWeights(weights, *threads, on_progress));
-  return std::make_unique<CpuExecutor>(options, std::move(limits), config, std::move(threads), std::move(loaded),
-                                       *std::move(pool));
+  limits.page_bytes = layout.PageBytes(options.kv_type);
+  limits.weight_bytes = FootprintOf(rank.config, rank.weights, Device::kCpu).step_bytes;
+  SFI_ASSIGN_OR_RETURN(CpuWeights loaded, LoadCpuWeights(rank.weights, *threads, rank.on_progress));
+  return std::make_unique<CpuExecutor>(options, std::move(limits), rank.config, std::move(threads), std::move(loaded),
+                                       *std::move(pool), std::move(rank.links));
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Executor>> CreateCpuExecutor(const WorkerOptions& options, const ModelConfig& config,
+                                                            const ModelWeights& weights,
+                                                            const LoadProgressCallback& on_progress) {
+  const int32_t ranks = options.tensor_parallel_size;
+  SFI_RETURN_IF_ERROR(CheckDivides(config, ranks));
+  SFI_ASSIGN_OR_RETURN(const WorkerLimits limits, ChooseCpuLimits(options, config, weights, AvailableMemory()));
+  return CreateRanks(config, weights, LinkThreads(ranks, KvReplicas(config, ranks)), on_progress,
+                     [&](RankSetup rank) { return CreateRank(options, limits, std::move(rank)); });
 }
 
 }  // namespace sfi

@@ -9,7 +9,8 @@
 
 namespace sfi {
 
-// Copies the weights into memory of its own, so `weights` need not outlive the call.
+// Copies the weights into memory of its own, so `weights` need not outlive the call. With a
+// tensor_parallel_size above 1, the ranks share the cores.
 absl::StatusOr<std::unique_ptr<Executor>> CreateCpuExecutor(const WorkerOptions& options, const ModelConfig& config,
                                                             const ModelWeights& weights,
                                                             const LoadProgressCallback& on_progress);

@@ -3,6 +3,8 @@
 #include "absl/strings/str_format.h"
 #include "common/status_macros.h"
 #include "kernels/common/policy.h"
+#include "worker/model/footprint.h"
+#include "worker/model/sharding.h"
 #include "worker/step/sizing.h"
 
 namespace sfi {
@@ -28,14 +30,15 @@ int32_t ChoosePages(const WorkerOptions& options, const WorkerLimits& limits, in
 absl::StatusOr<WorkerLimits> ChooseCpuLimits(const WorkerOptions& options, const ModelConfig& config,
                                              const ModelWeights& weights, int64_t available_bytes) {
   SFI_ASSIGN_OR_RETURN(const int32_t context, RequestedContext(options, config.max_context));
-  constexpr int64_t kElementBytes = sizeof(uint16_t);
-  const auto held_bytes = static_cast<double>(weights.NumElements() * kElementBytes);
+  const int32_t ranks = options.tensor_parallel_size;
+  const Footprint footprint = FootprintOfRanks(config, weights, Device::kCpu, ranks);
+  const auto held_bytes = static_cast<double>(footprint.held_bytes);
   const auto available = static_cast<double>(available_bytes);
   if (held_bytes > available) {
     return absl::ResourceExhaustedError(absl::StrFormat(
-        "the model's weights take %.1f GiB, and %.1f GiB of memory is available; choose a smaller model, %s",
-        held_bytes / kGibibyte, available / kGibibyte,
-        options.num_workers > 1 ? "or lower --workers" : "or a GPU with --device cuda"));
+        "the model's weights take %.1f GiB%s, and %.1f GiB of RAM is available; choose a smaller model, %s",
+        held_bytes / kGibibyte, config.fp8_weights ? " in the bf16 that the CPU holds them in" : "",
+        available / kGibibyte, options.num_workers > 1 ? "or lower --workers" : "or a machine with more RAM"));
   }
 
   WorkerLimits limits{.device = Device::kCpu, .vocab_size = config.vocab_size};
@@ -44,9 +47,8 @@ absl::StatusOr<WorkerLimits> ChooseCpuLimits(const WorkerOptions& options, const
                                       ? options.max_num_batched_tokens
                                       : Max(kDefaultMaxNumBatchedTokens, limits.max_num_seqs + kPromptQueries);
   limits.max_sampled_tokens = limits.max_num_seqs * (kMaxDrafts + 1);
-  // Of an untied embedding, a step reads only its tokens' rows.
-  limits.weight_bytes = (weights.NumElements() - weights.lm_head.size()) * kElementBytes;
-  limits.page_bytes = LayoutOf(config, 1).PageBytes(options.kv_type);
+  limits.weight_bytes = footprint.step_bytes;
+  limits.page_bytes = ranks * LayoutOf(ShardConfig(config, ranks), 1).PageBytes(options.kv_type);
   limits.num_pages = ChoosePages(options, limits, context, available * options.gpu_memory_utilization - held_bytes);
   SFI_ASSIGN_OR_RETURN(limits.max_model_len, FitContextToPool(options, context, limits.num_pages));
   // Rows select one after another, so any number of them can.

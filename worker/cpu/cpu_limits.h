@@ -15,7 +15,7 @@ inline KvLayout LayoutOf(const ModelConfig& config, int32_t num_pages) {
 
 // Fills in what the options leave open, for a machine with `available_bytes` of memory that all workers share.
 // The pool takes half of what the weights leave, since other programs run here too. It takes more only to hold one
-// whole context, and never more than gpu_memory_utilization allows.
+// whole context, and never more than gpu_memory_utilization allows. CheckDivides must have passed.
 absl::StatusOr<WorkerLimits> ChooseCpuLimits(const WorkerOptions& options, const ModelConfig& config,
                                              const ModelWeights& weights, int64_t available_bytes);
 

@@ -26,7 +26,7 @@ class Loader {
       ReadAsBf16(*part, 0, bits);
       std::ranges::transform(bits, std::back_inserter(values), Bf16ToFloat);
     }
-    Report(std::ssize(values));
+    Finish(parts);
     return values;
   }
 
@@ -34,6 +34,7 @@ class Loader {
     const int64_t inputs = (*parts.begin())->columns;
     int64_t rows = 0;
     for (const WeightTensor* part : parts) rows += part->rows;
+    if (rows == 0) return {};
     const auto read_row = [&](int64_t row, std::span<uint16_t> out) {
       const auto* part = parts.begin();
       for (; row >= (*part)->rows; ++part) row -= (*part)->rows;
@@ -41,12 +42,21 @@ class Loader {
     };
     const auto outputs = static_cast<int32_t>(kind == PackedMatrix::Kind::kGated ? rows / 2 : rows);
     const PackedMatrix matrix(kind, outputs, static_cast<int32_t>(inputs), read_row, arena_, threads_);
-    Report(rows * inputs);
+    Finish(parts);
     return matrix;
   }
 
+  CpuMlpWeights Mlp(const WeightTensor& gate, const WeightTensor& up, const WeightTensor& down) {
+    return {Matrix({&gate, &up}, PackedMatrix::Kind::kGated), Matrix({&down})};
+  }
+
  private:
-  void Report(int64_t elements) {
+  void Finish(Parts parts) {
+    int64_t elements = 0;
+    for (const WeightTensor* part : parts) {
+      ReleasePages(*part);
+      elements += part->size();
+    }
     loaded_bytes_ += elements * int64_t{sizeof(uint16_t)};
     if (on_progress_ && elements > 0) on_progress_(loaded_bytes_, total_bytes_);
   }
@@ -69,8 +79,12 @@ absl::StatusOr<CpuWeights> LoadCpuWeights(const ModelWeights& source, ThreadPool
   weights.arena = std::make_unique<std::pmr::monotonic_buffer_resource>(weights.memory.get(), padded_bytes);
 
   Loader load(bytes, *weights.arena, threads, on_progress);
+  // The largest go first, since a tensor is in memory twice while it is copied.
   weights.embedding = load.Matrix({&source.embedding});
-  for (const LayerWeights& layer : source.layers) {
+  weights.lm_head = source.lm_head.size() == 0 ? weights.embedding : load.Matrix({&source.lm_head});
+  for (size_t index = 0; index < source.layers.size(); ++index) {
+    const LayerWeights& layer = source.layers[index];
+    const MixtureWeights& mixture = source.mixtures[index];
     weights.layers.push_back({
         .attention_norm = load.Vector({&layer.attention_norm}),
         .qkv_bias = load.Vector({&layer.query_bias, &layer.key_bias, &layer.value_bias}),
@@ -79,12 +93,14 @@ absl::StatusOr<CpuWeights> LoadCpuWeights(const ModelWeights& source, ThreadPool
         .mlp_norm = load.Vector({&layer.mlp_norm}),
         .qkv = load.Matrix({&layer.query, &layer.key, &layer.value}),
         .output = load.Matrix({&layer.output}),
-        .gate_up = load.Matrix({&layer.gate, &layer.up}, PackedMatrix::Kind::kGated),
-        .down = load.Matrix({&layer.down}),
+        .mlp = load.Mlp(layer.gate, layer.up, layer.down),
+        .router = load.Matrix({&mixture.router}),
     });
+    for (const ExpertWeights& expert : mixture.experts) {
+      weights.layers.back().experts.push_back(load.Mlp(expert.gate, expert.up, expert.down));
+    }
   }
   weights.final_norm = load.Vector({&source.final_norm});
-  weights.lm_head = source.lm_head.size() == 0 ? weights.embedding : load.Matrix({&source.lm_head});
   return weights;
 }
 

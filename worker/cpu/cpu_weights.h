@@ -11,10 +11,17 @@
 
 namespace sfi {
 
+struct CpuMlpWeights {
+  PackedMatrix gate_up, down;
+};
+
 // Vectors are floats of bf16 precision, and empty if the architecture lacks them.
 struct CpuLayerWeights {
   std::vector<float> attention_norm, qkv_bias, query_norm, key_norm, mlp_norm;
-  PackedMatrix qkv, output, gate_up, down;
+  PackedMatrix qkv, output;
+  CpuMlpWeights mlp;  // unless there are experts
+  PackedMatrix router;
+  std::vector<CpuMlpWeights> experts;
 };
 
 struct CpuWeights {
@@ -26,6 +33,7 @@ struct CpuWeights {
   PackedMatrix lm_head;  // shares the embedding's words if the two are tied
 };
 
+// FP8 is scaled and rounded to bf16. The checkpoint's pages are released as they have been copied.
 absl::StatusOr<CpuWeights> LoadCpuWeights(const ModelWeights& source, ThreadPool& threads,
                                           const LoadProgressCallback& on_progress);
 

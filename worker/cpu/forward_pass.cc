@@ -5,8 +5,9 @@
 #include <functional>
 #include <utility>
 
-#include "kernels/cpu/selector.h"
 #include "kernels/cpu/vector_math.h"
+#include "worker/cpu/rank_selection.h"
+#include "worker/model/sharding.h"
 
 namespace sfi {
 namespace {
@@ -25,12 +26,14 @@ void Rotate(const float* rotation, int64_t head_dim, float* head) {
 
 }  // namespace
 
-ForwardPass::ForwardPass(ModelConfig config, CpuWeights weights, KvPool pool, ThreadPool& threads)
+ForwardPass::ForwardPass(ModelConfig config, CpuWeights weights, KvPool pool, RankLinks links, ThreadPool& threads)
     : config_(std::move(config)),
       weights_(std::move(weights)),
       pool_(std::move(pool)),
+      links_(std::move(links)),
       threads_(threads),
       matmul_(threads),
+      mixture_(config_.experts, matmul_),
       attention_(pool_, config_.group_size(), threads) {}
 
 std::span<const float> ForwardPass::Run(const Batch& batch) {
@@ -44,34 +47,72 @@ std::span<const float> ForwardPass::Run(const Batch& batch) {
     matmul_.Run(layer.qkv, normed_.data(), num_tokens_, kAssign, qkv_.data());
     Attend(index, batch);
     if (index == config_.num_layers - 1) KeepSampledTokens(batch);
-    matmul_.Run(layer.output, attended_.data(), num_tokens_, kAdd, residual_.data());
+    AddToResidual([&](float* sums) { matmul_.Run(layer.output, attended_.data(), num_tokens_, kAdd, sums); });
     Normalise(layer.mlp_norm);
-    matmul_.Run(layer.gate_up, normed_.data(), num_tokens_, kAssign, activated_.data());
-    matmul_.Run(layer.down, activated_.data(), num_tokens_, kAdd, residual_.data());
+    AddToResidual([&](float* sums) { RunMlp(layer, sums); });
   }
+  links_.all->AllReduce(coverage_sums_);
   Normalise(weights_.final_norm);
-  logits_.resize(int64_t{num_tokens_} * config_.vocab_size);
-  matmul_.Run(weights_.lm_head, normed_.data(), num_tokens_, kAssign, logits_.data());
+  ProjectToLogits();
   return logits_;
+}
+
+void ForwardPass::RunMlp(const CpuLayerWeights& layer, float* sums) {
+  if (!layer.experts.empty()) return mixture_.Run(layer, normed_.data(), num_tokens_, sums);
+  activated_.resize(int64_t{num_tokens_} * config_.intermediate_size);
+  matmul_.Run(layer.mlp.gate_up, normed_.data(), num_tokens_, MatMul::Mode::kAssign, activated_.data());
+  matmul_.Run(layer.mlp.down, activated_.data(), num_tokens_, MatMul::Mode::kAdd, sums);
+}
+
+// Only the first rank keeps the residual, so the sum over the ranks has it once.
+void ForwardPass::AddToResidual(absl::FunctionRef<void(float* sums)> add_share) {
+  const std::span<float> residual = std::span(residual_).first(int64_t{num_tokens_} * config_.hidden_size);
+  if (links_.all->rank() > 0) std::ranges::fill(residual, 0);
+  add_share(residual.data());
+  links_.all->AllReduce(residual);
+}
+
+void ForwardPass::ProjectToLogits() {
+  const int32_t ranks = links_.all->size();
+  const int32_t vocab_size = config_.vocab_size;
+  logits_.resize(int64_t{num_tokens_} * vocab_size);
+  if (ranks == 1)
+    return matmul_.Run(weights_.lm_head, normed_.data(), num_tokens_, MatMul::Mode::kAssign, logits_.data());
+
+  own_logits_.resize(int64_t{num_tokens_} * CeilDiv(vocab_size, ranks));  // a shorter run leaves the end unused
+  gathered_logits_.resize(own_logits_.size() * ranks);
+  matmul_.Run(weights_.lm_head, normed_.data(), num_tokens_, MatMul::Mode::kAssign, own_logits_.data());
+  links_.all->AllGather(own_logits_, gathered_logits_);
+  ForEachToken([&](int64_t token) {
+    for (int32_t rank = 0; rank < ranks; ++rank) {
+      const int32_t first = FirstToken(vocab_size, rank, ranks);
+      const int32_t count = FirstToken(vocab_size, rank + 1, ranks) - first;
+      std::copy_n(&gathered_logits_[rank * own_logits_.size() + token * count], count,
+                  &logits_[token * vocab_size + first]);
+    }
+  });
 }
 
 void ForwardPass::Embed(const Batch& batch) {
   const size_t count = batch.tokens.size();
   num_tokens_ = static_cast<int32_t>(count);
   rotations_.resize(count * config_.head_dim);
-  residual_.resize(count * config_.hidden_size);
+  residual_.assign(count * config_.hidden_size, 0);
   normed_.resize(count * config_.hidden_size);
   qkv_.resize(count * config_.qkv_width());
   attended_.resize(count * config_.query_width());
-  activated_.resize(count * config_.intermediate_size);
   places_.clear();
   for (const AttentionRow& row : batch.rows) {
     for (int32_t position = row.length - row.num_tokens; position < row.length; ++position) {
       places_.push_back({position, row.context_pages[position / kPageTokens]});
     }
   }
+  const int32_t first_own = FirstToken(config_.vocab_size, links_.all->rank(), links_.all->size());
   ForEachToken([&](int64_t token) {
-    weights_.embedding.ReadRow(batch.tokens[token], &residual_[token * config_.hidden_size]);
+    const int32_t row = batch.tokens[token] - first_own;
+    if (row >= 0 && row < weights_.embedding.outputs()) {
+      weights_.embedding.ReadRow(row, &residual_[token * config_.hidden_size]);
+    }
     const int32_t half = config_.head_dim / 2;
     float* rotation = &rotations_[token * config_.head_dim];
     for (int32_t i = 0; i < half; ++i) {
@@ -80,6 +121,7 @@ void ForwardPass::Embed(const Batch& batch) {
       rotation[i + half] = std::sin(angle) * config_.rotary.amplitude;
     }
   });
+  links_.all->AllReduce(residual_);
 }
 
 void ForwardPass::Attend(int32_t layer, const Batch& batch) {
@@ -90,8 +132,8 @@ void ForwardPass::Attend(int32_t layer, const Batch& batch) {
     const RowSelection& selection = batch.selections[i];
     Selector selector(pool_, threads_, selection.policy, layer, selection.queries);
     selector.AddEvidenceFromQueries(queries, selection.queries.num_tokens, selection.outgoing);
-    coverage_sums_[i] += selector.coverage();
-    selector.SelectAndPack();
+    coverage_sums_[i] += static_cast<float>(selector.coverage());
+    SelectWithRanks(selector, links_);
   }
 }
 

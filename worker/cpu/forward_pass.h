@@ -11,7 +11,9 @@
 #include "kernels/cpu/paged_attention.h"
 #include "kernels/cpu/thread_pool.h"
 #include "worker/cpu/cpu_weights.h"
+#include "worker/cpu/mixture.h"
 #include "worker/model/model_config.h"
+#include "worker/ranks/collective.h"
 
 namespace sfi {
 
@@ -29,15 +31,18 @@ struct Batch {
   std::vector<int32_t> sampled_tokens;  // the indices in `tokens` that need logits, ascending
 };
 
-// The model on the CPU: bf16 weights, bf16 or FP8 KV, float activations. Buffers grow to the largest step so far.
+// One rank's share of the model on the CPU: bf16 weights, bf16 or FP8 KV, float activations. Every rank runs the same
+// batch, and gets the whole model's logits and coverage. Buffers grow to the largest step so far.
 class ForwardPass {
  public:
-  ForwardPass(ModelConfig config, CpuWeights weights, KvPool pool, ThreadPool& threads);
+  ForwardPass(ModelConfig config, CpuWeights weights, KvPool pool, RankLinks links, ThreadPool& threads);
 
   // Writes the batch's KV and packed buffers. Returns logits [sampled token][vocabulary], valid until the next call.
   std::span<const float> Run(const Batch& batch);
   // After Run, for one of the batch's selections that has an outgoing view.
-  float coverage(int32_t selection) const { return static_cast<float>(coverage_sums_[selection] / config_.num_layers); }
+  float coverage(int32_t selection) const {
+    return coverage_sums_[selection] / static_cast<float>(config_.num_layers * links_.all->size());
+  }
 
  private:
   // Where a token of the step keeps its KV.
@@ -50,22 +55,28 @@ class ForwardPass {
   void Attend(int32_t layer, const Batch& batch);
   void RotateAndCache(int32_t layer, int64_t token);
   void KeepSampledTokens(const Batch& batch);
+  void RunMlp(const CpuLayerWeights& layer, float* sums);
+  void AddToResidual(absl::FunctionRef<void(float* sums)> add_share);
+  void ProjectToLogits();
   void Normalise(const std::vector<float>& weights);
   void ForEachToken(absl::FunctionRef<void(int64_t token)> task);
 
   ModelConfig config_;
   CpuWeights weights_;
   KvPool pool_;
+  RankLinks links_;
   ThreadPool& threads_;
   MatMul matmul_;
+  Mixture mixture_;
   PagedAttention attention_;
 
-  std::vector<double> coverage_sums_;  // by selection, over the layers
+  std::vector<float> coverage_sums_;  // by selection, over the layers and ranks
   int32_t num_tokens_ = 0;
   // Each has a row for every token.
   std::vector<Place> places_;
   std::vector<float> rotations_;  // head_dim / 2 cosines, then as many sines
   std::vector<float> residual_, normed_, qkv_, attended_, activated_, logits_;
+  std::vector<float> own_logits_, gathered_logits_;  // only with several ranks
 };
 
 }  // namespace sfi

@@ -80,6 +80,17 @@ int64_t AvailableMemory(const fs::path& root) {
   return std::max<int64_t>(available, 0);
 }
 
+int64_t TotalMemory(const fs::path& root) {
+  const std::optional<int64_t> kibibytes = ReadNumber(root / "proc/meminfo", "MemTotal:");
+  int64_t total = kibibytes ? *kibibytes * 1024 : sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  for (const fs::path& group : ControlGroups(root, "memory")) {
+    for (const char* file : {"memory.max", "memory.limit_in_bytes"}) {
+      total = std::min(total, ReadNumber(group / file).value_or(total));
+    }
+  }
+  return total;
+}
+
 std::string ProcessorName(const fs::path& root) {
   std::ifstream file(root / "proc/cpuinfo");
   for (std::string line; std::getline(file, line);) {

@@ -14,6 +14,9 @@ int32_t UsableCores(const std::filesystem::path& root = "/");
 // The bytes that it could still allocate, counting file caches as free.
 int64_t AvailableMemory(const std::filesystem::path& root = "/");
 
+// The bytes that it and the other processes of its control group could hold together.
+int64_t TotalMemory(const std::filesystem::path& root = "/");
+
 std::string ProcessorName(const std::filesystem::path& root = "/");
 
 }  // namespace sfi

@@ -7,6 +7,7 @@
 #include "common/status_macros.h"
 #include "kernels/cuda/memory_ops.h"
 #include "worker/cuda/step_runner.h"
+#include "worker/model/cuda_support.h"
 #include "worker/step/sizing.h"
 
 namespace sfi {
@@ -157,6 +158,7 @@ absl::StatusOr<int> CountCudaDevices() {
 absl::StatusOr<std::unique_ptr<Executor>> CreateCudaExecutor(const WorkerOptions& options, const ModelConfig& config,
                                                              const ModelWeights& weights,
                                                              const LoadProgressCallback& on_progress) {
+  SFI_RETURN_IF_ERROR(CheckCudaSupport(config, options.tensor_parallel_size));
   if (const cudaError_t error = cudaSetDevice(options.worker_index); error != cudaSuccess) {
     return absl::UnavailableError(
         absl::StrFormat("cannot use GPU %d: %s", options.worker_index, cudaGetErrorString(error)));

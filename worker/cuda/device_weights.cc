@@ -50,6 +50,7 @@ class Uploader {
       FillRandom(next_, tensor.size(), tensor.random_key, tensor.random_center, stream_.get());
     } else {
       for (int64_t first = 0; first < tensor.size(); first += kPieceElements) CopyPiece(tensor, first);
+      ReleasePages(tensor);
     }
     next_ += tensor.size();
     loaded_elements_ += tensor.size();

@@ -8,11 +8,10 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "common/status_macros.h"
 #include "worker/model/model_weights.h"
 #include "worker/model/safetensors.h"
-#include "worker/model/tensor_list.h"
+#include "worker/model/tensor_binding.h"
 #include "worker/model/weight_index.h"
 
 namespace sfi {
@@ -62,6 +61,7 @@ absl::StatusOr<Tensors> ReadShard(const fs::path& path, MappedFiles& files) {
   SFI_ASSIGN_OR_RETURN(const std::span<const std::byte> bytes, files.Map(path));
   absl::StatusOr<Tensors> tensors = ParseSafetensors(bytes);
   if (!tensors.ok()) return InFile(path, tensors.status());
+  for (auto& [name, tensor] : *tensors) tensor.file = bytes;
   return tensors;
 }
 
@@ -93,58 +93,13 @@ absl::StatusOr<Tensors> ReadShards(const fs::path& directory, MappedFiles& files
   return tensors;
 }
 
-absl::Status Bind(const NamedTensor& named, const StoredTensor& stored) {
-  WeightTensor& tensor = *named.tensor;
-  if (stored.dtype == "BF16") {
-    tensor.type = StoredType::kBf16;
-  } else if (stored.dtype == "F16") {
-    tensor.type = StoredType::kFp16;
-  } else if (stored.dtype == "F32") {
-    tensor.type = StoredType::kFp32;
-  } else {
-    return absl::InvalidArgumentError(
-        absl::StrCat(named.name, " is stored as ", stored.dtype, "; only BF16, F16 and F32 are supported"));
-  }
-  if (stored.shape != named.shape) {
-    return absl::InvalidArgumentError(absl::StrCat(named.name, " has the shape [", absl::StrJoin(stored.shape, ", "),
-                                                   "], but config.json implies [", absl::StrJoin(named.shape, ", "),
-                                                   "]"));
-  }
-  const int64_t bytes = tensor.size() * (tensor.type == StoredType::kFp32 ? 4 : 2);
-  if (std::ssize(stored.bytes) != bytes) {
-    return absl::DataLossError(
-        absl::StrCat(named.name, " has ", stored.bytes.size(), " bytes, but its shape and type need ", bytes));
-  }
-  tensor.data = stored.bytes.data();
-  return absl::OkStatus();
-}
-
-absl::Status BindAll(const ModelConfig& config, Tensors stored, ModelWeights& weights) {
-  for (const NamedTensor& named : ListTensors(config, weights)) {
-    const auto node = stored.extract(named.name);
-    if (node.empty()) {
-      const char* why = named.name == kLmHeadName ? ", and config.json does not set tie_word_embeddings" : "";
-      return absl::InvalidArgumentError(absl::StrCat("the tensor ", named.name, " is missing", why));
-    }
-    SFI_RETURN_IF_ERROR(Bind(named, node.mapped()));
-  }
-  // Some checkpoints store what follows from the rest: a copy of tied embeddings, or the rotary frequencies.
-  std::erase_if(stored, [](const auto& entry) {
-    return entry.first == kLmHeadName || entry.first.ends_with(".rotary_emb.inv_freq");
-  });
-  if (stored.empty()) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrCat("the tensor ", stored.begin()->first, " is no part of the ",
-                                                 config.architecture, " that config.json describes (", stored.size(),
-                                                 " such in all)"));
-}
-
 }  // namespace
 
 absl::StatusOr<ModelWeights> OpenCheckpoint(const fs::path& directory, const ModelConfig& config) {
   const auto files = std::make_shared<MappedFiles>();
-  SFI_ASSIGN_OR_RETURN(Tensors stored, ReadShards(directory, *files));
+  SFI_ASSIGN_OR_RETURN(const Tensors stored, ReadShards(directory, *files));
   ModelWeights weights{.mapping = files};
-  if (const absl::Status status = BindAll(config, std::move(stored), weights); !status.ok()) {
+  if (const absl::Status status = BindTensors(config, stored, weights); !status.ok()) {
     return InFile(directory, status);
   }
   return weights;

@@ -5,9 +5,11 @@
 #include <nlohmann/json.hpp>
 #include <optional>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "common/status_macros.h"
 #include "worker/model/rotary.h"
+#include "worker/model/weight_tensor.h"
 
 namespace sfi {
 namespace {
@@ -17,6 +19,8 @@ using Json = nlohmann::json;
 // Far above any real model, and low enough that products of two sizes stay in range.
 constexpr int32_t kMaxWidth = 1 << 22;
 constexpr int32_t kMaxCount = 1 << 12;
+constexpr int32_t kMaxExpertWidth = 1 << 18;
+constexpr int32_t kMaxExperts = 1 << 16;  // over all layers
 constexpr int32_t kMaxContext = 1 << 24;  // positions are exact in a float up to here
 
 template <typename... Parts>
@@ -41,6 +45,17 @@ class Fields {
     const Json* value = Find(key);
     if (value != nullptr && !value->is_object()) return Refuse(prefix_, key, " must be an object");
     return Fields(value, absl::StrCat(prefix_, key, "."));
+  }
+
+  // Empty if absent. `is_item` is a test such as &Json::is_string, and `items` says what passes it.
+  template <typename T, typename Test>
+  absl::StatusOr<std::vector<T>> List(const char* key, Test is_item, const char* items) const {
+    const Json* value = Find(key);
+    if (value == nullptr) return std::vector<T>();
+    if (!value->is_array() || !std::all_of(value->begin(), value->end(), std::mem_fn(is_item))) {
+      return Refuse(prefix_, key, " must be a list of ", items);
+    }
+    return value->get<std::vector<T>>();
   }
 
   absl::StatusOr<double> Positive(const char* key, std::optional<double> fallback = {}) const {
@@ -88,6 +103,7 @@ class Fields {
 };
 
 constexpr char kQwen3[] = "Qwen3ForCausalLM";
+constexpr char kQwen3Moe[] = "Qwen3MoeForCausalLM";
 constexpr char kQwen2[] = "Qwen2ForCausalLM";
 constexpr char kLlama[] = "LlamaForCausalLM";
 
@@ -98,13 +114,21 @@ absl::StatusOr<std::string> ReadArchitecture(const Fields& top) {
     name = listed->front().get<std::string>();
   }
   if (name.empty()) return Refuse("architectures is missing");
+  if (name == kQwen3Moe || name == "qwen3_moe") return kQwen3Moe;
+  for (const char* hybrid : {"Qwen3Next", "qwen3_next", "qwen3_5"}) {
+    if (absl::StartsWithIgnoreCase(name, hybrid)) {
+      return Refuse(name, " is a hybrid of attention and recurrent layers, which is not supported");
+    }
+  }
   for (const char* key : {"num_experts", "num_local_experts", "n_routed_experts"}) {
-    if (top.Has(key)) return Refuse(name, " is a mixture of experts (", key, "), which is not supported");
+    if (top.Has(key))
+      return Refuse(name, " is a mixture of experts (", key, "), and of those only ", kQwen3Moe, " is supported");
   }
   if (name == kQwen3 || name == "qwen3") return kQwen3;
   if (name == kQwen2 || name == "qwen2") return kQwen2;
   if (name == kLlama || name == "llama") return kLlama;
-  return Refuse("the architecture ", name, " is not supported; ", kQwen3, ", ", kQwen2, " and ", kLlama, " are");
+  return Refuse("the architecture ", name, " is not supported; ", kQwen3, ", ", kQwen3Moe, ", ", kQwen2, " and ",
+                kLlama, " are");
 }
 
 absl::Status ReadSizes(const Fields& top, ModelConfig& config) {
@@ -125,10 +149,55 @@ absl::Status ReadSizes(const Fields& top, ModelConfig& config) {
     return Refuse("num_attention_heads (", config.num_heads, ") is not a multiple of num_key_value_heads (",
                   config.num_kv_heads, ")");
   }
-  if (config.hidden_size % 8 != 0 || config.intermediate_size % 8 != 0) {
+  if (config.hidden_size % kWidthMultiple != 0 || config.intermediate_size % kWidthMultiple != 0) {
     return Refuse("hidden_size (", config.hidden_size, ") and intermediate_size (", config.intermediate_size,
-                  ") must be multiples of 8");
+                  ") must be multiples of ", kWidthMultiple);
   }
+  return absl::OkStatus();
+}
+
+absl::Status ReadExperts(const Fields& top, ModelConfig& config) {
+  ExpertConfig& experts = config.experts;
+  // Qwen's configs have the first name, and those that transformers 5 saves the second.
+  const char* count_key = top.Has("num_experts") || !top.Has("num_local_experts") ? "num_experts" : "num_local_experts";
+  SFI_ASSIGN_OR_RETURN(experts.count, top.Size(count_key, std::min(kMaxCount, kMaxExperts / config.num_layers)));
+  SFI_ASSIGN_OR_RETURN(experts.per_token, top.Size("num_experts_per_tok", experts.count));
+  SFI_ASSIGN_OR_RETURN(experts.intermediate_size, top.Size("moe_intermediate_size", kMaxExpertWidth));
+  if (experts.intermediate_size % kWidthMultiple != 0) {
+    return Refuse("moe_intermediate_size (", experts.intermediate_size, ") must be a multiple of ", kWidthMultiple);
+  }
+  SFI_ASSIGN_OR_RETURN(experts.normalise, top.Flag("norm_topk_prob"));
+  SFI_ASSIGN_OR_RETURN(const int32_t step, top.Size("decoder_sparse_step", kMaxCount, 1));
+  SFI_ASSIGN_OR_RETURN(const std::vector<int64_t> listed,
+                       top.List<int64_t>("mlp_only_layers", &Json::is_number_integer, "whole numbers"));
+  for (int32_t layer = 0; layer < config.num_layers; ++layer) {
+    if ((layer + 1) % step != 0 || std::ranges::find(listed, layer) != listed.end()) experts.plain_layers.insert(layer);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadQuantization(const Fields& top, ModelConfig& config) {
+  SFI_ASSIGN_OR_RETURN(const Fields quantization, top.Object("quantization_config"));
+  if (quantization.empty() && !top.Has("quantization")) return absl::OkStatus();
+  const auto refuse = [](const auto&... format) {
+    return Refuse("the checkpoint is quantised with ", format..., " (quantization_config), which is not supported; ",
+                  "use its bf16, fp16 or fp32 release, or one in fp8 with e4m3 and 128 x 128 block scales");
+  };
+  SFI_ASSIGN_OR_RETURN(const std::string method, quantization.Text("quant_method", "an unnamed method"));
+  if (method != "fp8") return refuse(method);
+  SFI_ASSIGN_OR_RETURN(const std::string format, quantization.Text("fmt", "e4m3"));
+  if (format != "e4m3") return refuse("fp8 in the format ", format);
+  SFI_ASSIGN_OR_RETURN(const std::string scheme, quantization.Text("activation_scheme", "dynamic"));
+  if (scheme != "dynamic") return refuse("fp8 and the activation_scheme ", scheme);
+  SFI_ASSIGN_OR_RETURN(const std::vector<int64_t> block,
+                       quantization.List<int64_t>("weight_block_size", &Json::is_number_integer, "whole numbers"));
+  if (block != std::vector{kScaleBlock, kScaleBlock}) {
+    return refuse(block.empty() ? "fp8 and no weight_block_size" : "fp8 and another weight_block_size");
+  }
+  SFI_ASSIGN_OR_RETURN(const std::vector<std::string> modules,
+                       quantization.List<std::string>("modules_to_not_convert", &Json::is_string, "strings"));
+  config.fp8_weights = true;
+  config.unconverted_modules.insert(modules.begin(), modules.end());
   return absl::OkStatus();
 }
 
@@ -144,7 +213,8 @@ absl::Status RequireFullAttention(const Fields& top, const ModelConfig& config) 
   // Qwen's configs name a window even when it is off.
   SFI_ASSIGN_OR_RETURN(const bool window_on, top.Flag("use_sliding_window", config.architecture == kLlama));
   if (!window_on || (config.architecture == kLlama && !top.Has("sliding_window"))) return absl::OkStatus();
-  const Json* first_windowed = top.Find("max_window_layers");
+  // Qwen3-MoE ignores this key, and gives every layer the window.
+  const Json* first_windowed = config.architecture == kQwen3Moe ? nullptr : top.Find("max_window_layers");
   if (first_windowed != nullptr && first_windowed->is_number() && *first_windowed >= config.num_layers) {
     return absl::OkStatus();
   }
@@ -152,12 +222,6 @@ absl::Status RequireFullAttention(const Fields& top, const ModelConfig& config) 
 }
 
 absl::Status RequirePlainLayers(const Fields& top, const ModelConfig& config) {
-  SFI_ASSIGN_OR_RETURN(const Fields quantization, top.Object("quantization_config"));
-  if (!quantization.empty() || top.Has("quantization")) {
-    SFI_ASSIGN_OR_RETURN(const std::string method, quantization.Text("quant_method", "an unnamed method"));
-    return Refuse("the checkpoint is quantised with ", method,
-                  " (quantization_config), which is not supported; use its bf16, fp16 or fp32 release");
-  }
   SFI_ASSIGN_OR_RETURN(const std::string activation, top.Text("hidden_act", "silu"));
   if (activation != "silu" && activation != "swish") {
     return Refuse("the activation ", activation, " (hidden_act) is not supported; silu is");
@@ -250,13 +314,15 @@ absl::StatusOr<ModelConfig> ParseModelConfig(std::string_view json) {
   ModelConfig config;
   SFI_ASSIGN_OR_RETURN(config.architecture, ReadArchitecture(top));
   SFI_RETURN_IF_ERROR(ReadSizes(top, config));
+  if (config.architecture == kQwen3Moe) SFI_RETURN_IF_ERROR(ReadExperts(top, config));
+  SFI_RETURN_IF_ERROR(ReadQuantization(top, config));
   SFI_RETURN_IF_ERROR(RequirePlainLayers(top, config));
   SFI_RETURN_IF_ERROR(ReadRotary(top, config));
   SFI_ASSIGN_OR_RETURN(const double epsilon, top.Positive("rms_norm_eps", 1e-6));
   config.norm_epsilon = static_cast<float>(epsilon);
   SFI_ASSIGN_OR_RETURN(config.tied_embeddings, top.Flag("tie_word_embeddings"));
   config.qkv_bias = config.architecture == kQwen2;
-  config.qk_norm = config.architecture == kQwen3;
+  config.qk_norm = config.architecture == kQwen3 || config.architecture == kQwen3Moe;
   return config;
 }
 

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,12 +18,24 @@ struct RotaryEmbedding {
   float amplitude = 1.0F;                  // multiplies cosine and sine; YaRN raises it
 };
 
-// A dense decoder: pre-norm layers of grouped-query attention and a SiLU-gated MLP.
+inline constexpr int32_t kWidthMultiple = 8;
+
+// A token goes to the `per_token` experts with the highest router logits. Their outputs are weighted by the softmax of
+// those logits: over the chosen ones if `normalise`, and otherwise over all.
+struct ExpertConfig {
+  int32_t count = 0;  // zero in a dense model
+  int32_t per_token = 0;
+  int32_t intermediate_size = 0;  // a multiple of kWidthMultiple
+  bool normalise = false;
+  std::set<int32_t> plain_layers;  // those that have one MLP all the same
+};
+
+// A decoder: pre-norm layers of grouped-query attention, and a SiLU-gated MLP or a mixture of them.
 struct ModelConfig {
   std::string architecture;
   int32_t num_layers = 0;
-  int32_t hidden_size = 0;        // a multiple of 8
-  int32_t intermediate_size = 0;  // a multiple of 8
+  int32_t hidden_size = 0;        // a multiple of kWidthMultiple
+  int32_t intermediate_size = 0;  // likewise
   int32_t num_heads = 0;
   int32_t num_kv_heads = 0;
   int32_t head_dim = 0;  // 64 or 128
@@ -32,7 +46,11 @@ struct ModelConfig {
   bool qkv_bias = false;  // Qwen2
   bool qk_norm = false;   // Qwen3
   RotaryEmbedding rotary;
+  ExpertConfig experts;
+  bool fp8_weights = false;  // the layers' projections are e4m3 with block scales, but for these:
+  std::set<std::string, std::less<>> unconverted_modules;
 
+  bool HasExperts(int32_t layer) const { return experts.count > 0 && !experts.plain_layers.contains(layer); }
   int32_t group_size() const { return num_heads / num_kv_heads; }
   int32_t query_width() const { return num_heads * head_dim; }
   int32_t kv_width() const { return num_kv_heads * head_dim; }

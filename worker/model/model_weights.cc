@@ -1,113 +1,133 @@
 #include "worker/model/model_weights.h"
 
-#include <bit>
-#include <cstring>
-
 #include "absl/strings/str_cat.h"
-#include "common/check.h"
-#include "kernels/common/random_weight.h"
-#include "kernels/cpu/bf16.h"
+#include "kernels/common/sampling.h"
 #include "worker/model/tensor_list.h"
 
 namespace sfi {
 namespace {
 
-float Fp16ToFloat(uint16_t half) {
-  const uint32_t magnitude = (half & 0x7FFFU) << 13U;
-  const bool finite = (half & 0x7C00U) != 0x7C00U;
-  // The product moves the exponent's bias from 15 to 127, and normalises subnormals.
-  const float value =
-      finite ? std::bit_cast<float>(magnitude) * 0x1p112F : std::bit_cast<float>(magnitude | 0x7F800000U);
-  return (half & 0x8000U) != 0 ? -value : value;
-}
+class Lister {
+ public:
+  explicit Lister(const ModelConfig& config) : config_(config), hidden_(config.hidden_size) {}
 
-template <typename T>
-T LoadUnaligned(const std::byte* data, int64_t index) {
-  T value;
-  std::memcpy(&value, data + index * sizeof(T), sizeof(T));
-  return value;
+  std::vector<NamedTensor> List(ModelWeights& weights) && {
+    Add(weights.embedding, "model.embed_tokens.weight", {config_.vocab_size, hidden_});
+    Add(weights.final_norm, "model.norm.weight", {hidden_});
+    if (!config_.tied_embeddings) Add(weights.lm_head, kLmHeadName, {config_.vocab_size, hidden_});
+    weights.layers.resize(config_.num_layers);
+    weights.mixtures.resize(config_.num_layers);
+    for (int32_t index = 0; index < config_.num_layers; ++index) {
+      LayerWeights& layer = weights.layers[index];
+      prefix_ = absl::StrCat("model.layers.", index, ".");
+      AddAttention(layer);
+      Add(layer.mlp_norm, "post_attention_layernorm.weight", {hidden_});
+      if (config_.HasExperts(index)) {
+        AddMixture(weights.mixtures[index]);
+      } else {
+        AddProjection(layer.gate, "mlp.gate_proj.weight", config_.intermediate_size, hidden_);
+        AddProjection(layer.up, "mlp.up_proj.weight", config_.intermediate_size, hidden_);
+        AddProjection(layer.down, "mlp.down_proj.weight", hidden_, config_.intermediate_size);
+      }
+    }
+    return std::move(list_);
+  }
+
+ private:
+  NamedTensor& Add(WeightTensor& tensor, const std::string& name, const std::vector<int64_t>& shape) {
+    tensor.rows = shape.size() == 2 ? shape.front() : 1;
+    tensor.columns = shape.back();
+    return list_.emplace_back(NamedTensor{prefix_ + name, shape, &tensor});
+  }
+
+  NamedTensor& AddProjection(WeightTensor& tensor, const std::string& name, int64_t outputs, int64_t inputs) {
+    NamedTensor& named = Add(tensor, name, {outputs, inputs});
+    named.may_be_fp8 = config_.fp8_weights;
+    return named;
+  }
+
+  void AddAttention(LayerWeights& layer) {
+    Add(layer.attention_norm, "input_layernorm.weight", {hidden_});
+    AddProjection(layer.query, "self_attn.q_proj.weight", config_.query_width(), hidden_);
+    AddProjection(layer.key, "self_attn.k_proj.weight", config_.kv_width(), hidden_);
+    AddProjection(layer.value, "self_attn.v_proj.weight", config_.kv_width(), hidden_);
+    if (config_.qkv_bias) {
+      Add(layer.query_bias, "self_attn.q_proj.bias", {config_.query_width()});
+      Add(layer.key_bias, "self_attn.k_proj.bias", {config_.kv_width()});
+      Add(layer.value_bias, "self_attn.v_proj.bias", {config_.kv_width()});
+    }
+    if (config_.qk_norm) {
+      Add(layer.query_norm, "self_attn.q_norm.weight", {config_.head_dim});
+      Add(layer.key_norm, "self_attn.k_norm.weight", {config_.head_dim});
+    }
+    AddProjection(layer.output, "self_attn.o_proj.weight", hidden_, config_.query_width());
+  }
+
+  void AddMixture(MixtureWeights& mixture) {
+    const int64_t count = config_.experts.count;
+    const int64_t width = config_.experts.intermediate_size;
+    Add(mixture.router, "mlp.gate.weight", {count, hidden_});
+    mixture.experts.resize(count);
+    const std::string gate_up = prefix_ + "mlp.experts.gate_up_proj";
+    const std::string down = prefix_ + "mlp.experts.down_proj";
+    for (int64_t index = 0; index < count; ++index) {
+      ExpertWeights& expert = mixture.experts[index];
+      const std::string own = absl::StrCat("mlp.experts.", index, ".");
+      AddProjection(expert.gate, own + "gate_proj.weight", width, hidden_).fused =
+          FusedPlace{gate_up, {count, 2 * width, hidden_}, index};
+      AddProjection(expert.up, own + "up_proj.weight", width, hidden_).fused =
+          FusedPlace{gate_up, {count, 2 * width, hidden_}, index, width};
+      AddProjection(expert.down, own + "down_proj.weight", hidden_, width).fused =
+          FusedPlace{down, {count, hidden_, width}, index};
+    }
+  }
+
+  const ModelConfig& config_;
+  int64_t hidden_;
+  std::string prefix_;
+  std::vector<NamedTensor> list_;
+};
+
+// Whether the config exempts the tensor's module by its last names, or it or a module around it by the whole name.
+bool IsUnconverted(const ModelConfig& config, std::string_view tensor) {
+  const std::string_view module = tensor.substr(0, tensor.rfind('.'));
+  for (size_t dot = module.find('.'); dot != std::string_view::npos; dot = module.find('.', dot + 1)) {
+    if (config.unconverted_modules.contains(module.substr(0, dot))) return true;
+    if (config.unconverted_modules.contains(module.substr(dot + 1))) return true;
+  }
+  return config.unconverted_modules.contains(module);
 }
 
 }  // namespace
 
-void ReadAsBf16(const WeightTensor& tensor, int64_t first, std::span<uint16_t> out) {
-  SFI_CHECK(first >= 0 && first + std::ssize(out) <= tensor.size());
-  if (out.empty()) return;
-  const auto round_each = [&](auto value_at) {
-    for (int64_t i = 0; i < std::ssize(out); ++i) out[i] = FloatToBf16(value_at(first + i));
-  };
-  switch (tensor.type) {
-    case StoredType::kBf16:
-      std::memcpy(out.data(), tensor.data + first * sizeof(uint16_t), out.size_bytes());
-      break;
-    case StoredType::kFp16:
-      round_each([&](int64_t i) { return Fp16ToFloat(LoadUnaligned<uint16_t>(tensor.data, i)); });
-      break;
-    case StoredType::kFp32:
-      round_each([&](int64_t i) { return LoadUnaligned<float>(tensor.data, i); });
-      break;
-    case StoredType::kRandom:
-      round_each([&](int64_t i) { return tensor.random_center + RandomWeight(tensor.random_key, i); });
-      break;
-  }
-}
-
-int64_t ModelWeights::NumElements() const {
-  int64_t total = embedding.size() + final_norm.size() + lm_head.size();
+int64_t ModelWeights::Sum(const std::function<int64_t(const WeightTensor&)>& measure) const {
+  int64_t total = measure(embedding) + measure(final_norm) + measure(lm_head);
   for (const LayerWeights& layer : layers) {
     for (const WeightTensor* tensor : {&layer.attention_norm, &layer.query, &layer.key, &layer.value, &layer.query_bias,
                                        &layer.key_bias, &layer.value_bias, &layer.query_norm, &layer.key_norm,
                                        &layer.output, &layer.mlp_norm, &layer.gate, &layer.up, &layer.down}) {
-      total += tensor->size();
+      total += measure(*tensor);
+    }
+  }
+  for (const MixtureWeights& mixture : mixtures) {
+    total += measure(mixture.router);
+    for (const ExpertWeights& expert : mixture.experts) {
+      total += measure(expert.gate) + measure(expert.up) + measure(expert.down);
     }
   }
   return total;
 }
 
 std::vector<NamedTensor> ListTensors(const ModelConfig& config, ModelWeights& weights) {
-  std::vector<NamedTensor> list;
-  std::string prefix;
-  const auto add = [&](WeightTensor& tensor, const char* name, const std::vector<int64_t>& shape) {
-    tensor.rows = shape.size() == 2 ? shape.front() : 1;
-    tensor.columns = shape.back();
-    list.push_back({prefix + name, shape, &tensor});
-  };
-  const int64_t hidden = config.hidden_size;
-  add(weights.embedding, "model.embed_tokens.weight", {config.vocab_size, hidden});
-  add(weights.final_norm, "model.norm.weight", {hidden});
-  if (!config.tied_embeddings) add(weights.lm_head, kLmHeadName, {config.vocab_size, hidden});
-
-  weights.layers.resize(config.num_layers);
-  for (int32_t index = 0; index < config.num_layers; ++index) {
-    LayerWeights& layer = weights.layers[index];
-    prefix = absl::StrCat("model.layers.", index, ".");
-    add(layer.attention_norm, "input_layernorm.weight", {hidden});
-    add(layer.query, "self_attn.q_proj.weight", {config.query_width(), hidden});
-    add(layer.key, "self_attn.k_proj.weight", {config.kv_width(), hidden});
-    add(layer.value, "self_attn.v_proj.weight", {config.kv_width(), hidden});
-    if (config.qkv_bias) {
-      add(layer.query_bias, "self_attn.q_proj.bias", {config.query_width()});
-      add(layer.key_bias, "self_attn.k_proj.bias", {config.kv_width()});
-      add(layer.value_bias, "self_attn.v_proj.bias", {config.kv_width()});
-    }
-    if (config.qk_norm) {
-      add(layer.query_norm, "self_attn.q_norm.weight", {config.head_dim});
-      add(layer.key_norm, "self_attn.k_norm.weight", {config.head_dim});
-    }
-    add(layer.output, "self_attn.o_proj.weight", {hidden, config.query_width()});
-    add(layer.mlp_norm, "post_attention_layernorm.weight", {hidden});
-    add(layer.gate, "mlp.gate_proj.weight", {config.intermediate_size, hidden});
-    add(layer.up, "mlp.up_proj.weight", {config.intermediate_size, hidden});
-    add(layer.down, "mlp.down_proj.weight", {hidden, config.intermediate_size});
-  }
-  return list;
+  return Lister(config).List(weights);
 }
 
 ModelWeights RandomWeights(const ModelConfig& config) {
   ModelWeights weights;
   uint64_t count = 0;
   for (const NamedTensor& named : ListTensors(config, weights)) {
-    named.tensor->type = StoredType::kRandom;
+    const bool fp8 = named.may_be_fp8 && !IsUnconverted(config, named.name);
+    named.tensor->type = fp8 ? StoredType::kRandomFp8 : StoredType::kRandom;
     named.tensor->random_key = MixBits(++count);
     named.tensor->random_center = named.name.ends_with("norm.weight") ? 1.0F : 0.0F;
   }

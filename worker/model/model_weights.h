@@ -1,35 +1,16 @@
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <memory>
-#include <span>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "worker/model/model_config.h"
+#include "worker/model/weight_tensor.h"
 
 namespace sfi {
-
-enum class StoredType : int32_t { kBf16, kFp16, kFp32, kRandom };
-
-// A row-major matrix, or a vector as one row. One that the architecture lacks has no elements.
-struct WeightTensor {
-  StoredType type = StoredType::kBf16;
-  int64_t rows = 0;
-  int64_t columns = 0;
-  const std::byte* data = nullptr;  // into a mapped file, perhaps unaligned; null for kRandom
-  // kRandom: element i is random_center + RandomWeight(random_key, i), from kernels/common/random_weight.h.
-  uint64_t random_key = 0;
-  float random_center = 0;
-
-  int64_t size() const { return rows * columns; }
-};
-
-// Writes elements [first, first + out.size()) as bf16 bit patterns, rounded to nearest.
-void ReadAsBf16(const WeightTensor& tensor, int64_t first, std::span<uint16_t> out);
 
 // Matrices are [outputs, inputs].
 struct LayerWeights {
@@ -37,20 +18,34 @@ struct LayerWeights {
   WeightTensor mlp_norm, gate, up, down;
 };
 
+struct ExpertWeights {
+  WeightTensor gate, up, down;
+};
+
+// What a layer has in place of its own gate, up and down. The same for both layouts on disk.
+struct MixtureWeights {
+  WeightTensor router;
+  std::vector<ExpertWeights> experts;
+};
+
 // Every tensor of a model, with shapes checked against its config. Nothing is read until an executor copies it.
 struct ModelWeights {
   WeightTensor embedding;
   std::vector<LayerWeights> layers;
+  std::vector<MixtureWeights> mixtures;  // by layer; a layer with a plain MLP has no experts
   WeightTensor final_norm;
   WeightTensor lm_head;                 // no elements if the embeddings are tied
   std::shared_ptr<const void> mapping;  // keeps the files mapped
 
-  int64_t NumElements() const;
+  // Over all tensors, empty ones included.
+  int64_t Sum(const std::function<int64_t(const WeightTensor&)>& measure) const;
+  int64_t NumElements() const { return Sum(&WeightTensor::size); }
 };
 
 absl::StatusOr<ModelWeights> OpenCheckpoint(const std::filesystem::path& directory, const ModelConfig& config);
 
-// For `--load-format dummy`. The values are the same on every run and device.
+// For `--load-format dummy`, and to size a model from its config. The values are the same on every run and device, and
+// FP8 where a checkpoint's would be.
 ModelWeights RandomWeights(const ModelConfig& config);
 
 // Called by an executor as it copies weights.

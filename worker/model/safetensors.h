@@ -15,6 +15,7 @@ struct StoredTensor {
   std::string dtype;
   std::vector<int64_t> shape;
   std::span<const std::byte> bytes;  // inside the file; not yet checked against the dtype and shape
+  std::span<const std::byte> file;   // for the caller to set, if the file is mapped
 };
 
 // Lists the tensors of a whole safetensors file by name. An error does not name the file.

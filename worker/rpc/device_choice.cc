@@ -13,6 +13,13 @@ absl::StatusOr<DeviceChoice> ChooseDevice(const WorkerOptions& options, const ab
         absl::StrFormat("--device cuda cannot be used: %s; --device cpu runs without a GPU", reason));
   }
   // Also under `auto`: serving from the CPU beside an idle GPU would hide the mistake.
+  const int32_t ranks = options.tensor_parallel_size;
+  if (ranks > 1 && options.num_workers * ranks > *gpus) {
+    return absl::FailedPreconditionError(
+        absl::StrFormat("--workers %d with --tensor-parallel-size %d needs %d GPUs, but only %d can be used; lower "
+                        "one, or use --device cpu",
+                        options.num_workers, ranks, options.num_workers * ranks, *gpus));
+  }
   if (options.num_workers > *gpus) {
     return absl::FailedPreconditionError(absl::StrFormat(
         "--workers %d needs a GPU for each worker, but only %d can be used; lower --workers, or use --device cpu",

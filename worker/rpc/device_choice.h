@@ -12,7 +12,7 @@ struct DeviceChoice {
   std::string fallback_reason;  // why `auto` chose the CPU
 };
 
-// `gpus` is how many there are, or why there are none. Each CUDA worker needs one of its own.
+// `gpus` is how many there are, or why there are none. Each rank of each CUDA worker needs one of its own.
 absl::StatusOr<DeviceChoice> ChooseDevice(const WorkerOptions& options, const absl::StatusOr<int>& gpus);
 
 }  // namespace sfi

@@ -11,17 +11,22 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "common/status_context.h"
 #include "common/status_macros.h"
 #include "wire/channel.h"
 #include "worker/cpu/cpu_executor.h"
+#include "worker/cpu/host_resources.h"
 #include "worker/engine/engine.h"
 #include "worker/grammar/compiler_process.h"
 #include "worker/model/model_config.h"
 #include "worker/model/model_weights.h"
 #include "worker/rpc/device_choice.h"
+#include "worker/rpc/model_fit.h"
 #include "worker/rpc/server_link.h"
 
 #ifdef SFI_WITH_CUDA
+#include <cuda_runtime_api.h>
+
 #include "worker/cuda/cuda_executor.h"
 #endif
 
@@ -38,14 +43,41 @@ absl::StatusOr<int> CountGpus() {
 #endif
 }
 
+absl::StatusOr<GpuMemory> DescribeGpu([[maybe_unused]] int index) {
+#ifdef SFI_WITH_CUDA
+  cudaDeviceProp properties{};
+  if (const cudaError_t error = cudaGetDeviceProperties(&properties, index); error != cudaSuccess) {
+    return absl::UnavailableError(absl::StrCat("cannot use GPU ", index, ": ", cudaGetErrorString(error)));
+  }
+  return GpuMemory{properties.name, static_cast<int64_t>(properties.totalGlobalMem)};
+#else
+  return CountGpus().status();
+#endif
+}
+
+// Chooses the device, and refuses what cannot run on it. Reads no weights.
+absl::StatusOr<DeviceChoice> CheckStart(const WorkerOptions& options, const ModelConfig& config) {
+  // Counting starts the driver, which a CPU worker should leave alone.
+  SFI_ASSIGN_OR_RETURN(DeviceChoice choice, ChooseDevice(options, options.device == Device::kCpu ? 0 : CountGpus()));
+  if (choice.device == Device::kCuda) {
+    SFI_ASSIGN_OR_RETURN(const GpuMemory gpu, DescribeGpu(options.worker_index * options.tensor_parallel_size));
+    SFI_RETURN_IF_ERROR(CheckFitsGpus(options, config, gpu));
+    return choice;
+  }
+  absl::Status fits = CheckFitsRam(options, config, {TotalMemory(), AvailableMemory()});
+  if (fits.ok()) return choice;
+  if (choice.fallback_reason.empty() || !absl::IsResourceExhausted(fits)) return fits;
+  return At(absl::StrCat("on the CPU (", choice.fallback_reason, ")"), fits);
+}
+
+// Null if the options ask only for the check.
 absl::StatusOr<std::unique_ptr<Executor>> LoadExecutor(const WorkerOptions& options,
                                                        const LoadProgressCallback& on_progress) {
-  // Counting starts the driver, which a CPU worker should leave alone.
-  SFI_ASSIGN_OR_RETURN(const DeviceChoice choice,
-                       ChooseDevice(options, options.device == Device::kCpu ? 0 : CountGpus()));
+  SFI_ASSIGN_OR_RETURN(const ModelConfig config, ParseModelConfig(options.model_config));
+  SFI_ASSIGN_OR_RETURN(const DeviceChoice choice, CheckStart(options, config));
+  if (options.check_only) return nullptr;
   if (!choice.fallback_reason.empty()) spdlog::warn("running on the CPU: {}", choice.fallback_reason);
 
-  SFI_ASSIGN_OR_RETURN(const ModelConfig config, ParseModelConfig(options.model_config));
   SFI_ASSIGN_OR_RETURN(const ModelWeights weights,
                        options.dummy_weights ? RandomWeights(config) : OpenCheckpoint(options.model_dir, config));
 #ifdef SFI_WITH_CUDA
@@ -64,6 +96,10 @@ int Serve(const WorkerOptions& options, wire::WorkerChannel& channel) {
   if (!executor.ok()) {
     link.outbox().Post(wire::StartFailure{executor.status()});
     return EXIT_FAILURE;
+  }
+  if (options.check_only) {
+    link.outbox().Post(WorkerLimits{});
+    return EXIT_SUCCESS;
   }
   Engine engine(options, **executor, link.inbox(), link.outbox(), {.program = "/proc/self/exe"});
   link.outbox().Post((*executor)->limits());

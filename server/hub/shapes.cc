@@ -1,10 +1,10 @@
-#include "server/bench/shapes.h"
+#include "server/hub/shapes.h"
 
 #include <algorithm>
 #include <array>
 #include <nlohmann/json.hpp>
 
-namespace sfi::bench {
+namespace sfi {
 namespace {
 
 struct Shape {
@@ -13,18 +13,25 @@ struct Shape {
   int32_t hidden_size;
   int32_t intermediate_size;
   int32_t heads;
+  int32_t kv_heads;
   bool tied_embeddings;
+  int32_t expert_size = 0;
 };
 
 constexpr std::array kShapes = {
-    Shape{"Qwen3-0.6B", 28, 1024, 3072, 16, true},
-    Shape{"Qwen3-4B", 36, 2560, 9728, 32, true},
-    Shape{"Qwen3-8B", 36, 4096, 12288, 32, false},
+    Shape{"Qwen3-0.6B", 28, 1024, 3072, 16, 8, true},
+    Shape{"Qwen3-4B", 36, 2560, 9728, 32, 8, true},
+    Shape{"Qwen3-8B", 36, 4096, 12288, 32, 8, false},
+    Shape{"Qwen3-30B-A3B", 48, 2048, 6144, 32, 4, false, 768},
+    Shape{"Qwen3-235B-A22B", 94, 4096, 12288, 64, 4, false, 1536},
 };
 
 }  // namespace
 
 std::optional<std::string> ShapeConfig(std::string_view name, int32_t max_context, const std::string& overrides) {
+  constexpr std::string_view kFp8Suffix = "-FP8";
+  const bool fp8 = name.ends_with(kFp8Suffix);
+  if (fp8) name.remove_suffix(kFp8Suffix.size());
   const auto* shape = std::ranges::find(kShapes, name, &Shape::name);
   if (shape == kShapes.end()) return std::nullopt;
   nlohmann::json config = {{"model_type", "qwen3"},
@@ -32,15 +39,23 @@ std::optional<std::string> ShapeConfig(std::string_view name, int32_t max_contex
                            {"hidden_size", shape->hidden_size},
                            {"intermediate_size", shape->intermediate_size},
                            {"num_attention_heads", shape->heads},
-                           {"num_key_value_heads", 8},
+                           {"num_key_value_heads", shape->kv_heads},
                            {"head_dim", 128},
                            {"vocab_size", 151936},
                            {"tie_word_embeddings", shape->tied_embeddings},
                            {"max_position_embeddings", max_context},
                            {"rope_theta", 1e6},
                            {"rms_norm_eps", 1e-6}};
+  if (shape->expert_size > 0) {
+    config.update({{"model_type", "qwen3_moe"},
+                   {"num_experts", 128},
+                   {"num_experts_per_tok", 8},
+                   {"moe_intermediate_size", shape->expert_size},
+                   {"norm_topk_prob", true}});
+  }
+  if (fp8) config["quantization_config"] = {{"quant_method", "fp8"}, {"weight_block_size", {128, 128}}};
   if (!overrides.empty()) config.merge_patch(nlohmann::json::parse(overrides));
   return config.dump();
 }
 
-}  // namespace sfi::bench
+}  // namespace sfi

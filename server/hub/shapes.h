@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace sfi {
+
+inline constexpr char kShapeNames[] =
+    "Qwen3-0.6B, Qwen3-4B, Qwen3-8B, Qwen3-30B-A3B or Qwen3-235B-A22B, each also with -FP8";
+inline constexpr int32_t kShapeContext = 40960;  // that of the models that they are named after
+
+// The config.json of one of kShapeNames with a context of `max_context`, and with the JSON object `overrides` merged in
+// unless it is empty. Nullopt for any other name.
+std::optional<std::string> ShapeConfig(std::string_view name, int32_t max_context, const std::string& overrides);
+
+}  // namespace sfi

@@ -1,0 +1,117 @@
+// Several ranks against one, and what only a mixture of experts can get wrong.
+
+#include <algorithm>
+#include <cmath>
+
+#include "tests/executor/executor_test.h"
+
+namespace sfi {
+namespace {
+
+std::vector<Job> JobsOfEveryKind(int32_t vocab_size) {
+  Policy exact = kSmallFast;
+  exact.max_drafts = kMaxDrafts;
+  std::vector<Job> jobs = {ForcedJob(70, 30, kDensePolicy, 1), ForcedJob(330, 70, kSmallFast, 2),
+                           ForcedJob(310, 70, kSmallPaper, 3), ForcedJob(290, 40, exact, 4),
+                           ForcedJob(210, 30, kSmallFast, 5)};
+  jobs[3].sampling.forced_acceptance = 0.8F;
+  jobs[4].sampling = {.temperature = 1, .seed = 5};
+  for (int32_t step = 0; step < jobs[4].num_tokens; ++step) {
+    jobs[4].masks.emplace_back(MaskWords(vocab_size), 1U << (step % 16));
+  }
+  return jobs;
+}
+
+using RanksTest = ExecutorTest;
+
+TEST_P(RanksTest, TwoFourAndEightEqualOne) {
+  const std::vector<Job> jobs = JobsOfEveryKind(config_.vocab_size);
+  const Schedule schedule{.chunk_tokens = 100, .steps_in_flight = 2};
+  options_.tensor_parallel_size = 1;
+  const std::vector<Outcome> expected = RunJobs(*Create(), jobs, schedule);
+  for (const int32_t ranks : {2, 4, 8}) {
+    SCOPED_TRACE(std::to_string(ranks) + " ranks");
+    options_.tensor_parallel_size = ranks;
+    const std::vector<Outcome> actual = RunJobs(*Create(), jobs, schedule);
+    std::vector<float> coverage_errors;
+    int32_t other_choices = 0;
+    for (size_t i = 0; i < jobs.size(); ++i) {
+      ASSERT_NO_FATAL_FAILURE(ExpectSame(jobs[i], actual[i], expected[i]));
+      for (int32_t step = 0; step < jobs[i].num_tokens; ++step) {
+        const OutputToken& ours = actual[i].tokens[step];
+        const OutputToken& theirs = expected[i].tokens[step];
+        EXPECT_TRUE(jobs[i].masks.empty() || MaskAllows(jobs[i].masks[step].data(), ours.sampled_token));
+        other_choices += ours.sampled_token != theirs.sampled_token;
+        ASSERT_EQ(ours.coverage.has_value(), theirs.coverage.has_value());
+        if (ours.coverage) coverage_errors.push_back(std::abs(*ours.coverage - theirs.coverage.value_or(0)));
+      }
+    }
+    // Sums in another order can tip a near-tie among the 240 choices, and a swapped pick changes one coverage.
+    const bool floats = options_.device == Device::kCpu;
+    EXPECT_LE(other_choices, floats ? 8 : 48);
+    ASSERT_GT(coverage_errors.size(), 20U);
+    std::ranges::sort(coverage_errors);
+    EXPECT_LE(coverage_errors[coverage_errors.size() / 2], floats ? 2e-4 : 0.015);
+  }
+}
+
+// With 2 KV heads, 4 and 8 ranks replicate them. No count of ranks divides the vocabulary.
+INSTANTIATE_TEST_SUITE_P(
+    , RanksTest,
+    OnBothDevices({{.name = "kv8_biases", .heads = 8, .kv_heads = 8, .head_dim = 64, .qkv_bias = true, .ranks = 8},
+                   {.name = "kv2_tied", .heads = 8, .kv_heads = 2, .head_dim = 64, .tied = true, .ranks = 8},
+                   {.name = "kv4_experts_fp8",
+                    .heads = 8,
+                    .kv_heads = 4,
+                    .head_dim = 64,
+                    .qk_norm = true,
+                    .experts = 6,
+                    .fp8_weights = true,
+                    .ranks = 8}}),
+    TargetName);
+
+using ExpertsTest = ExecutorTest;
+
+TEST_P(ExpertsTest, ThoseNotInUseAreNotRead) {
+  // Equal logits send every token to the first experts.
+  for (MixtureWeights& mixture : weights_.mixtures) Materialise(mixture.router, 0);
+  const Job job = ForcedJob(40, 5, kDensePolicy, 1);
+  const Outcome expected = RunJob(*Create(), job);
+  const auto poison = [this](int32_t expert) {
+    for (MixtureWeights& mixture : weights_.mixtures) Materialise(mixture.experts[expert].gate, NAN);
+  };
+  for (int32_t expert = config_.experts.per_token; expert < config_.experts.count; ++expert) poison(expert);
+  ExpectSame(job, RunJob(*Create(), job), expected);
+  poison(config_.experts.per_token - 1);
+  EXPECT_EQ(RunJob(*Create(), job).non_finite_steps, job.num_tokens);
+}
+
+TEST_P(ExpertsTest, ARowThatIsNotFiniteFailsAlone) {
+  std::vector<Job> jobs = {ForcedJob(30, 9, kDensePolicy, 1), ForcedJob(50, 9, kDensePolicy, 2),
+                           ForcedJob(41, 9, kDensePolicy, 3)};
+  jobs[2].prompt[7] = kPoisonToken;
+  const auto executor = Create();
+  const std::vector<Outcome> outcomes = RunJobs(*executor, jobs, {.chunk_tokens = 20});
+  EXPECT_EQ(outcomes[2].non_finite_steps, 9);
+  ExpectSameAsAlone(*executor, std::span(jobs).first(2), outcomes);
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    , ExpertsTest,
+    OnBothDevices({{.name = "one_rank", .heads = 2, .kv_heads = 1, .head_dim = 64, .experts = 6},
+                   {.name = "two_ranks", .heads = 2, .kv_heads = 1, .head_dim = 64, .experts = 6, .ranks = 2}}),
+    TargetName);
+
+#ifdef SFI_WITH_CUDA
+// Needs no GPU, since the refusal comes first.
+TEST(CudaExecutorTest, RefusesWhatItLacksByName) {
+  const ModelConfig config{.experts = {.count = 4}, .fp8_weights = true};
+  const auto executor = CreateTestExecutor({.device = Device::kCuda, .tensor_parallel_size = 2}, config, {}, {});
+  EXPECT_EQ(executor.status(),
+            absl::UnimplementedError("the CUDA executor does not support a mixture of experts or an FP8 checkpoint or "
+                                     "--tensor-parallel-size above 1; only --device cpu does"));
+}
+#endif
+
+}  // namespace
+}  // namespace sfi

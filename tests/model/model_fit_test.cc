@@ -1,0 +1,129 @@
+// Sizes, splits and fits of the named shapes, all from their configs.
+
+#include "worker/rpc/model_fit.h"
+
+#include <gmock/gmock.h>
+
+#include "server/hub/shapes.h"
+#include "worker/model/footprint.h"
+#include "worker/model/sharding.h"
+#include "worker/rpc/device_choice.h"
+
+namespace sfi {
+namespace {
+
+constexpr int64_t kGiB = int64_t{1} << 30;
+constexpr int64_t kH100 = 79 * kGiB;
+constexpr int64_t kH200 = 140 * kGiB;
+
+ModelConfig Shape(const char* name, const std::string& overrides = "") {
+  return ParseModelConfig(ShapeConfig(name, kShapeContext, overrides).value_or("")).value();
+}
+
+void ExpectRefused(const absl::Status& status, const std::vector<const char*>& parts) {
+  for (const char* part : parts) EXPECT_THAT(std::string{status.message()}, testing::HasSubstr(part));
+}
+
+Footprint FootprintOn(Device device, const ModelConfig& config, int32_t ranks = 1) {
+  return FootprintOfRanks(config, RandomWeights(config), device, ranks);
+}
+
+TEST(ShapesTest, HaveThePublishedParameterCounts) {
+  for (const auto& [name, parameters] : {std::pair<const char*, int64_t>{"Qwen3-0.6B", 596'049'920},
+                                         {"Qwen3-4B", 4'022'468'096},
+                                         {"Qwen3-8B", 8'190'735'360},
+                                         {"Qwen3-8B-FP8", 8'190'735'360},
+                                         {"Qwen3-30B-A3B", 30'532'122'624},
+                                         {"Qwen3-235B-A22B", 235'093'634'560}}) {
+    EXPECT_EQ(RandomWeights(Shape(name)).NumElements(), parameters) << name;
+  }
+  EXPECT_EQ(ParseModelConfig(ShapeConfig("Qwen3-4B", 140'000, "").value_or("")).value().max_context, 140'000);
+  EXPECT_EQ(ShapeConfig("Qwen/Qwen3-4B", 1024, ""), std::nullopt);
+}
+
+TEST(FootprintTest, AStepReadsOnlyATokensExpertsAndNoUntiedEmbedding) {
+  const Footprint footprint = FootprintOn(Device::kCuda, Shape("Qwen3-30B-A3B"));
+  EXPECT_EQ(footprint.held_bytes, 2 * 30'532'122'624);
+  EXPECT_EQ(footprint.step_bytes, 2 * (30'532'122'624 - int64_t{48} * 120 * 3 * 768 * 2048 - int64_t{151936} * 2048));
+}
+
+TEST(FootprintTest, OnlyAGpuKeepsFp8AndOnlyForTheModulesThatAreConverted) {
+  constexpr int64_t kBf16Bytes = 2 * 8'190'735'360;
+  constexpr int64_t kMatrix = int64_t{4096} * 12288;
+  constexpr int64_t kLayer = 3 * kMatrix + int64_t{4096} * (2 * 4096 + 2 * 1024);
+  const auto saving = [](int64_t elements) { return elements - elements / 128 / 128 * 4; };
+  EXPECT_EQ(FootprintOn(Device::kCpu, Shape("Qwen3-8B-FP8")).held_bytes, kBf16Bytes);
+  EXPECT_EQ(FootprintOn(Device::kCuda, Shape("Qwen3-8B-FP8")).held_bytes, kBf16Bytes - saving(36 * kLayer));
+  const ModelConfig some = Shape("Qwen3-8B-FP8", R"({"quantization_config": {"modules_to_not_convert":
+      ["lm_head", "model.layers.1", "down_proj", "model.layers.2.mlp.up_proj", "model.layers.3.mlp.gate"]}})");
+  EXPECT_EQ(FootprintOn(Device::kCuda, some).held_bytes, kBf16Bytes - saving(35 * (kLayer - kMatrix) - kMatrix));
+}
+
+TEST(FootprintTest, RanksReplicateOnlyNormsRoutersAndSpareKvHeads) {
+  const ModelConfig config = Shape("Qwen3-235B-A22B");
+  constexpr int64_t kOnAll = 94 * (2 * 4096 + 2 * 128 + 128 * 4096) + 4096;
+  constexpr int64_t kKvProjections = int64_t{94} * 2 * 512 * 4096;
+  EXPECT_EQ(FootprintOn(Device::kCpu, config, 8).held_bytes, 2 * (235'093'634'560 + 7 * kOnAll + kKvProjections));
+}
+
+TEST(ShardingTest, SizesThatDoNotDivideAreRefusedWithThoseThatDo) {
+  ExpectRefused(CheckDivides(Shape("Qwen3-30B-A3B"), 3),
+                {"--tensor-parallel-size 3", "32 attention heads", "can: 1, 2, 4, 8, 16, 32"});
+  ExpectRefused(CheckDivides(Shape("Qwen3-8B", R"({"num_attention_heads": 24})"), 3),
+                {"8 KV heads", "can: 1, 2, 4, 8, 24"});
+  ExpectRefused(CheckDivides(Shape("Qwen3-8B", R"({"intermediate_size": 24})"), 2), {"divide intermediate_size (24)"});
+  ExpectRefused(CheckDivides(Shape("Qwen3-30B-A3B", R"({"moe_intermediate_size": 48})"), 4),
+                {"moe_intermediate_size (48)"});
+  ExpectRefused(CheckDivides(Shape("Qwen3-8B", R"({"vocab_size": 3})"), 4), {"vocab_size"});
+  EXPECT_TRUE(CheckDivides(Shape("Qwen3-30B-A3B", R"({"intermediate_size": 8})"), 8).ok()) << "no layer has that width";
+}
+
+TEST(ModelFitTest, CountsTheGpusForTheWeightsAndOneContext) {
+  EXPECT_EQ(GpusNeeded({}, Shape("Qwen3-30B-A3B"), kH100), 1);
+  EXPECT_EQ(GpusNeeded({}, Shape("Qwen3-235B-A22B"), kH100), 8);
+  EXPECT_EQ(GpusNeeded({}, Shape("Qwen3-235B-A22B"), kH200), 4);
+  EXPECT_EQ(GpusNeeded({}, Shape("Qwen3-235B-A22B-FP8"), kH100), 4);
+  EXPECT_EQ(GpusNeeded({}, Shape("Qwen3-235B-A22B-FP8"), kH200), 2);
+
+  const ModelConfig config = Shape("Qwen3-8B");  // 16.4 GB, and 6.1 GB for its context
+  EXPECT_EQ(GpusNeeded({}, config, 24 * kGiB), 2);
+  EXPECT_EQ(GpusNeeded({.gpu_memory_utilization = 0.95F}, config, 24 * kGiB), 1);
+  EXPECT_EQ(GpusNeeded({.max_model_len = 16384}, config, 24 * kGiB), 1);
+  EXPECT_EQ(GpusNeeded({.max_model_len = kLongestThatFits}, config, 24 * kGiB), 1);
+  EXPECT_EQ(GpusNeeded({.kv_type = KvType::kFp8}, config, 24 * kGiB), 1);
+  EXPECT_EQ(GpusNeeded({}, config, kGiB), std::nullopt);
+}
+
+TEST(ModelFitTest, AGpuRefusalSaysWhatWouldDo) {
+  const ModelConfig dense = Shape("Qwen3-8B");
+  EXPECT_TRUE(CheckFitsGpus({}, dense, {"H100", kH100}).ok());
+  ExpectRefused(CheckFitsGpus({}, dense, {"A10", 24 * kGiB}), {"16.4 GB and a context of 40960 tokens 6.1 GB", "of A10",
+                                                               "lower --max-model-len", "need 2 such GPUs"});
+  ExpectRefused(CheckFitsGpus({.gpu_memory_utilization = 0.1F}, dense, {"H100", kH100}),
+                {"raise --gpu-memory-utilization"});
+  ExpectRefused(CheckFitsGpus({}, dense, {"toy", kGiB}), {"no --tensor-parallel-size"});
+  ExpectRefused(CheckFitsGpus({.max_model_len = 1 << 20}, dense, {"H100", kH100}), {"more than the model's context"});
+  ExpectRefused(CheckFitsGpus({}, Shape("Qwen3-235B-A22B"), {"H100", kH100}),
+                {"470.2 GB", "need 8 such GPUs (--tensor-parallel-size 8), but the CUDA executor does not support"});
+  ExpectRefused(CheckFitsGpus({}, Shape("Qwen3-30B-A3B"), {"H100", kH100}), {"does not support a mixture of experts"});
+  ExpectRefused(CheckFitsGpus({}, Shape("Qwen3-8B-FP8"), {"H100", kH100}), {"does not support an FP8 checkpoint"});
+  ExpectRefused(CheckFitsGpus({.tensor_parallel_size = 2}, dense, {"H100", kH100}), {"--tensor-parallel-size above 1"});
+}
+
+TEST(ModelFitTest, ACpuRefusalSpeaksOfRam) {
+  const HostMemory ram{.total_bytes = 40 * kGiB, .available_bytes = 32 * kGiB};
+  ExpectRefused(CheckFitsRam({}, Shape("Qwen3-30B-A3B-FP8"), ram), {"56.9 GiB in the bf16", "32.0 GiB of RAM"});
+  EXPECT_TRUE(CheckFitsRam({.num_workers = 2, .max_model_len = 1024}, Shape("Qwen3-8B"), ram).ok());
+  ExpectRefused(CheckFitsRam({.num_workers = 3, .max_model_len = 1024}, Shape("Qwen3-8B"), ram),
+                {"--workers 3 needs 45.8 GiB", "40.0 GiB of RAM"});
+}
+
+TEST(ModelFitTest, WorkersTimesRanksMustFitTheGpus) {
+  EXPECT_EQ(ChooseDevice({.num_workers = 2, .tensor_parallel_size = 4}, 8).value().device, Device::kCuda);
+  ExpectRefused(ChooseDevice({.num_workers = 2, .tensor_parallel_size = 4}, 7).status(),
+                {"--workers 2 with --tensor-parallel-size 4 needs 8 GPUs, but only 7"});
+  EXPECT_EQ(ChooseDevice({.device = Device::kCpu, .tensor_parallel_size = 4}, 1).value().device, Device::kCpu);
+}
+
+}  // namespace
+}  // namespace sfi

@@ -1,0 +1,107 @@
+"""Mixtures of experts against transformers, and FP8 checkpoints against their dequantised twins."""
+
+import functools
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from safetensors import safe_open
+
+from tests.support import fp8_checkpoints, random_models, slow_fast_reference
+from tests.support.parity_probe import DENSE, FAST, PAPER, Job, ProbeError
+from tests.support.random_models import VOCAB_SIZE, Recipe, relative_errors, repetitive_tokens
+
+BOUNDARY_TOKENS = set(range(0, VOCAB_SIZE, 13))
+TOKENS = repetitive_tokens(400, seed=5)
+JOBS = [
+    Job(TOKENS[:97], TOKENS[97:157], DENSE),
+    Job(
+        TOKENS[:333], TOKENS[333:], replace(FAST, selected=90, recent=32, echo_pages=4, min_gap=6, max_gap=14, reach=8)
+    ),
+    Job(TOKENS[:320], TOKENS[320:], replace(PAPER, selected=107, recent=24, max_gap=20)),
+]
+
+EXPERTS = {"num_experts": 8, "num_experts_per_tok": 3, "moe_intermediate_size": 64, "intermediate_size": 256}
+MOE = Recipe("qwen3_moe", 8, 2, 64, 144, settings=EXPERTS | {"norm_topk_prob": True})
+SOME_LAYERS = {"num_hidden_layers": 4, "decoder_sparse_step": 2, "mlp_only_layers": [1]}
+# At 4 and 8 ranks their shares are 192 wide, and cut through scale blocks.
+WIDE = {"num_experts": 4, "num_experts_per_tok": 2, "norm_topk_prob": True}
+RECIPES = {
+    "separate": MOE,
+    "fused": replace(MOE, fused=True),
+    "unnormalised_in_one_layer": replace(MOE, tied=True, sharded=True, settings=EXPERTS | SOME_LAYERS),
+    "dense_1536": Recipe("qwen3", 8, 4, 64, 144, settings={"intermediate_size": 1536}),
+    "separate_1536": replace(MOE, settings=WIDE | {"moe_intermediate_size": 1536}),
+    "fused_768": replace(MOE, fused=True, settings=WIDE | {"moe_intermediate_size": 768}),
+}
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    return functools.cache(lambda name: random_models.save(RECIPES[name], tmp_path_factory.mktemp(name)))
+
+
+def generate(probe, folder, ranks=1):
+    try:
+        return replace(probe, ranks=ranks).generate(folder, JOBS, sorted(BOUNDARY_TOKENS))
+    except ProbeError as error:
+        if probe.device == "cuda" and "the CUDA executor does not support" in str(error):
+            pytest.skip(str(error))
+        raise
+
+
+@functools.cache
+def references(folder):
+    """For each job, the run in float32, and the median error of the run in bf16."""
+    exact, rounded = (
+        [slow_fast_reference.run(folder, job, BOUNDARY_TOKENS, dtype) for job in JOBS]
+        for dtype in (torch.float32, torch.bfloat16)
+    )
+    return [
+        (run, np.median(relative_errors(other.logits, run.logits))) for run, other in zip(exact, rounded, strict=True)
+    ]
+
+
+def assert_matches_transformers(probe, runs, folder):
+    for run, (expected, theirs) in zip(runs, references(folder), strict=True):
+        assert run.steps == expected.steps
+        ours = relative_errors(run.logits, expected.logits)
+        print(f"median error {np.median(ours):.5f} against {theirs:.5f}; worst {ours.max():.5f}")
+        assert theirs < 0.1, "rounding this large would hide a fault"
+        # Rounding can swap a router's last pick, or a Selector's, which moves a few steps a long way.
+        median_share, most_share = (0.25, 1) if probe.device == "cpu" else (2, 8)
+        assert np.median(ours) <= median_share * theirs
+        assert np.quantile(ours, 0.8) <= most_share * theirs
+
+
+@pytest.mark.parametrize("ranks", [1, 8])
+@pytest.mark.parametrize("name", ["separate", "unnormalised_in_one_layer"])
+def test_experts(probe, saved, name, ranks):
+    assert_matches_transformers(probe, generate(probe, saved(name), ranks), saved(name))
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_both_layouts_give_the_same_logits(probe, saved, ranks):
+    for name, tensor in [("fused", "gate_up_proj"), ("separate", "7.up_proj.weight")]:
+        with safe_open(saved(name) / "model.safetensors", "pt") as file:
+            assert f"model.layers.1.mlp.experts.{tensor}" in list(file.keys())
+    for fused, separate in zip(*(generate(probe, saved(name), ranks) for name in ("fused", "separate")), strict=True):
+        np.testing.assert_array_equal(fused.logits, separate.logits)
+
+
+# Qwen's releases have scales of all three types.
+@pytest.mark.parametrize(
+    ("name", "scale_dtype", "ranks"),
+    [("dense_1536", torch.bfloat16, 8), ("separate_1536", torch.float32, 8), ("fused_768", torch.float16, 4)],
+)
+def test_fp8(probe, saved, tmp_path, name, scale_dtype, ranks):
+    exempt = ["lm_head", "model.layers.0.mlp.gate", "model.layers.1.mlp.gate", "model.layers.1.self_attn.o_proj"]
+    fp8, twin = fp8_checkpoints.save(saved(name), tmp_path, scale_dtype, exempt)
+    assert (fp8 / "model.safetensors").stat().st_size < 0.7 * (twin / "model.safetensors").stat().st_size
+    for count in (1, ranks):
+        runs = generate(probe, fp8, count)
+        assert_matches_transformers(probe, runs, twin)
+        if probe.device == "cpu":  # which holds the twin's very weights
+            for run, twins in zip(runs, generate(probe, twin, count), strict=True):
+                np.testing.assert_array_equal(run.logits, twins.logits)

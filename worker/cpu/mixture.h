@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "kernels/cpu/matmul.h"
+#include "worker/cpu/cpu_weights.h"
+#include "worker/model/model_config.h"
+
+namespace sfi {
+
+// A layer's mixture of experts. Tokens are grouped by expert, so a step reads each expert in use once, and no other.
+// A token's result does not depend on the other tokens.
+class Mixture {
+ public:
+  Mixture(const ExpertConfig& config, MatMul& matmul) : config_(config), matmul_(matmul), groups_(config.count) {}
+
+  // `in` and `sums` are [tokens][hidden size]. The result is added to `sums`.
+  void Run(const CpuLayerWeights& layer, const float* in, int32_t tokens, float* sums);
+
+ private:
+  struct Assignment {
+    int64_t token;
+    float weight;
+  };
+
+  void Route(int64_t token, std::span<const float> logits);
+  void RunExpert(const CpuMlpWeights& expert, std::span<const Assignment> group, const float* in, float* sums);
+
+  const ExpertConfig& config_;
+  MatMul& matmul_;
+  std::vector<std::vector<Assignment>> groups_;  // by expert
+  std::vector<int32_t> ranking_;
+  std::vector<float> router_logits_, rows_, activated_;
+};
+
+}  // namespace sfi

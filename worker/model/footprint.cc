@@ -1,0 +1,35 @@
+#include "worker/model/footprint.h"
+
+#include "worker/model/sharding.h"
+
+namespace sfi {
+
+Footprint FootprintOf(const ModelConfig& config, const ModelWeights& weights, Device device) {
+  const auto bytes = [device](const WeightTensor& tensor) {
+    if (device == Device::kCpu || !tensor.is_fp8()) return tensor.size() * int64_t{sizeof(uint16_t)};
+    const int64_t scales =
+        CeilDiv(tensor.rows, tensor.scale_block_rows()) * CeilDiv(tensor.columns, tensor.scale_block_columns());
+    return tensor.size() + scales * int64_t{sizeof(float)};
+  };
+  const int64_t held = weights.Sum(bytes);
+  int64_t unread = config.tied_embeddings ? 0 : bytes(weights.embedding);
+  for (const MixtureWeights& mixture : weights.mixtures) {
+    for (size_t index = config.experts.per_token; index < mixture.experts.size(); ++index) {
+      const ExpertWeights& expert = mixture.experts[index];
+      unread += bytes(expert.gate) + bytes(expert.up) + bytes(expert.down);
+    }
+  }
+  return {.held_bytes = held, .step_bytes = held - unread};
+}
+
+Footprint FootprintOfRanks(const ModelConfig& config, const ModelWeights& weights, Device device, int32_t ranks) {
+  Footprint total;
+  for (int32_t rank = 0; rank < ranks; ++rank) {
+    const Footprint own = FootprintOf(config, ShardWeights(config, weights, rank, ranks), device);
+    total.held_bytes += own.held_bytes;
+    total.step_bytes += own.step_bytes;
+  }
+  return total;
+}
+
+}  // namespace sfi

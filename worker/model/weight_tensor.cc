@@ -1,0 +1,165 @@
+#include "worker/model/weight_tensor.h"
+
+#include <sys/mman.h>
+
+#include <array>
+#include <bit>
+#include <cstring>
+
+#include "common/check.h"
+#include "kernels/common/random_weight.h"
+#include "kernels/cpu/bf16.h"
+
+namespace sfi {
+namespace {
+
+constexpr float kRandomScale = 0x1p-13F;  // brings RandomWeight's range within e4m3's
+
+float Fp16ToFloat(uint16_t half) {
+  const uint32_t magnitude = (half & 0x7FFFU) << 13U;
+  const bool finite = (half & 0x7C00U) != 0x7C00U;
+  // The product moves the exponent's bias from 15 to 127, and normalises subnormals.
+  const float value =
+      finite ? std::bit_cast<float>(magnitude) * 0x1p112F : std::bit_cast<float>(magnitude | 0x7F800000U);
+  return (half & 0x8000U) != 0 ? -value : value;
+}
+
+const std::array<float, 256>& Fp8Values() {
+  static const auto values = [] {
+    std::array<float, 256> table{};
+    for (size_t code = 0; code < table.size(); ++code) table[code] = DecodeFp8(static_cast<Fp8>(code));
+    return table;
+  }();
+  return values;
+}
+
+template <typename T>
+T LoadUnaligned(const std::byte* data, int64_t index) {
+  T value;
+  std::memcpy(&value, data + index * sizeof(T), sizeof(T));
+  return value;
+}
+
+Fp8 RandomCode(const WeightTensor& tensor, int64_t index) {
+  return EncodeFp8(RandomWeight(tensor.random_key, index) / kRandomScale);
+}
+
+// Of element `index` of the stored matrix.
+float ScaleOf(const WeightTensor& tensor, int64_t index) {
+  if (tensor.type == StoredType::kRandomFp8) return kRandomScale;
+  const int64_t width = tensor.stored_columns();
+  const int64_t block = index / width / kScaleBlock * CeilDiv(width, kScaleBlock) + index % width / kScaleBlock;
+  if (tensor.scale_type == StoredType::kFp32) return LoadUnaligned<float>(tensor.scales, block);
+  const auto half = LoadUnaligned<uint16_t>(tensor.scales, block);
+  return tensor.scale_type == StoredType::kFp16 ? Fp16ToFloat(half) : Bf16ToFloat(half);
+}
+
+int64_t StoredIndex(const WeightTensor& tensor, int64_t row, int64_t column) {
+  return (tensor.first_row + row) * tensor.stored_columns() + tensor.first_column + column;
+}
+
+// Cuts a read into runs that lie together in one stored row and under one scale, and calls read(stored index, run).
+template <typename T, typename Read>
+void ForEachRun(const WeightTensor& tensor, int64_t first, std::span<T> out, Read read) {
+  SFI_CHECK(first >= 0 && first + std::ssize(out) <= tensor.size());
+  while (!out.empty()) {
+    const int64_t column = first % tensor.columns;
+    int64_t count = Min<int64_t>(std::ssize(out), tensor.columns - column);
+    if (tensor.is_fp8()) count = Min(count, kScaleBlock - (tensor.first_column + column) % kScaleBlock);
+    read(StoredIndex(tensor, first / tensor.columns, column), out.first(count));
+    first += count;
+    out = out.subspan(count);
+  }
+}
+
+void ReadRunAsBf16(const WeightTensor& tensor, int64_t first, std::span<uint16_t> out) {
+  const auto round_each = [&](auto value_at) {
+    for (int64_t i = 0; i < std::ssize(out); ++i) out[i] = FloatToBf16(value_at(first + i));
+  };
+  const auto scale_each = [&](auto code_at) {
+    const float scale = ScaleOf(tensor, first);
+    const std::array<float, 256>& values = Fp8Values();
+    round_each([&](int64_t i) { return values[code_at(i)] * scale; });
+  };
+  switch (tensor.type) {
+    case StoredType::kBf16:
+      std::memcpy(out.data(), tensor.data + first * sizeof(uint16_t), out.size_bytes());
+      break;
+    case StoredType::kFp16:
+      round_each([&](int64_t i) { return Fp16ToFloat(LoadUnaligned<uint16_t>(tensor.data, i)); });
+      break;
+    case StoredType::kFp32:
+      round_each([&](int64_t i) { return LoadUnaligned<float>(tensor.data, i); });
+      break;
+    case StoredType::kFp8:
+      scale_each([&](int64_t i) { return LoadUnaligned<Fp8>(tensor.data, i); });
+      break;
+    case StoredType::kRandom:
+      round_each([&](int64_t i) { return tensor.random_center + RandomWeight(tensor.random_key, i); });
+      break;
+    case StoredType::kRandomFp8:
+      scale_each([&](int64_t i) { return RandomCode(tensor, i); });
+      break;
+  }
+}
+
+}  // namespace
+
+WeightTensor WeightTensor::Rows(int64_t first, int64_t count) const {
+  SFI_CHECK(first >= 0 && count >= 0 && first + count <= rows);
+  WeightTensor part = *this;
+  part.first_row += first;
+  part.rows = count;
+  return part;
+}
+
+WeightTensor WeightTensor::Columns(int64_t first, int64_t count) const {
+  SFI_CHECK(first >= 0 && count >= 0 && first + count <= columns);
+  WeightTensor part = *this;
+  part.first_column += first;
+  part.other_columns += columns - count;
+  part.columns = count;
+  return part;
+}
+
+void ReadAsBf16(const WeightTensor& tensor, int64_t first, std::span<uint16_t> out) {
+  ForEachRun(tensor, first, out, [&](int64_t index, std::span<uint16_t> run) { ReadRunAsBf16(tensor, index, run); });
+}
+
+void ReadAsFp8(const WeightTensor& tensor, int64_t first, std::span<Fp8> out) {
+  SFI_CHECK(tensor.is_fp8());
+  ForEachRun(tensor, first, out, [&](int64_t index, std::span<Fp8> run) {
+    if (tensor.type == StoredType::kFp8) {
+      std::memcpy(run.data(), tensor.data + index, run.size());
+    } else {
+      for (Fp8& code : run) code = RandomCode(tensor, index++);
+    }
+  });
+}
+
+BlockScales ReadScales(const WeightTensor& tensor) {
+  SFI_CHECK(tensor.is_fp8());
+  BlockScales scales{.block_rows = tensor.scale_block_rows(), .block_columns = tensor.scale_block_columns()};
+  scales.blocks_across = CeilDiv(tensor.columns, scales.block_columns);
+  for (int64_t row = 0; row < tensor.rows; row += scales.block_rows) {
+    for (int64_t column = 0; column < tensor.columns; column += scales.block_columns) {
+      scales.values.push_back(ScaleOf(tensor, StoredIndex(tensor, row, column)));
+    }
+  }
+  return scales;
+}
+
+void ReleasePages(const WeightTensor& tensor) {
+  if (tensor.file.empty() || tensor.size() == 0) return;
+  // A fault also maps its neighbours, up to a huge page of them.
+  constexpr int64_t kFaultBytes = int64_t{2} << 20U;
+  const auto offset_of = [&](int64_t row) {
+    return tensor.data - tensor.file.data() + row * tensor.stored_columns() * StoredBytes(tensor.type);
+  };
+  const int64_t begin = offset_of(tensor.first_row) / kFaultBytes * kFaultBytes;
+  const int64_t end =
+      Min<int64_t>(RoundUp(offset_of(tensor.first_row + tensor.rows), kFaultBytes), std::ssize(tensor.file));
+  madvise(const_cast<std::byte*>(tensor.file.data()) + begin, end - begin, MADV_DONTNEED);
+}
+
+}  // namespace sfi

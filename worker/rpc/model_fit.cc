@@ -1,0 +1,96 @@
+#include "worker/rpc/model_fit.h"
+
+#include "absl/strings/str_format.h"
+#include "common/status_macros.h"
+#include "worker/cpu/cpu_limits.h"
+#include "worker/model/cuda_support.h"
+#include "worker/model/footprint.h"
+#include "worker/model/sharding.h"
+#include "worker/step/sizing.h"
+
+namespace sfi {
+namespace {
+
+constexpr double kGigabyte = 1e9;
+constexpr double kGibibyte = 1 << 30;
+
+// Of one GPU, in bytes.
+struct Need {
+  double weights = 0;
+  double context = 0;
+};
+
+// That the pool must hold, or zero if it may be cut.
+int32_t RequiredContext(const WorkerOptions& options, const ModelConfig& config) {
+  if (options.max_model_len == kLongestThatFits || options.num_pages_override > 0) return 0;
+  return options.max_model_len > 0 ? options.max_model_len : config.max_context;
+}
+
+Need NeedOf(const WorkerOptions& options, const ModelConfig& config, const ModelWeights& weights, int32_t ranks) {
+  const Footprint own = FootprintOf(config, ShardWeights(config, weights, ranks - 1, ranks), Device::kCuda);
+  const int64_t page_bytes = LayoutOf(ShardConfig(config, ranks), 1).PageBytes(options.kv_type);
+  return {static_cast<double>(own.held_bytes),
+          static_cast<double>(page_bytes) * PagesFor(RequiredContext(options, config))};
+}
+
+// The CUDA executor sets a gibibyte of its grant aside for the runtime.
+double UsableBytes(const WorkerOptions& options, int64_t gpu_bytes) {
+  return Max(static_cast<double>(gpu_bytes) * options.gpu_memory_utilization - kGibibyte, 0.0);
+}
+
+std::string SayGpusNeeded(const ModelConfig& config, std::optional<int32_t> needed) {
+  if (!needed) return "no --tensor-parallel-size makes it fit such GPUs";
+  const absl::Status support = CheckCudaSupport(config, *needed);
+  return absl::StrFormat("it would need %d such GPUs (--tensor-parallel-size %d)%s%s", *needed, *needed,
+                         support.ok() ? "" : ", but ", support.message());
+}
+
+}  // namespace
+
+std::optional<int32_t> GpusNeeded(const WorkerOptions& options, const ModelConfig& config, int64_t gpu_bytes) {
+  const ModelWeights weights = RandomWeights(config);
+  for (int32_t ranks = 1; ranks <= kMaxRanks; ++ranks) {
+    if (!CheckDivides(config, ranks).ok()) continue;
+    const Need need = NeedOf(options, config, weights, ranks);
+    if (need.weights + need.context <= UsableBytes(options, gpu_bytes)) return ranks;
+  }
+  return std::nullopt;
+}
+
+absl::Status CheckFitsGpus(const WorkerOptions& options, const ModelConfig& config, const GpuMemory& gpu) {
+  const int32_t ranks = options.tensor_parallel_size;
+  SFI_RETURN_IF_ERROR(CheckDivides(config, ranks));
+  SFI_RETURN_IF_ERROR(RequestedContext(options, config.max_context).status());
+  const Need need = NeedOf(options, config, RandomWeights(config), ranks);
+  const double usable = UsableBytes(options, gpu.bytes);
+  if (need.weights + need.context <= usable) return CheckCudaSupport(config, ranks);
+
+  const bool weights_fit = need.weights < usable;
+  const std::string context = weights_fit ? absl::StrFormat(" and a context of %d tokens %.1f GB",
+                                                            RequiredContext(options, config), need.context / kGigabyte)
+                                          : "";
+  const char* remedy = weights_fit ? "lower --max-model-len (or set it to auto); as it is, "
+                       : need.weights < static_cast<double>(gpu.bytes) - kGibibyte
+                           ? "raise --gpu-memory-utilization; as it is, "
+                           : "";
+  return absl::ResourceExhaustedError(absl::StrFormat(
+      "the model does not fit: %sits weights take %.1f GB%s, and --gpu-memory-utilization %g leaves %.1f GB of %s; "
+      "%s%s",
+      ranks > 1 ? "on each GPU " : "", need.weights / kGigabyte, context, options.gpu_memory_utilization,
+      usable / kGigabyte, gpu.name, remedy, SayGpusNeeded(config, GpusNeeded(options, config, gpu.bytes))));
+}
+
+absl::Status CheckFitsRam(const WorkerOptions& options, const ModelConfig& config, const HostMemory& ram) {
+  const int32_t ranks = options.tensor_parallel_size;
+  SFI_RETURN_IF_ERROR(CheckDivides(config, ranks));
+  const ModelWeights weights = RandomWeights(config);
+  SFI_RETURN_IF_ERROR(ChooseCpuLimits(options, config, weights, ram.available_bytes).status());
+  const auto held = static_cast<double>(FootprintOfRanks(config, weights, Device::kCpu, ranks).held_bytes);
+  const auto total = static_cast<double>(ram.total_bytes);
+  if (held * options.num_workers <= total) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrFormat(
+      "--workers %d needs %.1f GiB for the copies of the weights, and there is %.1f GiB of RAM; lower it",
+      options.num_workers, held * options.num_workers / kGibibyte, total / kGibibyte));
+}
+
+}  // namespace sfi

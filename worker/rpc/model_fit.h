@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "absl/status/status.h"
+#include "common/worker_options.h"
+#include "worker/model/model_config.h"
+
+// Whether a model can fit, from its config alone. These refuse only what cannot: an executor also needs buffers, and
+// may find less memory free.
+namespace sfi {
+
+struct GpuMemory {
+  std::string name;
+  int64_t bytes = 0;
+};
+
+struct HostMemory {
+  int64_t total_bytes = 0;
+  int64_t available_bytes = 0;  // of which workers that have started already took their part
+};
+
+// The least tensor-parallel size at which each GPU holds its share of the weights and of one context, unless the
+// options let the context be cut. None if no size that divides the model is enough.
+std::optional<int32_t> GpusNeeded(const WorkerOptions& options, const ModelConfig& config, int64_t gpu_bytes);
+
+// Also refuses what the CUDA executor does not support.
+absl::Status CheckFitsGpus(const WorkerOptions& options, const ModelConfig& config, const GpuMemory& gpu);
+
+absl::Status CheckFitsRam(const WorkerOptions& options, const ModelConfig& config, const HostMemory& ram);
+
+}  // namespace sfi
