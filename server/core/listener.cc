@@ -39,9 +39,9 @@ std::pair<std::string, std::string> IpAndPort(const sockaddr* address, socklen_t
 }
 
 // Clients reach a name like "localhost" most surely by IPv4.
-const addrinfo& PreferIpv4(const addrinfo& first) {
-  for (const addrinfo* one = &first; one != nullptr; one = one->ai_next) {
-    if (one->ai_family == AF_INET) return *one;
+const addrinfo* PreferIpv4(const addrinfo* first) {
+  for (const addrinfo* one = first; one != nullptr; one = one->ai_next) {
+    if (one->ai_family == AF_INET) return one;
   }
   return first;
 }
@@ -95,7 +95,7 @@ absl::StatusOr<std::unique_ptr<Listener>> Listener::Bind(const std::string& host
     return absl::InvalidArgumentError(absl::StrCat("cannot resolve --host ", host, ": ", gai_strerror(error)));
   }
   const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(found, freeaddrinfo);
-  const addrinfo& wanted = PreferIpv4(*found);
+  const addrinfo& wanted = *PreferIpv4(found);
 
   std::unique_ptr<Listener> listener(new Listener(socket(wanted.ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0), names));
   sockaddr_storage storage{};

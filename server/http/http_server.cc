@@ -18,6 +18,7 @@
 #include <limits>
 #include <mutex>
 #include <thread>
+#include <tuple>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -115,7 +116,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void Close() {
     error_code ignored;
-    socket_.close(ignored);
+    std::ignore = socket_.close(ignored);
     DropPending();
   }
 
@@ -276,10 +277,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
     outgoing_ = std::string();
     ++watch_;
     error_code failure;
-    socket_.cancel(failure);
+    std::ignore = socket_.cancel(failure);
     if (exchange_.keep_alive) return Read({});
     // Closing with input unread would reset the connection, and the client could lose the response.
-    socket_.shutdown(Tcp::socket::shutdown_send, failure);
+    std::ignore = socket_.shutdown(Tcp::socket::shutdown_send, failure);
     buffer_.clear();
     parser_.reset();
     exchange_ = {};
@@ -320,12 +321,12 @@ struct HttpServer::Impl {
   void Adopt(const Listener::Accepted& accepted, const Tcp& protocol) {
     Tcp::socket socket(io);
     error_code error;
-    socket.assign(protocol, accepted.socket, error);
+    std::ignore = socket.assign(protocol, accepted.socket, error);
     if (error) {
       close(accepted.socket);
       return;
     }
-    socket.non_blocking(true, error);  // or Asio would wait in a read that finds nothing
+    std::ignore = socket.non_blocking(true, error);  // or Asio would wait in a read that finds nothing
     if (error) return;
     asio::post(
         io, [connection = std::make_shared<Connection>(std::move(socket), shared, accepted)] { connection->Start(); });
