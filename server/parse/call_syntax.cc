@@ -94,8 +94,9 @@ Json TypedValue(Text text, const Json& schema, const Json& root) {
   if (literal == "True") literal = "true";
   if (literal == "False") literal = "false";
   if (literal == "None") literal = "null";
+  if (!Json::accept(literal)) return std::string{text};  // or it could go on as the object that it is put in
   absl::StatusOr<Json> parsed = ParseJsonObject(absl::StrCat("{\"\":", literal, "}"), "a value");
-  if (!parsed.ok() || parsed->size() != 1 || parsed->front().is_string()) return std::string{text};
+  if (!parsed.ok() || parsed->front().is_string()) return std::string{text};
   const std::set<std::string> types = AllowedTypes(schema, root);
   if (types.empty() || types.contains(parsed->front().type_name())) return std::move(parsed->front());
   return std::string{text};

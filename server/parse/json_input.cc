@@ -78,6 +78,9 @@ absl::StatusOr<Json> ParseJsonObject(std::string_view text, std::string_view wha
   if (!Json::sax_parse(text, &checker)) {
     return absl::InvalidArgumentError(absl::StrCat(std::string(what), " ", checker.problem()));
   }
+  if (const size_t nul = text.find('\0'); nul != std::string_view::npos) {  // the library takes it for the text's end
+    return absl::InvalidArgumentError(absl::StrCat(std::string(what), " is not valid JSON at byte ", nul + 1));
+  }
   Json json = Json::parse(text);
   if (!json.is_object()) return absl::InvalidArgumentError(absl::StrCat(std::string(what), " must be a JSON object"));
   return absl::StatusOr<Json>(absl::in_place, std::move(json));

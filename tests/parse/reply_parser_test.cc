@@ -8,6 +8,8 @@
 #include <utility>
 #include <vector>
 
+#include "tests/parse/reply_testing.h"
+
 namespace sfi {
 
 void PrintTo(const ReplyDelta& reply, std::ostream* out) {
@@ -20,19 +22,6 @@ namespace {
 using enum ToolFormat;
 using enum ReasoningStart;
 
-constexpr const char* kTools = R"([
-  {"function": {"name": "now"}},
-  {"function": {"name": "f", "parameters": {"$defs": {"Code": {"enum": ["1"]}, "Loop": {"$ref": "#/$defs/Loop"}},
-    "properties": {"s": {"type": "string"}, "i": {"type": "integer"}, "b": {"type": "boolean"},
-      "o": {"type": "object"}, "maybe": {"anyOf": [{"type": "array"}, {"type": "null"}]},
-      "either": {"type": ["string", "number"]}, "code": {"$ref": "#/$defs/Code"}, "any": {"$ref": "#/$defs/Loop"}}}}}
-])";
-
-ReplyRules Rules(ToolFormat format, ReasoningStart reasoning = kAtTag) {
-  static const auto tools = std::make_shared<const nlohmann::ordered_json>(nlohmann::ordered_json::parse(kTools));
-  return {.reasoning = reasoning, .tool_format = format, .tools = tools};
-}
-
 // As a client joins a stream: each piece gives a delta of its own.
 ReplyDelta Join(const ReplyRules& rules, const std::vector<std::string>& pieces) {
   ReplyParser parser(rules);
@@ -40,14 +29,7 @@ ReplyDelta Join(const ReplyRules& rules, const std::vector<std::string>& pieces)
   for (size_t i = 0; i <= pieces.size(); ++i) {
     ReplyDelta delta;
     i < pieces.size() ? parser.Push(pieces[i], delta) : parser.Finish(delta);
-    reply.reasoning += delta.reasoning;
-    reply.text += delta.text;
-    reply.tool_calls.insert(reply.tool_calls.end(), delta.tool_calls.begin(), delta.tool_calls.end());
-    for (const CallPart& part : delta.call_parts) {
-      if (!part.name.empty()) reply.call_parts.push_back({.name = part.name});
-      reply.call_parts.back().arguments += part.arguments;
-      reply.call_parts.back().is_last = part.is_last;
-    }
+    AppendDelta(delta, reply);
   }
   return reply;
 }
@@ -70,8 +52,6 @@ void Expect(const ReplyRules& rules, const std::string& text, const ReplyDelta& 
     ASSERT_EQ(Parse(rules, {text.substr(0, cut), text.substr(cut)}), expected) << text << " cut at " << cut;
   }
 }
-
-std::string Tagged(const std::string& call) { return "<tool_call>\n" + call + "\n</tool_call>"; }
 
 TEST(Reasoning, IsSplitFromContent) {
   Expect(Rules(kNone), "\n<think>\na\n\n<</b\n</think>\n\n c</think>\n", {"a\n\n<</b", " c</think>\n"});
@@ -110,6 +90,8 @@ TEST(Hermes, GivesMalformedCallsBackAsContent) {
     const std::string bad = "a\n" + Tagged(call);
     Expect(Rules(kHermes), bad + Tagged(R"({"name": "now"})"), {"", bad, {{"now", "{}"}}});
   }
+  const std::string after_nul = Tagged(R"({"name": "now"})" + std::string("\0 lost", 6));
+  Expect(Rules(kHermes), after_nul, {"", after_nul});
   for (const char* cut_off : {"a <tool_", R"(<tool_call>{"name": "f", "argu)"}) {
     Expect(Rules(kHermes), cut_off, {"", cut_off});
   }
@@ -117,14 +99,23 @@ TEST(Hermes, GivesMalformedCallsBackAsContent) {
 
 TEST(QwenXml, TypesValuesByTheSchema) {
   const std::vector<std::vector<std::string>> cases = {
-      {"s", "12", R"("12")"},     {"s", "\n x\n", R"("\n x\n")"},
-      {"s", "", R"("")"},         {"s", "a</parameter></tool_call>b", R"("a</parameter></tool_call>b")"},
-      {"i", "12", "12"},          {"i", "twelve", R"("twelve")"},
-      {"b", "True", "true"},      {"o", R"({"k": [1.5]})", R"({"k":[1.5]})"},
-      {"maybe", "None", "null"},  {"maybe", "[1]", "[1]"},
-      {"either", "2", "2"},       {"either", "true", R"("true")"},
-      {"code", "1", R"("1")"},    {"any", "false", "false"},
-      {"unlisted", "1", R"("1")"}};
+      {"s", "12", R"("12")"},
+      {"s", "\n x\n", R"("\n x\n")"},
+      {"s", "", R"("")"},
+      {"s", "a</parameter></tool_call>b", R"("a</parameter></tool_call>b")"},
+      {"i", "12", "12"},
+      {"i", "twelve", R"("twelve")"},
+      {"b", "True", "true"},
+      {"o", R"({"k": [1.5]})", R"({"k":[1.5]})"},
+      {"maybe", "None", "null"},
+      {"maybe", "[1]", "[1]"},
+      {"either", "2", "2"},
+      {"either", "true", R"("true")"},
+      {"code", "1", R"("1")"},
+      {"any", "false", "false"},
+      {"unlisted", "1", R"("1")"},
+      {"i", R"(1,"":2)", R"("1,\"\":2")"},
+      {"i", {"1}\0", 3}, R"("1}\u0000")"}};
   for (const auto& row : cases) {
     Expect(Rules(kQwenXml),
            Tagged("<function=f>\n<parameter=" + row[0] + ">\n" + row[1] + "\n</parameter>\n</function>"),
@@ -216,6 +207,16 @@ TEST(LongCalls, InXmlAgreeWithTheWholeCallWhateverTheirValuesHold) {
     const ReplyDelta reply = Join(Rules(kQwenXml), {Tagged(call + "</function>")});
     ASSERT_EQ(reply.tool_calls.size(), 1) << call;
     ASSERT_EQ(reply.call_parts, (std::vector<CallPart>{{"f", reply.tool_calls[0].arguments, true}})) << call;
+  }
+}
+
+// Each would take minutes if it were quadratic.
+TEST(LongCalls, MayHoldAMegabyteRun) {
+  for (const char byte : {'a', '\n', '7'}) {
+    const std::string run(1 << 20, byte);
+    const std::string call = Tagged("<function=f><parameter=s></parameter>" + run + "!</parameter></function>");
+    const std::string arguments = nlohmann::ordered_json{{"s", "</parameter>" + run + "!"}}.dump();
+    EXPECT_TRUE(Parse(Rules(kQwenXml), {call}).tool_calls == (std::vector<ToolCall>{{"f", arguments}})) << byte;
   }
 }
 

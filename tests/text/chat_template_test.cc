@@ -170,6 +170,9 @@ TEST(ChatMessages, ErrorsNameTheField) {
   EXPECT_TRUE(FailsWith(Normalized(R"({"role": "a", "tool_calls": [{"function": {"name": "f", "arguments": "{"}}]})"),
                         "messages[0].tool_calls[0].function.arguments: not valid JSON"));
 
+  EXPECT_TRUE(FailsWith(Normalized(R"({"role": "a", "tool_calls": [{"name": "f", "arguments": "{}\u0000 lost"}]})"),
+                        "arguments: not valid JSON at byte 3"));
+
   Json messages = Json::parse(kHello);
   messages[0]["content"] = "\xFF";
   EXPECT_TRUE(FailsWith(ChatTemplate::FromSource("")->Render(messages, {}), "messages: a string is not valid UTF-8"));

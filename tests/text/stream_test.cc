@@ -8,6 +8,7 @@
 #include "server/text/boundary_tokens.h"
 #include "server/text/stop_strings.h"
 #include "server/text/utf8.h"
+#include "tests/text/plain_stop_strings.h"
 
 namespace sfi {
 namespace {
@@ -45,19 +46,6 @@ TEST(StopStrings, SendsNothingFromTheStopOn) {
   EXPECT_EQ(matcher.Push("b END"), "");
   EXPECT_EQ(matcher.matched(), "aab");
   EXPECT_EQ(matcher.Push("more") + matcher.Finish(), "");
-}
-
-// Tries every prefix of the text, shortest first.
-std::pair<std::string, std::string> CutAtStop(const std::string& text, const std::vector<std::string>& stops,
-                                              bool include) {
-  for (size_t end = 1; end <= text.size(); ++end) {
-    std::string longest;
-    for (const std::string& stop : stops) {
-      if (text.substr(0, end).ends_with(stop) && stop.size() > longest.size()) longest = stop;
-    }
-    if (!longest.empty()) return {text.substr(0, include ? end : end - longest.size()), longest};
-  }
-  return {text, ""};
 }
 
 TEST(StopStrings, AnySplitGivesTheSameText) {

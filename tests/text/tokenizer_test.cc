@@ -82,6 +82,8 @@ TEST(Tokenizer, NamesWhatItRefuses) {
   EXPECT_TRUE(FailsWith(TinyWith("BPE", "Unigram"), "model Unigram is not supported"));
   EXPECT_TRUE(FailsWith(TinyWith("NFC", "NFKC"), "normalizer NFKC"));
   EXPECT_TRUE(FailsWith(TinyWith(R"("ByteLevel", )", R"("Whitespace", )"), "pre-tokenizer Whitespace"));
+  const char* by_byte = R"("Split", "behavior": "Isolated", "pattern": {"Regex": "\\C"}, )";
+  EXPECT_TRUE(FailsWith(TinyWith(R"("ByteLevel", )", by_byte), R"(the pattern \C is not supported)"));
   EXPECT_TRUE(FailsWith(TinyWith(R"("ByteLevel"})", R"("WordPiece"})"), "decoder [WordPiece]"));
   EXPECT_TRUE(FailsWith(TinyWith("TemplateProcessing", "BertProcessing"), "post-processor BertProcessing"));
   EXPECT_TRUE(FailsWith(TinyWith("null", "0.1"), "dropout"));

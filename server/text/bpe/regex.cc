@@ -34,7 +34,9 @@ Regex::Scratch::Scratch() : data_(pcre2_match_data_create(1, nullptr), pcre2_mat
 
 absl::StatusOr<Regex> Regex::Compile(std::string_view pattern, bool literal) {
   const std::string source = literal ? std::string(pattern) : Translate(std::string(pattern));
-  const uint32_t options = PCRE2_UTF | (literal ? PCRE2_LITERAL : PCRE2_UCP | PCRE2_MULTILINE);
+  // \C could end a match inside a character, and Find trusts that its text and offset are whole characters.
+  const uint32_t options =
+      PCRE2_UTF | (literal ? PCRE2_LITERAL : PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C);
   int error = 0;
   PCRE2_SIZE error_offset = 0;
   pcre2_code* code = pcre2_compile(reinterpret_cast<PCRE2_SPTR>(source.data()), source.size(), options, &error,

@@ -12,6 +12,8 @@ using Json = nlohmann::ordered_json;
 
 constexpr size_t kMaxParsedValues = size_t{1} << 20U;
 
+[[noreturn]] void FailToParseAt(size_t byte) { Fail("not valid JSON at byte " + std::to_string(byte)); }
+
 Value CheckedString(const std::string& text) {
   if (!IsValidUtf8(text)) Fail("a string is not valid UTF-8");
   return Value::String(text);
@@ -69,7 +71,7 @@ class Builder {
   }
 
   static bool parse_error(size_t position, const std::string& /*token*/, const Json::exception& /*error*/) {
-    Fail("not valid JSON at byte " + std::to_string(position));
+    FailToParseAt(position);
   }
 
  private:
@@ -105,6 +107,8 @@ absl::StatusOr<Value> ParseJson(std::string_view text, size_t& values) {
   return CatchErrors([&] {
     Builder builder(values);
     Json::sax_parse(text, &builder);
+    // The library takes a NUL for the text's end.
+    if (const size_t nul = text.find('\0'); nul != std::string_view::npos) FailToParseAt(nul + 1);
     return builder.result();
   });
 }

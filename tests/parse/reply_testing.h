@@ -1,0 +1,38 @@
+#pragma once
+
+#include <memory>
+#include <nlohmann/json.hpp>
+#include <string>
+
+#include "server/parse/reply.h"
+
+namespace sfi {
+
+inline constexpr const char* kTools = R"([
+  {"function": {"name": "now"}},
+  {"function": {"name": "f", "parameters": {"$defs": {"Code": {"enum": ["1"]}, "Loop": {"$ref": "#/$defs/Loop"}},
+    "properties": {"s": {"type": "string"}, "i": {"type": "integer"}, "b": {"type": "boolean"},
+      "o": {"type": "object"}, "maybe": {"anyOf": [{"type": "array"}, {"type": "null"}]},
+      "either": {"type": ["string", "number"]}, "code": {"$ref": "#/$defs/Code"}, "any": {"$ref": "#/$defs/Loop"}}}}}
+])";
+
+inline ReplyRules Rules(ToolFormat format, ReasoningStart reasoning = ReasoningStart::kAtTag) {
+  static const auto tools = std::make_shared<const nlohmann::ordered_json>(nlohmann::ordered_json::parse(kTools));
+  return {.reasoning = reasoning, .tool_format = format, .tools = tools};
+}
+
+inline std::string Tagged(const std::string& call) { return "<tool_call>\n" + call + "\n</tool_call>"; }
+
+// Joins the parts of each call into one.
+inline void AppendDelta(const ReplyDelta& delta, ReplyDelta& reply) {
+  reply.reasoning += delta.reasoning;
+  reply.text += delta.text;
+  reply.tool_calls.insert(reply.tool_calls.end(), delta.tool_calls.begin(), delta.tool_calls.end());
+  for (const CallPart& part : delta.call_parts) {
+    if (!part.name.empty()) reply.call_parts.push_back({.name = part.name});
+    reply.call_parts.back().arguments += part.arguments;
+    reply.call_parts.back().is_last = part.is_last;
+  }
+}
+
+}  // namespace sfi
