@@ -3,6 +3,7 @@ project(sfi VERSION 0.1.0 DESCRIPTION "A long-context inference server with Slow
 
 list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
 include(Toolchain)
+include(Sanitizers)
 include(Dependencies)
 include(Targets)
 include(PyPi)

@@ -20,9 +20,9 @@ function(sfi_test_program name)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests/bin")
 endfunction()
 
-# sfi_test(NAME SOURCES ... LIBRARIES ...): a GoogleTest program whose cases CTest runs.
+# sfi_test(NAME SOURCES ... LIBRARIES ...): a GoogleTest program whose cases CTest runs, labelled NAME.
 function(sfi_test name)
   sfi_test_program(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE GTest::gmock GTest::gtest_main)
-  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES LABELS ${name})
 endfunction()

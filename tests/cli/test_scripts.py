@@ -130,3 +130,19 @@ def test_a_failure_in_one_suite_fails_the_run_after_both_have_run(machine):
     assert machine.run("test", "--full", status=1).endswith("python -m pytest --full\n")
     machine.add("ctest")
     assert "pip" not in machine.run("test")
+
+
+def test_a_sanitizers_report_fails_the_run_even_if_the_tests_pass(machine):
+    machine.add("ctest")
+    assert "-DSFI_SANITIZER=address" in machine.run("test")
+    machine.add("ctest", """IFS="'" read -r _ log _ <<< "$ASAN_OPTIONS"; [[ -z $log ]] || echo overflow > "$log".1""")
+    machine.run("test", status=1)
+    assert "overflow" in machine.result.stderr
+
+
+def test_a_fuzz_finding_fails_the_run_after_each_target_has_run(machine):
+    machine.add("fuzzer", "[[ $1 != --target=reply_stream ]]", machine.folder / "my build-fuzzer/tests/bin")
+    assert "--target=text_stream -max_total_time=5 " in machine.run("fuzz", "--seconds", "5", status=1)
+    assert "failed: reply_stream;" in machine.result.stderr
+    assert not machine.run("fuzz", "tokenizer", status=1)
+    assert "there is no target 'tokenizer'" in machine.result.stderr

@@ -170,17 +170,26 @@ class Simulation {
   std::map<RequestId, int32_t> steps_without_row_;
 };
 
-TEST(SchedulerSimulation, KeepsItsInvariantsOverThousandsOfSeeds) {
-  constexpr uint64_t kSeeds = 5000;
-  Coverage coverage;
-  for (uint64_t seed = 0; seed < kSeeds; ++seed) {
+void Simulate(uint64_t first_seed, uint64_t seeds, Coverage& coverage) {
+  for (uint64_t seed = first_seed; seed < first_seed + seeds; ++seed) {
     try {
       Simulation(seed, coverage).Run();
     } catch (const std::logic_error& broken) {
       FAIL() << "seed " << seed << " broke the rule: " << broken.what();
     }
   }
+}
+
+TEST(SchedulerSimulation, KeepsItsInvariantsOverThousandsOfSeeds) {
+  Coverage coverage;
+  ASSERT_NO_FATAL_FAILURE(Simulate(0, 5000, coverage));
   for (const auto& [hard_case, count] : coverage) EXPECT_GE(count, 50) << "the runs hardly reach " << hard_case;
+}
+
+// Few enough for the quick sanitized run, which leaves out the test above.
+TEST(SchedulerSimulation, KeepsItsInvariantsOverAFewMoreSeeds) {
+  Coverage coverage;
+  Simulate(5000, 300, coverage);
 }
 
 }  // namespace

@@ -10,10 +10,15 @@ namespace sfi::jinja {
 inline constexpr int kMaxSyntaxDepth = 256;       // a chain such as a + b + c is one level for each operator
 inline constexpr int kMaxEvaluationDepth = 1024;  // expressions, blocks and macro calls together
 inline constexpr int kMaxValueDepth = 128;
-inline constexpr size_t kMaxStringBytes = size_t{64} << 20U;  // the output too
+#ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
+inline constexpr size_t kLimitDivisor = 256;  // so that an input is slow only if its work escapes the limits
+#else
+inline constexpr size_t kLimitDivisor = 1;
+#endif
+inline constexpr size_t kMaxStringBytes = (size_t{64} << 20U) / kLimitDivisor;  // the output too
 inline constexpr size_t kMaxValueBytes = 4 * kMaxStringBytes;
 inline constexpr int64_t kMaxRangeLength = 100'000;  // as in Jinja's sandbox
-inline constexpr size_t kMaxSteps = 20'000'000;
+inline constexpr size_t kMaxSteps = 20'000'000 / kLimitDivisor;
 inline constexpr size_t kBytesPerStep = 64;
 
 // Never leaves server/text: CatchErrors turns it into a status.
