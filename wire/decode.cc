@@ -36,6 +36,7 @@ class Reader {
   static void Read(const pb::Policy& from, Policy& to) {
     to.sparse = from.sparse();
     to.anchored = from.anchored();
+    to.summary = from.summary();
     to.sink = from.sink();
     to.selected = from.selected();
     to.recent = from.recent();

@@ -22,6 +22,7 @@ void Write(const absl::Status& from, pb::Status& to) {
 void Write(const Policy& from, pb::Policy& to) {
   to.set_sparse(from.sparse);
   to.set_anchored(from.anchored);
+  to.set_summary(from.summary);
   to.set_sink(from.sink);
   to.set_selected(from.selected);
   to.set_recent(from.recent);

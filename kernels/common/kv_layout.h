@@ -19,6 +19,7 @@ SFI_HOST_DEVICE constexpr int64_t ElementBytes(KvType type) { return type == KvT
 union TokenTag {
   float key_norm;    // in a context page: the length of the cached key, for the Selector's prior
   int32_t position;  // in a packed page: where in the context the token came from
+  float logit_bias;  // of a summary
 };
 
 // Where things lie in the one page pool. A cell is one KV head's share of one page in one layer.

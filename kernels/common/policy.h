@@ -19,6 +19,7 @@ inline constexpr int32_t kPromptQueries = 16;  // the last prompt tokens, whose 
 struct Policy {
   bool sparse = true;  // false: every step is dense, and the other fields are unused
   bool anchored = true;
+  bool summary = false;
   int32_t sink = 4;
   int32_t selected = 1536;
   int32_t recent = 512;  // at least kPromptQueries
@@ -45,7 +46,13 @@ struct Policy {
   SFI_HOST_DEVICE constexpr int32_t NumPacked(int32_t length) const {
     return sink + Min(selected, NumCandidates(length));
   }
-  SFI_HOST_DEVICE constexpr int32_t PackedPages() const { return sparse ? PagesFor(sink + selected) : 0; }
+  // 1 if a summary of the candidates that were left out follows those, and otherwise 0.
+  SFI_HOST_DEVICE constexpr int32_t NumSummaries(int32_t length) const {
+    return summary && NumCandidates(length) > selected ? 1 : 0;
+  }
+  SFI_HOST_DEVICE constexpr int32_t PackedPages() const {
+    return sparse ? PagesFor(sink + selected + (summary ? 1 : 0)) : 0;
+  }
 
   bool operator==(const Policy&) const = default;
 };

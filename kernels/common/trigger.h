@@ -37,12 +37,13 @@ SFI_HOST_DEVICE constexpr StepKind DecideStep(const Policy& policy, int32_t leng
 struct FastView {
   int32_t packed_tokens;
   int32_t window_start;
+  int32_t summaries = 0;  // in the packed buffer, after its tokens
 };
 
 SFI_HOST_DEVICE constexpr FastView ViewOfFastStep(const Policy& policy, int32_t length, int32_t selected_at) {
   const int32_t window_start = policy.WindowStart(policy.anchored ? selected_at : length);
   // Sink tokens that are still inside the window must not count twice.
-  return {Min(policy.NumPacked(selected_at), window_start), window_start};
+  return {Min(policy.NumPacked(selected_at), window_start), window_start, policy.NumSummaries(selected_at)};
 }
 
 }  // namespace sfi

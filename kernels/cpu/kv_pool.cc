@@ -58,6 +58,19 @@ void KvPool::Write(int64_t cell, int32_t token, const float* key, const float* v
   tag(cell, token).key_norm = std::sqrt(SumOfSquares({rounded_key, head_dim}));
 }
 
+void KvPool::Read(int64_t cell, int32_t token, float* key, float* value) const {
+  const TokenScales* scales = ScalesAt(cell, token);
+  const auto widen = [&](int64_t offset, int8_t TokenScales::*exponent, float* out) {
+    for (int32_t i = 0; i < layout_.head_dim; ++i) {
+      const void* element = ElementAt(offset + i);
+      out[i] = scales != nullptr ? DecodeFp8(*static_cast<const Fp8*>(element)) * PowerOfTwo(scales->*exponent)
+                                 : Bf16ToFloat(*static_cast<const uint16_t*>(element));
+    }
+  };
+  widen(layout_.KeyOffset(cell, token), &TokenScales::key_exponent, key);
+  widen(layout_.ValueOffset(cell, token), &TokenScales::value_exponent, value);
+}
+
 void KvPool::Copy(int64_t from_cell, int32_t from_token, int64_t to_cell, int32_t to_token) {
   const size_t bytes = layout_.head_dim * ElementBytes(type_);
   std::memcpy(ElementAt(layout_.KeyOffset(to_cell, to_token)), ElementAt(layout_.KeyOffset(from_cell, from_token)),

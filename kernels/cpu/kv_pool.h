@@ -27,6 +27,7 @@ class KvPool {
   // Rounds a key and a value of head_dim floats into the pool, and tags them with the key's length: after rounding to
   // bf16, but before rounding to FP8.
   void Write(int64_t cell, int32_t token, const float* key, const float* value);
+  void Read(int64_t cell, int32_t token, float* key, float* value) const;
   void Copy(int64_t from_cell, int32_t from_token, int64_t to_cell, int32_t to_token);
 
   MaskedCell Masked(int64_t cell, uint16_t mask) const {

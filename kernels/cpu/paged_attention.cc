@@ -77,6 +77,7 @@ void PagedAttention::PlanDecode(const AttentionRow& row) {
   add_runs(Source::kContext, row.fast ? row.fast->window_start : 0, row.length);
   if (row.fast) {
     add_runs(Source::kPacked, 0, row.fast->packed_tokens);
+    add_runs(Source::kSummary, row.fast->packed_tokens, row.fast->packed_tokens + row.fast->summaries);
     add_runs(Source::kEcho, 0, static_cast<int32_t>(row.echo_pages.size()) * kPageTokens);
   }
   merges_.push_back({row.first_token, first_partial, num_partials_});
@@ -94,6 +95,10 @@ void PagedAttention::ListCells(const Task& task, int32_t layer, int32_t head, st
   const HeadView context{pool_, row.context_pages, layer, head};
   const HeadView packed{pool_, row.packed_pages, layer, head};
   cells.clear();
+  if (task.source == Source::kSummary) {
+    cells.push_back(pool_.Masked(packed.CellOf(task.begin), static_cast<uint16_t>(1U << task.begin % kPageTokens)));
+    return;
+  }
   if (task.source != Source::kEcho) {
     (task.source == Source::kPacked ? packed : context).AppendCells(task.begin, task.end, cells);
     return;
@@ -114,12 +119,16 @@ void PagedAttention::RunTask(const Task& task, int32_t layer, int32_t head, cons
   ListCells(task, layer, head, cells);
   queries.Gather(first_token, task.num_queries, head, head_dim, gathered);
   const QueryRows rows{gathered.data(), task.num_queries * group_, head_dim};
-  const CausalLimit limit{task.end - task.begin - task.num_queries + 1, group_};
+  const CausalLimit limit{task.end - task.begin / kPageTokens * kPageTokens - task.num_queries + 1, group_};
   const int64_t first_head = int64_t{head} * group_;
 
   if (task.partial >= 0) {
     const int64_t index = task.partial * num_heads() + first_head;
     AttendToCells(rows, cells, limit, &partial_outputs_[index * head_dim], &partial_log_sums_[index]);
+    if (task.source == Source::kSummary) {
+      const float bias = HeadView{pool_, task.row->packed_pages, layer, head}.TagOf(task.begin).logit_bias;
+      for (int32_t member = 0; member < group_; ++member) partial_log_sums_[index + member] += bias;
+    }
     return;
   }
   results.resize(gathered.size() + rows.count);

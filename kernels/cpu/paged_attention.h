@@ -45,7 +45,7 @@ class PagedAttention {
   void Run(int32_t layer, const QueryBatch& queries, float* out);
 
  private:
-  enum class Source { kContext, kPacked, kEcho };
+  enum class Source { kContext, kPacked, kSummary, kEcho };
   struct Task {
     const AttentionRow* row;
     int32_t first_query;  // in the row

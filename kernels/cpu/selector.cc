@@ -54,7 +54,8 @@ Selector::Selector(KvPool& pool, ThreadPool& threads, const Policy& policy, int3
       row_(row),
       candidates_(policy.NumCandidates(row.length)),
       scores_(int64_t{pool.layout().num_kv_heads} * candidates_),
-      coverages_(pool.layout().num_kv_heads) {}
+      coverages_(pool.layout().num_kv_heads),
+      summaries_(pool.layout().num_kv_heads) {}
 
 void Selector::AddEvidenceFromQueries(const QueryBatch& queries, int32_t count, std::optional<FastView> outgoing) {
   if (candidates_ == 0 && !outgoing) return;
@@ -121,6 +122,7 @@ void Selector::ScoreHead(int32_t head) {
     const double r = priors[j];
     sums = {sums.f + f, sums.r + r, sums.ff + f * f, sums.fr + f * r, sums.rr + r * r};
   }
+  if (policy_.NumSummaries(row_.length) > 0) summaries_[head].emplace(scores);
   const Fusion fusion = Fuse(sums, policy_.prior_clip);
   for (int32_t j = 0; j < candidates_; ++j) scores[j] = fusion.Score(scores[j], priors[j]);
 
@@ -160,6 +162,9 @@ void Selector::PackHead(int32_t head) {
     const int32_t position = i < policy_.sink ? i : policy_.sink + chosen[i - policy_.sink];
     pool_.Copy(context.CellOf(position), position % kPageTokens, packed.CellOf(i), i % kPageTokens);
     packed.TagOf(i).position = position;
+  }
+  if (const std::optional<Summary>& summary = summaries_[head]) {
+    summary->Write(chosen, context, policy_.sink, pool_, packed.CellOf(num_packed), num_packed % kPageTokens);
   }
 }
 

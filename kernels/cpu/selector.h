@@ -8,6 +8,7 @@
 #include "kernels/common/policy.h"
 #include "kernels/cpu/kv_pool.h"
 #include "kernels/cpu/paged_attention.h"
+#include "kernels/cpu/summary.h"
 #include "kernels/cpu/thread_pool.h"
 
 namespace sfi {
@@ -56,6 +57,7 @@ class Selector {
   int32_t candidates_;
   std::vector<float> scores_;      // until ScoreHead, the sums over queries of the roots of their probabilities
   std::vector<double> coverages_;  // by KV head
+  std::vector<std::optional<Summary>> summaries_;  // by KV head
 };
 
 }  // namespace sfi

@@ -44,6 +44,7 @@ __device__ StepRow AdvanceRow(const PlannedRow& planned, const Slots& slots, con
   if (row.kind == StepKind::kFast) {
     const FastView view = ViewOfFastStep(policy, row.length, state.selected_at);
     row.packed_tokens = view.packed_tokens;
+    row.summaries = view.summaries;
     row.window_start = view.window_start;
     row.echo_entries = policy.echo_pages;
   }

@@ -32,6 +32,8 @@ struct Piece {
   int32_t newest_item;  // the page of the token being forwarded
   int32_t newest_page;
   bool has_newest;
+  int32_t summary_item = -1;  // the packed page that ends with a summary, if any does
+  float summary_bias = 0;
 
   __device__ static Piece From(const DecodeLayer& layer, const RowItems& items, int32_t item, int32_t block_end) {
     Piece piece;
@@ -41,8 +43,16 @@ struct Piece {
     piece.newest_item = piece.segment.first_item + piece.row.NumListedPages() - 1;
     piece.newest_page = layer.slots.ContextPages(piece.row.slot)[(piece.row.length - 1) / kPageTokens];
     piece.has_newest = item <= piece.newest_item && piece.newest_item < piece.end_item;
+    if (piece.row.summaries > 0) {
+      const int32_t index = piece.row.packed_tokens / kPageTokens;
+      const int32_t page = layer.slots.PackedPages(piece.row.slot)[index];
+      const int64_t cell = layer.pool.layout.Cell(layer.layer, page, piece.segment.kv_head);
+      piece.summary_item = piece.segment.first_item + index;
+      piece.summary_bias = layer.pool.tags[KvLayout::TagOffset(cell, piece.SummaryToken())].logit_bias;
+    }
     return piece;
   }
+  __device__ int32_t SummaryToken() const { return row.packed_tokens % kPageTokens; }
   __device__ int32_t NewestToken() const { return (row.length - 1) % kPageTokens; }
 };
 
@@ -225,6 +235,7 @@ __global__ void __launch_bounds__(kThreads, 3)
         const int32_t position = (item - segment.first_item) * kPageTokens;  // if the row selects
         float logits[4];
         softmax.Logits(page, logits);
+        if (item == piece.summary_item) softmax.AddBias(piece.SummaryToken(), piece.summary_bias, logits);
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
           if (i % 2 >= heads_to_record) continue;

@@ -59,13 +59,14 @@ __device__ inline ListedPage LookUpItem(const DecodeLayer& layer, const RowItems
   const StepRow& row = items.row;
   const auto first_tokens = [](int32_t count) { return (1U << Min(Max(count, 0), kPageTokens)) - 1; };
   const int32_t index = item - segment.first_item;
-  const int32_t entry = index - PagesFor(row.packed_tokens);
+  const int32_t packed_places = row.packed_tokens + row.summaries;
+  const int32_t entry = index - PagesFor(packed_places);
   const int32_t position = row.window_start + (entry - row.echo_entries) * kPageTokens;
   const int32_t* page = layer.slots.ContextPages(row.slot) + Min(position, row.length - 1) / kPageTokens;
   uint32_t mask = first_tokens(row.length - 1 - position);
   if (entry < 0) {
     page = layer.slots.PackedPages(row.slot) + index;
-    mask = first_tokens(row.packed_tokens - index * kPageTokens);
+    mask = first_tokens(packed_places - index * kPageTokens);
   } else if (entry < row.echo_entries) {
     page = layer.step.EchoPoolPages(items.index) + entry;
     mask = layer.step.EchoMasks(layer.pool.layout, items.index, layer.layer, segment.kv_head)[entry];

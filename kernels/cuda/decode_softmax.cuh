@@ -7,8 +7,6 @@
 // The running softmax of decode attention: over a warp's pages, then over the warps and blocks that share a segment.
 namespace sfi::cuda {
 
-inline constexpr float kNoLogit = -1e30F;  // finite, so that an empty part merges without NaN
-
 // Weights are 2^(logit - largest).
 struct alignas(16) SoftmaxSums {
   float largest = kNoLogit;
@@ -90,6 +88,12 @@ class WarpSoftmax {
     for (int i = 0; i < 4; ++i) {
       logits[i] = (sums[0][i] + sums[1][i]) * (kScale * PowerOfTwo(ScalesOf(page, i / 2).key_exponent));
     }
+  }
+
+  // Raises all heads' logits for one token of the page. `bias` is in natural units.
+  __device__ static void AddBias(int32_t token, float bias, float (&logits)[4]) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) logits[i] += Lane() / 4 + i / 2 * 8 == token ? 1.44269504F * bias : 0;
   }
 
   // Bit i of `mask` and `candidates` is for token i of the page.

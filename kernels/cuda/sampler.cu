@@ -286,7 +286,8 @@ __global__ void __launch_bounds__(kFinishThreads) FinishKernel(const __grid_cons
   output.kind = row.kind;
   output.context_tokens = row.length;
   const int32_t window = row.length + row.role.drafts - row.window_start;
-  output.tokens_read = row.drafts_before > 0 ? 0 : row.packed_tokens + row.echo_found * kPageTokens + window;
+  output.tokens_read =
+      row.drafts_before > 0 ? 0 : row.packed_tokens + row.summaries + row.echo_found * kPageTokens + window;
   output.coverage = fminf(static_cast<float>(row.coverage) / kFullCoverage, 1);
   output.num_tokens = 1;
   output.non_finite = finite ? 0 : 1;

@@ -24,7 +24,8 @@ __global__ void __launch_bounds__(kSelectorThreads) PackKernel(const __grid_cons
     int64_t source = 0;  // of the key of token `lane`
     if (Lane() < count) {
       const int32_t place = index * kPageTokens + Lane();
-      const int32_t* chosen = layer.scratch.ChosenPositions() + PositionOffset(job, layout.num_kv_heads, head);
+      const int32_t* chosen =
+          layer.scratch.ChosenPositions(job.policy) + PositionOffset(job, layout.num_kv_heads, head);
       const int32_t position = place < job.policy.sink ? place : chosen[place - job.policy.sink];
       layer.pool.tags[KvLayout::TagOffset(cell, Lane())].position = position;
       const int64_t source_cell = ContextCell(layer, job.slot, position, head);
@@ -60,6 +61,7 @@ void SelectAndPack(const SelectorLayer& layer, cudaStream_t stream) {
   WithPoolFormat(layer.pool, [&]<int kHeadDim, typename Element>() {
     Launch(PackKernel<kHeadDim, Element>, SelectorShape(), stream, layer);
   });
+  Summarise(layer, stream);
 }
 
 }  // namespace sfi::cuda

@@ -7,8 +7,6 @@
 namespace sfi::cuda {
 namespace {
 
-constexpr float kNoLogit = -1e30F;
-
 struct SoftmaxStats {
   float largest = kNoLogit;
   float total = 0;

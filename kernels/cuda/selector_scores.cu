@@ -120,7 +120,7 @@ __global__ void __launch_bounds__(kSelectorThreads) ExclusivityKernel(const __gr
     }
 #pragma unroll
     for (int i = 0; i < kRun; ++i) scores[i] -= strength * logf(fminf(inverse_shares[i], 1 / kSelectorEpsilon));
-    StoreScores(layer, chunk, position, scores, layer.scratch.evidence);
+    StoreScores(layer, chunk, position, scores, layer.scratch.prior);
   });
 }
 

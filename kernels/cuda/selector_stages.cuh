@@ -98,5 +98,7 @@ void GatherEvidence(const SelectorLayer& layer, cudaStream_t stream);
 void ScoreCandidates(const SelectorLayer& layer, cudaStream_t stream);
 // Top-K: writes the chosen positions. It also adds this layer to the rows' coverage.
 void ChoosePositions(const SelectorLayer& layer, cudaStream_t stream);
+// For the policies that have a summary. It follows packing, which clears the rest of the last page.
+void Summarise(const SelectorLayer& layer, cudaStream_t stream);
 
 }  // namespace sfi::cuda

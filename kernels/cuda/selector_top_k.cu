@@ -184,7 +184,7 @@ __global__ void __launch_bounds__(kThreads, 3) ChooseKernel(const __grid_constan
                     job.EndCandidate() / kRun};
     if (job.measures_coverage) AddCoverage(layer, head);
     const int32_t k = job.policy.NumPacked(job.length) - job.policy.sink;
-    if (k > 0) Choose(head, k, scratch.ChosenPositions() + offset);
+    if (k > 0) Choose(head, k, scratch.ChosenPositions(job.policy) + offset);
   }
 }
 

@@ -45,6 +45,7 @@ constexpr Field kFields[] = {
     {"echo_pages",
      [](Text text, Policy& policy) { return Store(ParseInteger(text, 0, kMaxEchoPages), policy.echo_pages); }},
     {"anchored", [](Text text, Policy& policy) { return Store(ParseBool(text), policy.anchored); }},
+    {"summary", [](Text text, Policy& policy) { return Store(ParseBool(text), policy.summary); }},
     {"min_gap", [](Text text, Policy& policy) { return Store(ParseGap(text, 0), policy.min_gap); }},
     {"max_gap", [](Text text, Policy& policy) { return Store(ParseGap(text, 1), policy.max_gap); }},
     {"prior_clip", [](Text text, Policy& policy) { return Store(ParseNumber(text, 0, 1), policy.prior_clip); }},

@@ -19,7 +19,8 @@ inline absl::StatusOr<Policy> WithBudget(Policy policy, int32_t budget) {
   policy.recent = std::max(static_cast<int32_t>(policy.recent * size / kFullSize), kPromptQueries);
   policy.echo_pages = static_cast<int32_t>(CeilDiv(policy.echo_pages * size, kFullSize));
   const bool selects = policy.selected > 0;
-  const int32_t fixed = policy.sink + kPageTokens * policy.echo_pages + (selects ? policy.recent : 0);
+  const int32_t fixed =
+      policy.sink + (policy.summary ? 1 : 0) + kPageTokens * policy.echo_pages + (selects ? policy.recent : 0);
   (selects ? policy.selected : policy.recent) = budget - fixed;
   if (budget - fixed >= (selects ? 1 : kPromptQueries)) return policy;
   return absl::InvalidArgumentError(absl::StrCat(budget, " tokens are too few for its sink, window and echo pages"));
@@ -31,7 +32,8 @@ inline constexpr int32_t kNoiseFloorPackedPages = 64;
 constexpr Policy NoiseFloorPolicy(int32_t prompt_length) {
   const int32_t packed = std::min(prompt_length / 2 / kPageTokens, kNoiseFloorPackedPages) * kPageTokens;
   if (packed <= kPromptQueries) return kDensePolicy;
-  return {.selected = packed - kFastPolicy.sink,
+  return {.summary = false,
+          .selected = packed - kFastPolicy.sink,
           .recent = prompt_length - packed - 1,
           .echo_pages = 0,
           .min_gap = kNever,

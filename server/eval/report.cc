@@ -93,6 +93,7 @@ Json JsonOf(const Policy& policy) {
           {"recent", policy.recent},
           {"echo_pages", policy.echo_pages},
           {"anchored", policy.anchored},
+          {"summary", policy.summary},
           {"min_gap", gap(policy.min_gap)},
           {"max_gap", gap(policy.max_gap)},
           {"prior_clip", policy.prior_clip},

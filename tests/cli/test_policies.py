@@ -12,6 +12,7 @@ def test_each_field_is_set(settings):
         "recent": 16,
         "echo_pages": 64,
         "anchored": False,
+        "summary": True,
         "min_gap": 5,
         "max_gap": 6,
         "prior_clip": 0.25,

@@ -53,7 +53,8 @@ TEST_P(ContractTest, StepsFollowTheTriggerOnSampledTokens) {
   // With two steps in flight, the executor must see for itself which sampled tokens are boundaries.
   const auto executor = Create();
   std::vector<Job> jobs = {ForcedJob(300, 1, kSmallFast, 1), ForcedJob(170, 1, kSmallFast, 2),
-                           ForcedJob(250, 1, kSmallPaper, 3), ForcedJob(250, 1, kDensePolicy, 4)};
+                           ForcedJob(250, 1, kSmallPaper, 3), ForcedJob(250, 1, kDensePolicy, 4),
+                           ForcedJob(280, 1, kSummarising, 5)};
   for (Job& job : jobs) {
     job.num_tokens = 150;
     job.sampling.temperature = 2;
@@ -78,7 +79,7 @@ TEST_P(ContractTest, StepsFollowTheTriggerOnSampledTokens) {
       ASSERT_EQ(token.context_tokens, length);
       if (IsRefresh(kind)) selected_at = length;
       const FastView view = kind == StepKind::kFast ? ViewOfFastStep(policy, length, selected_at) : FastView{0, 0};
-      const int32_t echoed = token.tokens_read - view.packed_tokens - (length - view.window_start);
+      const int32_t echoed = token.tokens_read - view.packed_tokens - view.summaries - (length - view.window_start);
       ASSERT_EQ(echoed % kPageTokens, 0);
       ASSERT_GE(echoed, 0);
       ASSERT_LE(echoed, kind == StepKind::kFast ? policy.echo_pages * kPageTokens : 0);

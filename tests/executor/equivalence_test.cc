@@ -11,7 +11,7 @@ class EquivalenceTest : public ExecutorTest {};
 
 // Every policy, at lengths on and around page edges. Some stay dense, and some start to select while they decode.
 std::vector<Job> MixedJobs(int32_t count, int32_t num_tokens) {
-  const std::vector<Policy> policies = {kSmallFast, kDensePolicy, kSinkAndEcho, kSmallPaper};
+  const std::vector<Policy> policies = {kSmallFast, kDensePolicy, kSinkAndEcho, kSmallPaper, kSummarising};
   const std::vector<int32_t> lengths = {397, 54, 97, 256, 183, 1, 300, 129, 209, 16, 15};
   std::vector<Job> jobs;
   jobs.reserve(count);
@@ -32,7 +32,7 @@ TEST_P(EquivalenceTest, OneWrongPageShowsInTheLogits) {
 TEST_P(EquivalenceTest, SparseDiffersFromDense) {
   const auto executor = Create();
   const Outcome dense = RunJob(*executor, ForcedJob(500, 16, kDensePolicy, 1));
-  for (const Policy& policy : {kSmallFast, kSmallPaper, kSinkAndEcho}) {
+  for (const Policy& policy : {kSmallFast, kSmallPaper, kSinkAndEcho, kSummarising}) {
     EXPECT_GT(MedianError(RunJob(*executor, ForcedJob(500, 16, policy, 1)), dense), 0.4);
   }
 }

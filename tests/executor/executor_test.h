@@ -60,6 +60,9 @@ inline constexpr Policy kSmallPaper{.anchored = false,
                                     .max_gap = 9,
                                     .reach = 0,
                                     .exclusivity = 0.35F};
+// Its packed tokens fill their pages, so the summary has one to itself.
+inline constexpr Policy kSummarising{
+    .summary = true, .selected = 92, .recent = 32, .echo_pages = 4, .min_gap = 5, .max_gap = 12, .reach = 8};
 // Rounding cannot change what this reads. Its sink ends inside a page, so echo pages are masked wholly and in part.
 inline constexpr Policy kSinkAndEcho{
     .sink = 41, .selected = 0, .recent = 16, .echo_pages = 3, .min_gap = 5, .max_gap = 12};

@@ -13,7 +13,7 @@ std::vector<Job> JobsOfEveryKind(int32_t vocab_size) {
   exact.max_drafts = kMaxDrafts;
   std::vector<Job> jobs = {ForcedJob(70, 30, kDensePolicy, 1), ForcedJob(330, 70, kSmallFast, 2),
                            ForcedJob(310, 70, kSmallPaper, 3), ForcedJob(290, 40, exact, 4),
-                           ForcedJob(210, 30, kSmallFast, 5)};
+                           ForcedJob(210, 30, kSmallFast, 5),  ForcedJob(300, 30, kSummarising, 6)};
   jobs[3].sampling.forced_acceptance = 0.8F;
   jobs[4].sampling = {.temperature = 1, .seed = 5};
   for (int32_t step = 0; step < jobs[4].num_tokens; ++step) {
@@ -46,7 +46,7 @@ TEST_P(RanksTest, TwoFourAndEightEqualOne) {
         if (ours.coverage) coverage_errors.push_back(std::abs(*ours.coverage - theirs.coverage.value_or(0)));
       }
     }
-    // Sums in another order can tip a near-tie among the 240 choices, and a swapped pick changes one coverage.
+    // Sums in another order can tip a near-tie among the 270 choices, and a swapped pick changes one coverage.
     const bool floats = options_.device == Device::kCpu;
     EXPECT_LE(other_choices, floats ? 8 : 48);
     ASSERT_GT(coverage_errors.size(), 20U);

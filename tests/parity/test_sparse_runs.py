@@ -15,6 +15,7 @@ BOUNDARY_TOKENS = set(range(0, VOCAB_SIZE, 13))
 NEVER = 2**31 - 1
 SMALL_FAST = replace(FAST, selected=90, recent=32, echo_pages=4, min_gap=6, max_gap=14, reach=8)
 SMALL_PAPER = replace(PAPER, selected=107, recent=24, max_gap=20)
+SUMMARISING = replace(SMALL_FAST, summary=True)
 
 # A policy, the prompt's length, and the kinds of step that the run must show after its prefill.
 CASES = {
@@ -26,6 +27,9 @@ CASES = {
     "echo_over_sink": (replace(SMALL_FAST, sink=41, selected=0), 290, {"fast", "boundary", "max_gap"}),
     "no_sink": (replace(SMALL_FAST, sink=0, selected=0, anchored=False), 301, {"fast", "boundary", "max_gap"}),
     "sink_inside_window": (replace(SMALL_PAPER, selected=0, min_gap=NEVER, max_gap=NEVER), 29, {"fast"}),
+    "summary": (SUMMARISING, 613, {"fast", "boundary", "max_gap"}),
+    "summary_of_every_candidate": (replace(SUMMARISING, selected=0), 150, {"fast", "boundary", "max_gap"}),
+    "summary_on_its_own_page": (replace(SMALL_PAPER, summary=True, selected=44), 500, {"fast", "boundary", "max_gap"}),
 }
 
 
@@ -67,6 +71,14 @@ def test_random_checkpoint(probe, checkpoint, name, case):
     assert_matches_reference(probe, run, checkpoint(name), job, BOUNDARY_TOKENS, sparsity_shows=5)
 
 
+def test_a_summary_brings_fast_steps_nearer_to_dense(probe, checkpoint):
+    jobs = [make_job(policy, 613, decoded=120) for policy in (DENSE, SMALL_FAST, SUMMARISING)]
+    dense, *runs = probe.generate(checkpoint("llama"), jobs, sorted(BOUNDARY_TOKENS))
+    without, with_one = (np.median(relative_errors(run.logits, dense.logits)) for run in runs)
+    print(f"median error {with_one:.4f}, and {without:.4f} without a summary")
+    assert with_one < without
+
+
 @pytest.mark.parametrize("case", ["fast", "paper", "crossing_in_decode", "no_sink"])
 def test_coverage(probe, checkpoint, case):
     policy, prompt_length, _ = CASES[case]
@@ -80,7 +92,9 @@ def test_coverage(probe, checkpoint, case):
 
 
 @pytest.mark.parametrize("name", ["qwen3", "llama"])
-@pytest.mark.parametrize("policy", [DENSE, SMALL_FAST, SMALL_PAPER], ids=["dense", "fast", "paper"])
+@pytest.mark.parametrize(
+    "policy", [DENSE, SMALL_FAST, SMALL_PAPER, SUMMARISING], ids=["dense", "fast", "paper", "summary"]
+)
 def test_fp8_cache(probe, checkpoint, name, policy):
     job = make_job(policy, 420, decoded=60)
     (run,) = replace(probe, fp8=True).generate(checkpoint(name), [job], sorted(BOUNDARY_TOKENS))

@@ -18,6 +18,7 @@ class Policy:
 
     sparse: bool = True
     anchored: bool = True
+    summary: bool = False
     sink: int = 4
     selected: int = 1536
     recent: int = 512

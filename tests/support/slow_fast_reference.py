@@ -5,7 +5,7 @@ the steps, and attend once under the mask that they add up to.
 """
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -42,16 +42,27 @@ def round_to_fp8(heads: torch.Tensor) -> torch.Tensor:
     return (heads / scale).to(torch.float8_e4m3fn).to(heads.dtype) * scale
 
 
-def select(policy: Policy, queries: np.ndarray, keys: np.ndarray, norms: np.ndarray) -> np.ndarray:
+class Summary(NamedTuple):
+    weights: np.ndarray  # [KV heads, candidates]
+    bias: np.ndarray  # [KV heads]
+    readers: list[int]  # the positions of the queries that see it
+
+
+def select(
+    policy: Policy, queries: np.ndarray, keys: np.ndarray, norms: np.ndarray
+) -> tuple[np.ndarray, Summary | None]:
     """Packed positions for each KV head, from queries [KV heads, rows, dim] and keys [KV heads, length, dim]."""
     sink = np.tile(np.arange(policy.sink), (len(keys), 1))
     candidates = keys[:, policy.sink : oracle.window_start(keys.shape[1], policy.recent)]
     if candidates.shape[1] == 0:
-        return sink
+        return sink, None
     logits = queries @ candidates.transpose(0, 2, 1) / np.sqrt(keys.shape[-1])
     norms = norms[:, policy.sink : policy.sink + candidates.shape[1]]
     scores = oracle.scores(logits, norms, policy.prior_clip, policy.reach, policy.nms, policy.exclusivity)
-    return np.concatenate([sink, policy.sink + oracle.top_k(scores, policy.selected)], axis=1)
+    chosen = oracle.top_k(scores, policy.selected)
+    leaves_some = candidates.shape[1] > policy.selected
+    summary = Summary(*oracle.summary(logits, chosen), []) if policy.summary and leaves_some else None
+    return np.concatenate([sink, policy.sink + chosen], axis=1), summary
 
 
 def coverage(queries: np.ndarray, keys: np.ndarray, packed: np.ndarray, window_start: int) -> float:
@@ -70,6 +81,7 @@ class Replay:
         self.fp8 = fp8
         self.plan = plan_steps(job, boundary_tokens)
         self.steps: list[Step] = []
+        self.summaries: list[Summary] = []  # of the latest layer
         self.coverages: list[list[float]] = [[] for _ in self.plan]  # by step, then by layer
 
     def visible(self, queries: np.ndarray, keys: np.ndarray, norms: np.ndarray) -> np.ndarray:
@@ -77,8 +89,8 @@ class Replay:
         policy, tokens = self.job.policy, self.job.prompt + self.job.forced
         kv_heads, total, head_dim = keys.shape
         mask = np.tile(np.tri(total, dtype=bool), (kv_heads, 1, 1))
-        packed, selected_at = np.zeros((kv_heads, 0), int), 0
-        self.steps = []
+        packed, summary, selected_at = np.zeros((kv_heads, 0), int), None, 0
+        self.steps, self.summaries = [], []
         for length, (kind, selects) in enumerate(self.plan, start=len(self.job.prompt)):
             read = length
             start = oracle.window_start(selected_at if policy.anchored else length, policy.recent)
@@ -87,7 +99,8 @@ class Replay:
                 self.coverages[len(self.steps)].append(share)
             if selects:
                 rows = queries[:, :, length - (PROMPT_QUERIES if kind == "prefill" else 1) : length]
-                packed = select(policy, rows.reshape(kv_heads, -1, head_dim), keys[:, :length], norms)
+                packed, summary = select(policy, rows.reshape(kv_heads, -1, head_dim), keys[:, :length], norms)
+                self.summaries += [summary] if summary else []
                 selected_at = length
             if kind == "fast":
                 pages = oracle.echo_pages(tokens[:length], start, policy.echo_pages)
@@ -97,8 +110,17 @@ class Replay:
                 for page in pages:
                     row[:, page * oracle.PAGE : (page + 1) * oracle.PAGE] = True
                 read = int((packed[0] < start).sum()) + oracle.PAGE * len(pages) + length - start
+                if summary:
+                    summary.readers.append(length - 1)
+                    read += 1
             self.steps.append(Step(kind, length, read))
         return mask
+
+    def mean(self, summary: Summary, cached: torch.Tensor) -> torch.Tensor:
+        """The summary's key or value as the cache holds it, from all the keys or values [1, KV heads, length, dim]."""
+        candidates = cached[:, :, self.job.policy.sink :][:, :, : summary.weights.shape[1]]
+        mean = torch.from_numpy(summary.weights[:, None]) @ candidates.double()
+        return (round_to_fp8(mean) if self.fp8 else mean.bfloat16()).to(cached.dtype)
 
     def attend(self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
         # The cache holds bf16 or FP8, whatever the activations are. FP8 leaves the keys' norms as they were.
@@ -109,8 +131,14 @@ class Replay:
             key, value = round_to_fp8(key), round_to_fp8(value)
         grouped = query[0].unflatten(0, (key.shape[1], -1))
         mask = torch.from_numpy(self.visible(grouped.double().numpy(), key[0].double().numpy(), norms))
+        mask = torch.zeros(mask.shape, dtype=query.dtype).masked_fill(~mask, -torch.inf)
+        for summary in self.summaries:
+            key, value = (torch.cat([cached, self.mean(summary, cached)], dim=2) for cached in (key, value))
+            column = torch.full((*mask.shape[:2], 1), -torch.inf, dtype=query.dtype)
+            column[:, summary.readers, 0] = torch.from_numpy(summary.bias[:, None]).to(query.dtype)
+            mask = torch.cat([mask, column], dim=2)
         heads = [
-            torch.nn.functional.scaled_dot_product_attention(q[None], k.expand_as(q)[None], v.expand_as(q)[None], m)
+            torch.nn.functional.scaled_dot_product_attention(q[None], k[None, None], v[None, None], m, enable_gqa=True)
             for q, k, v, m in zip(grouped, key[0], value[0], mask, strict=True)
         ]
         return torch.cat(heads, dim=1).transpose(1, 2)

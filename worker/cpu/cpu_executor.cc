@@ -191,8 +191,8 @@ class CpuExecutor final : public Executor {
       row.fast = view;
       row.echo_pages =
           FindEchoPages(std::span(slot.request.tokens).first(length), view.window_start, policy.echo_pages);
-      token.tokens_read =
-          view.packed_tokens + kPageTokens * static_cast<int32_t>(row.echo_pages.size()) + length - view.window_start;
+      token.tokens_read = view.packed_tokens + view.summaries +
+                          kPageTokens * static_cast<int32_t>(row.echo_pages.size()) + length - view.window_start;
     }
     return pending;
   }
