@@ -18,10 +18,10 @@ RUN --mount=type=cache,target=/root/.cache/ccache \
 
 FROM source AS build-cuda
 ARG SFI_CUDA_ARCHITECTURES
-# cuBLAS is all that the worker needs of the toolkit. The driver is the node's.
+# cuBLAS and NCCL are all that the worker needs of the toolkit. The driver is the node's.
 RUN --mount=type=cache,target=/root/.cache/ccache \
     SFI_CUDA=pinned scripts/build && cmake --install build --prefix /opt/sfi \
-    && cp /root/.cache/sfi/cuda-*/lib/libcublas*.so.* /opt/sfi/lib/
+    && cp /root/.cache/sfi/cuda-*/lib/libcublas*.so.* /root/.cache/sfi/cuda-*/lib/libnccl.so.* /opt/sfi/lib/
 
 FROM ${BASE_IMAGE} AS runtime
 # The chart's test runs curl.

@@ -62,8 +62,8 @@ void Product(benchmark::State& state) {
   auto* output = memory.Allocate<Bf16>(int64_t{tokens} * outputs);
   const DeferredNorm input{memory.Allocate<Bf16>(int64_t{tokens} * kHidden),
                            memory.Allocate<float>(int64_t{kSmallBatchTokens} * kSquareSumParts), 1};
-  FillRandom(weights, kLayers * elements, 1, 0, nullptr);
-  FillRandom(input.scaled, int64_t{tokens} * kHidden, 2, 0, nullptr);
+  FillRandom(weights, {1, kLayers * elements}, nullptr);
+  FillRandom(input.scaled, {2, int64_t{tokens} * kHidden}, nullptr);
   TimeLaunches(state, stream.get(), [&](int32_t layer) {
     const WeightMatrix matrix{weights + layer * elements, outputs, kHidden};
     if (Argument(state, 2) != 0) return blas.Project(matrix, input.scaled, tokens, output);
@@ -83,7 +83,7 @@ Scene FastRows(const benchmark::State& state) {
   Scene scene = SlowRows(state);
   for (int32_t layer = 0; layer < kLayers; ++layer) {
     DecodeAttention(scene.DecodeLayerOf(layer), true, nullptr);
-    SelectAndPack(scene.SelectorLayerOf(layer), nullptr);
+    SelectAndPack(scene.SelectorLayerOf(layer), {}, nullptr);
   }
   scene.BeginDecodeStep();
   return scene;
@@ -104,7 +104,8 @@ void Selection(benchmark::State& state) {
   const Scene scene = SlowRows(state);
   const Stream stream = CreateStream();
   DecodeAttention(scene.DecodeLayerOf(0), true, nullptr);
-  TimeLaunches(state, stream.get(), [&](int32_t layer) { SelectAndPack(scene.SelectorLayerOf(layer), stream.get()); });
+  TimeLaunches(state, stream.get(),
+               [&](int32_t layer) { SelectAndPack(scene.SelectorLayerOf(layer), {}, stream.get()); });
 }
 
 void EchoSearch(benchmark::State& state) {

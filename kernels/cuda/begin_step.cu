@@ -98,7 +98,8 @@ __device__ void PlanRows(const StepInput& input, const Slots& slots, const Step&
     chunks += chunk.total;
     scratch_pages += page.total;
   }
-  if (threadIdx.x == 0) *step.header = {input.num_decode_rows, jobs, chunks, any_exclusivity};
+  if (threadIdx.x == 0)
+    *step.header = {input.num_decode_rows, jobs, chunks, scratch_pages * kPageTokens, any_exclusivity};
 }
 
 __device__ void PlanAttention(const StepInput& input, const Step& step, int32_t multiprocessors) {

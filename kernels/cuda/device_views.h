@@ -181,7 +181,8 @@ struct RowOutput {
 struct StepHeader {
   int32_t num_decode_rows;
   int32_t num_jobs;
-  int32_t num_chunks;  // of all jobs, for one KV head
+  int32_t num_chunks;      // of all jobs, for one KV head
+  int64_t scratch_tokens;  // of all jobs
   bool any_exclusivity;
   bool is_long;  // see kLongStepBlocks
 };

@@ -37,6 +37,21 @@ __device__ __forceinline__ uint32_t PackHalves(float low, float high) {
   return pair;
 }
 
+// Two products of bf16 numbers, subnormal ones too. sm_80 has them only with a sum, here of -0.
+__device__ __forceinline__ uint32_t MultiplyPairs(uint32_t a, uint32_t b) {
+  uint32_t pair;
+  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(pair) : "r"(a), "r"(b), "r"(0x80008000U));
+  return pair;
+}
+
+// Bytes kFirst and kFirst + 1, each extended to 16 bits by its sign.
+template <uint32_t kFirst>
+__device__ __forceinline__ uint32_t ExtendBytes(uint32_t bytes) {
+  uint32_t pair;
+  asm("prmt.b32 %0, %1, 0, %2;" : "=r"(pair) : "r"(bytes), "n"(0x9180U + 0x1111U * kFirst));
+  return pair;
+}
+
 // Four e4m3 numbers as two pairs of fp16.
 __device__ __forceinline__ uint2 Fp8ToHalves(uint32_t codes) {
   uint2 pairs;
@@ -115,6 +130,10 @@ __device__ __forceinline__ void SyncFirstThreads() {
 __device__ __forceinline__ void CopyAsync(uint32_t target, const void* source, bool read, uint64_t policy) {
   asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(target), "l"(source),
                "r"(read ? 16 : 0), "l"(policy)
+               : "memory");
+}
+__device__ __forceinline__ void CopyAsync(uint32_t target, const void* source, bool read) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source), "r"(read ? 16 : 0)
                : "memory");
 }
 __device__ __forceinline__ void CommitCopies() { asm volatile("cp.async.commit_group;" ::: "memory"); }

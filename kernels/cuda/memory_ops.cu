@@ -14,10 +14,21 @@ LaunchShape ShapeFor(int64_t count) {
   return {dim3(static_cast<uint32_t>(CeilDiv<int64_t>(count, kThreads * kPerThread))), kThreads};
 }
 
-__global__ void FillRandomKernel(Bf16* target, int64_t count, uint64_t key, float center) {
-  for (int i = 0; i < kPerThread; ++i) {
-    // Two roundings, as on the CPU.
-    if (Element(i) < count) target[Element(i)] = ToBf16(__fadd_rn(center, RandomWeight(key, Element(i))));
+__device__ void Draw(const RandomRectangle& source, int64_t index, Fp8& target) {
+  target = RandomFp8Weight(source.key, index);
+}
+
+// Two roundings, as on the CPU.
+__device__ void Draw(const RandomRectangle& source, int64_t index, Bf16& target) {
+  target = ToBf16(source.fp8 ? DecodeFp8(RandomFp8Weight(source.key, index)) * kRandomFp8Scale
+                             : __fadd_rn(source.center, RandomWeight(source.key, index)));
+}
+
+template <typename Target>
+__global__ void FillRandomKernel(Target* target, RandomRectangle source) {
+  for (int i = 0; i < kPerThread && Element(i) < source.size; ++i) {
+    const int64_t row = Element(i) / source.columns;
+    Draw(source, source.first + row * (source.matrix_columns - source.columns) + Element(i), target[Element(i)]);
   }
 }
 
@@ -33,8 +44,12 @@ __global__ void ReadKernel(const uint4* data, int64_t count, uint32_t* sink) {
 
 }  // namespace
 
-void FillRandom(Bf16* target, int64_t count, uint64_t key, float center, cudaStream_t stream) {
-  Launch(FillRandomKernel, ShapeFor(count), stream, target, count, key, center);
+void FillRandom(Bf16* target, const RandomRectangle& source, cudaStream_t stream) {
+  Launch(FillRandomKernel<Bf16>, ShapeFor(source.size), stream, target, source);
+}
+
+void FillRandom(Fp8* target, const RandomRectangle& source, cudaStream_t stream) {
+  Launch(FillRandomKernel<Fp8>, ShapeFor(source.size), stream, target, source);
 }
 
 void ReadEverything(const void* data, size_t bytes, uint32_t* sink, cudaStream_t stream) {

@@ -1,5 +1,6 @@
+#include <map>
 #include <mutex>
-#include <unordered_map>
+#include <utility>
 
 #include "kernels/cuda/runtime.h"
 
@@ -8,9 +9,14 @@ namespace {
 
 __global__ void ArchitectureProbe() {}
 
-GpuTraits ReadTraits() {
+int CurrentDevice() {
   int device = 0;
   SFI_CUDA_CHECK(cudaGetDevice(&device));
+  return device;
+}
+
+GpuTraits ReadTraits() {
+  const int device = CurrentDevice();
   const auto attribute = [device](cudaDeviceAttr name) {
     int value = 0;
     SFI_CUDA_CHECK(cudaDeviceGetAttribute(&value, name, device));
@@ -25,9 +31,10 @@ GpuTraits ReadTraits() {
 
 void AllowSharedMemory(const void* kernel, size_t bytes) {
   static std::mutex mutex;
-  static std::unordered_map<const void*, size_t> allowed;
+  static std::map<std::pair<int, const void*>, size_t> allowed;  // each GPU has its own copy of a kernel
+  const int device = CurrentDevice();
   const std::lock_guard lock(mutex);
-  const auto [entry, is_new] = allowed.try_emplace(kernel, 0);
+  const auto [entry, is_new] = allowed.try_emplace({device, kernel}, 0);
   if (is_new) {
     // Kernels share a multiprocessor only if they agree on how it divides L1 and shared memory.
     SFI_CUDA_CHECK(

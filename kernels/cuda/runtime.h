@@ -18,7 +18,7 @@ namespace sfi::cuda {
 
 using Bf16 = uint16_t;  // the bit pattern
 
-// A process uses one GPU: the one that is current at the first call.
+// Of the GPU that is current at the first call. A process's GPUs are all alike.
 struct GpuTraits {
   int32_t multiprocessors;
   int32_t compute_capability;  // 90 for Hopper

@@ -54,9 +54,9 @@ __global__ void __launch_bounds__(kSelectorThreads) PackKernel(const __grid_cons
 
 }  // namespace
 
-void SelectAndPack(const SelectorLayer& layer, cudaStream_t stream) {
-  GatherEvidence(layer, stream);
-  ScoreCandidates(layer, stream);
+void SelectAndPack(const SelectorLayer& layer, const SelectorExchanges& exchanges, cudaStream_t stream) {
+  GatherEvidence(layer, exchanges, stream);
+  ScoreCandidates(layer, exchanges, stream);
   ChoosePositions(layer, stream);
   WithPoolFormat(layer.pool, [&]<int kHeadDim, typename Element>() {
     Launch(PackKernel<kHeadDim, Element>, SelectorShape(), stream, layer);

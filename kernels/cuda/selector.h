@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <span>
 
 #include "kernels/cuda/decode_attention.h"
 
@@ -48,6 +50,20 @@ struct SelectorLayer {
   int32_t layer;
 };
 
-void SelectAndPack(const SelectorLayer& layer, cudaStream_t stream);
+// What a rank needs of the others to select as a single one would. Each call queues an exchange of device memory on
+// the selection's stream, and is null if the step has no need of it.
+struct SelectorExchanges {
+  // For ranks that share a KV head, and so each have some of its queries.
+  std::function<void(std::span<float> evidence)> sum_over_replicas;
+  // For exclusivity. Returns [rank][own.size()].
+  std::function<const float*(std::span<const float> own)> gather_from_ranks;
+  int64_t scratch_tokens = 0;  // see StepHeader
+  int32_t ranks = 1;
+  int32_t replicas = 1;
+
+  bool any() const { return sum_over_replicas != nullptr || gather_from_ranks != nullptr; }
+};
+
+void SelectAndPack(const SelectorLayer& layer, const SelectorExchanges& exchanges, cudaStream_t stream);
 
 }  // namespace sfi::cuda

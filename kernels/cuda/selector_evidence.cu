@@ -157,10 +157,19 @@ __device__ Run RootsFromAttention(const SelectorLayer& layer, const Chunk& chunk
   return roots;
 }
 
-__device__ void WeighRun(const SelectorLayer& layer, const Chunk& chunk, int32_t position, float (&sums)[kFusionSums]) {
+// Leaves a decode row's sums in `evidence` too, for the ranks to add up.
+__global__ void __launch_bounds__(kSelectorThreads) DecodeRootsKernel(const __grid_constant__ SelectorLayer layer) {
+  ForEachChunk(layer, [&](const Chunk& chunk) {
+    if (chunk.IsFromPrompt() || chunk.OwnRun() >= chunk.end) return;
+    RootsFromAttention(layer, chunk, chunk.OwnRun()).Store(layer.scratch.evidence + chunk.Offset(chunk.OwnRun()));
+  });
+}
+
+__device__ void WeighRun(const SelectorLayer& layer, const Chunk& chunk, int32_t position, bool has_roots,
+                         float (&sums)[kFusionSums]) {
   const int64_t cell = ContextCell(layer, chunk.job.slot, position, chunk.head);
   float* evidence = layer.scratch.evidence + chunk.Offset(position);
-  Run f = chunk.IsFromPrompt() ? Run::Load(evidence) : RootsFromAttention(layer, chunk, position);
+  Run f = has_roots || chunk.IsFromPrompt() ? Run::Load(evidence) : RootsFromAttention(layer, chunk, position);
   Run r = Run::Load(&layer.pool.tags[KvLayout::TagOffset(cell, position % kPageTokens)].key_norm);
   const int32_t count = chunk.job.policy.NumCandidates(chunk.job.length);
 #pragma unroll
@@ -178,11 +187,12 @@ __device__ void WeighRun(const SelectorLayer& layer, const Chunk& chunk, int32_t
   r.Store(layer.scratch.prior + chunk.Offset(position));
 }
 
-__global__ void __launch_bounds__(kSelectorThreads, 5) EvidenceKernel(const __grid_constant__ SelectorLayer layer) {
+__global__ void __launch_bounds__(kSelectorThreads, 5)
+    EvidenceKernel(const __grid_constant__ SelectorLayer layer, bool has_roots) {
   __shared__ float of_warp[kSelectorWarps][kFusionSums];
   ForEachChunk(layer, [&](const Chunk& chunk) {
     float sums[kFusionSums] = {};
-    if (chunk.OwnRun() < chunk.end) WeighRun(layer, chunk, chunk.OwnRun(), sums);
+    if (chunk.OwnRun() < chunk.end) WeighRun(layer, chunk, chunk.OwnRun(), has_roots, sums);
     __syncthreads();
 #pragma unroll
     for (int i = 0; i < kFusionSums; ++i) {
@@ -200,15 +210,20 @@ __global__ void __launch_bounds__(kSelectorThreads, 5) EvidenceKernel(const __gr
 
 }  // namespace
 
-void GatherEvidence(const SelectorLayer& layer, cudaStream_t stream) {
+void GatherEvidence(const SelectorLayer& layer, const SelectorExchanges& exchanges, cudaStream_t stream) {
   if (layer.queries != nullptr) {
     WithPoolFormat(layer.pool, [&]<int kHeadDim, typename Element>() {
       Launch(PromptStatsKernel<kHeadDim, Element>, SelectorShape(), stream, layer);
       Launch(PromptRootsKernel<kHeadDim, Element>, SelectorShape(), stream, layer);
     });
   }
-
-  Launch(EvidenceKernel, SelectorShape(), stream, layer);
+  const bool shared = exchanges.sum_over_replicas != nullptr;
+  if (shared) {
+    Launch(DecodeRootsKernel, SelectorShape(), stream, layer);
+    exchanges.sum_over_replicas(
+        {layer.scratch.evidence, static_cast<size_t>(exchanges.scratch_tokens * layer.pool.layout.num_kv_heads)});
+  }
+  Launch(EvidenceKernel, SelectorShape(), stream, layer, shared);
 }
 
 }  // namespace sfi::cuda

@@ -104,17 +104,46 @@ __global__ void __launch_bounds__(kScoreThreads, 4) ScoreKernel(const __grid_con
   });
 }
 
-__global__ void __launch_bounds__(kSelectorThreads) ExclusivityKernel(const __grid_constant__ SelectorLayer layer) {
+__device__ Run ScoresOf(const SelectorLayer& layer, const Chunk& chunk, int32_t head) {
+  return Run::Load(layer.scratch.scores + PositionOffset(chunk.job, chunk.num_kv_heads, head) + chunk.OwnRun());
+}
+
+// Leaves in `prior`, by scratch token, the score of one head that would compete as all of this rank's do together.
+__global__ void __launch_bounds__(kSelectorThreads) PoolHeadsKernel(const __grid_constant__ SelectorLayer layer) {
+  ForEachChunk(layer, [&](const Chunk& chunk) {
+    if (chunk.job.policy.exclusivity == 0 || chunk.head > 0 || chunk.OwnRun() >= chunk.end) return;
+    Run pooled = ScoresOf(layer, chunk, 0);
+    for (int32_t head = 1; head < chunk.num_kv_heads; ++head) {
+      const Run other = ScoresOf(layer, chunk, head);
+#pragma unroll
+      for (int i = 0; i < kRun; ++i) {
+        pooled[i] = fmaxf(pooled[i], other[i]) + 2 * log1pf(expf(-0.5F * fabsf(pooled[i] - other[i])));
+      }
+    }
+    pooled.Store(layer.scratch.prior + chunk.job.scratch_token + chunk.OwnRun());
+  });
+}
+
+// The pooled scores of all ranks, with those of replicas counted once.
+struct PooledScores {
+  const float* scores = nullptr;  // null if this rank has every head
+  int64_t stride = 0;
+  int32_t count = 0;
+};
+
+__global__ void __launch_bounds__(kSelectorThreads)
+    ExclusivityKernel(const __grid_constant__ SelectorLayer layer, PooledScores pooled) {
   if (!layer.step.header->any_exclusivity) return;
   ForEachChunk(layer, [&](const Chunk& chunk) {
     const float strength = chunk.job.policy.exclusivity;
     const int32_t position = chunk.OwnRun();
     if (strength == 0 || position >= chunk.end) return;
-    Run scores = Run::Load(layer.scratch.scores + chunk.Offset(position));
+    Run scores = ScoresOf(layer, chunk, chunk.head);
     Run inverse_shares{};
-    for (int32_t head = 0; head < chunk.num_kv_heads; ++head) {
-      const Run other =
-          Run::Load(layer.scratch.scores + PositionOffset(chunk.job, chunk.num_kv_heads, head) + position);
+    for (int32_t rival = 0; rival < (pooled.scores != nullptr ? pooled.count : chunk.num_kv_heads); ++rival) {
+      const Run other = pooled.scores != nullptr
+                            ? Run::Load(pooled.scores + rival * pooled.stride + chunk.job.scratch_token + position)
+                            : ScoresOf(layer, chunk, rival);
 #pragma unroll
       for (int i = 0; i < kRun; ++i) inverse_shares[i] += expf(0.5F * (other[i] - scores[i]));
     }
@@ -126,9 +155,15 @@ __global__ void __launch_bounds__(kSelectorThreads) ExclusivityKernel(const __gr
 
 }  // namespace
 
-void ScoreCandidates(const SelectorLayer& layer, cudaStream_t stream) {
+void ScoreCandidates(const SelectorLayer& layer, const SelectorExchanges& exchanges, cudaStream_t stream) {
   Launch(ScoreKernel, SelectorShape(kScoreThreads), stream, layer);
-  Launch(ExclusivityKernel, SelectorShape(), stream, layer);
+  PooledScores pooled;
+  if (exchanges.gather_from_ranks != nullptr) {
+    Launch(PoolHeadsKernel, SelectorShape(), stream, layer);
+    pooled = {exchanges.gather_from_ranks({layer.scratch.prior, static_cast<size_t>(exchanges.scratch_tokens)}),
+              exchanges.scratch_tokens * exchanges.replicas, exchanges.ranks / exchanges.replicas};
+  }
+  Launch(ExclusivityKernel, SelectorShape(), stream, layer, pooled);
 }
 
 }  // namespace sfi::cuda

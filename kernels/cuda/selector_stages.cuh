@@ -93,9 +93,9 @@ inline LaunchShape SelectorShape(int32_t threads = kSelectorThreads) {
 }
 
 // Writes `evidence`, `prior` and `fusion_sums`.
-void GatherEvidence(const SelectorLayer& layer, cudaStream_t stream);
+void GatherEvidence(const SelectorLayer& layer, const SelectorExchanges& exchanges, cudaStream_t stream);
 // Fusion, reach, soft-NMS and cross-head exclusivity: writes the final scores and `run_bins`.
-void ScoreCandidates(const SelectorLayer& layer, cudaStream_t stream);
+void ScoreCandidates(const SelectorLayer& layer, const SelectorExchanges& exchanges, cudaStream_t stream);
 // Top-K: writes the chosen positions. It also adds this layer to the rows' coverage.
 void ChoosePositions(const SelectorLayer& layer, cudaStream_t stream);
 // For the policies that have a summary. It follows packing, which clears the rest of the last page.

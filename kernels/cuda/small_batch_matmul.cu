@@ -1,6 +1,5 @@
-#include "kernels/common/host_device.h"
-#include "kernels/cuda/collectives.cuh"
-#include "kernels/cuda/instructions.cuh"
+#include "kernels/cuda/device_views.h"
+#include "kernels/cuda/fp8_weights.cuh"
 #include "kernels/cuda/small_batch_matmul.h"
 #include "kernels/cuda/tile_copy.cuh"
 
@@ -17,6 +16,7 @@ constexpr int kTileRows = 16;
 constexpr int kMaxPassRows = 64;
 // For the ring and the warps' sums. A multiprocessor then also holds the next kernel's block and one of the Selector.
 constexpr int kSharedBytes = 108 * 1024;
+constexpr int kMaxFactorBytes = 16 * 1024;  // of those, for an FP8 matrix's FactorTable
 constexpr int kMaxStages = 8;
 constexpr int kStagesInL2 = 2;  // past the ring's, that are fetched while the previous kernel runs
 
@@ -24,6 +24,10 @@ enum class Ending : uint8_t { kStore, kLogits, kGate, kResidual };
 
 // A gated output has two weight rows. A pass holds its gate rows, then their partners.
 constexpr int RowsPerOutput(Ending ending) { return ending == Ending::kGate ? 2 : 1; }
+
+// The input's panels for one of the weights.
+template <typename Element>
+constexpr int kInputPanels = kPanelColumns<Element> / kPanelColumns<Bf16>;
 
 struct Operands {
   WeightMatrix weights;
@@ -39,10 +43,12 @@ struct Product : Operands {
   int32_t pass_outputs;
   int32_t pass_rows;
   int32_t row_tiles;  // 1, 2 or 4: warp w has tile w % row_tiles, and shares its panels with the others that do
+  int32_t panels;     // of the weights, as are those of a stage
   int32_t stage_panels;
   int32_t input_offset;  // within a stage, after the weights
   int32_t stage_bytes;
   int32_t num_stages;
+  int32_t factor_rows;  // see FactorTable
 };
 
 struct Ring {
@@ -64,7 +70,7 @@ struct Cursor {
       parity ^= 1U;
     }
     panel += product.stage_panels;
-    if (panel * kPanelColumns < product.weights.inputs) return false;
+    if (panel < product.panels) return false;
     panel = 0;
     output += product.pass_outputs;
     return true;
@@ -72,6 +78,7 @@ struct Cursor {
 };
 
 // By one thread. The first turn's weights do not wait for the previous kernel.
+template <typename Element>
 __device__ void FillRing(const Product& product, const CUtensorMap& weights, const CUtensorMap& input, Cursor first,
                          int32_t end_output, Ring& ring, char* stages) {
   const auto copy_weights = [&](const Cursor& at) {
@@ -93,9 +100,9 @@ __device__ void FillRing(const Product& product, const CUtensorMap& weights, con
       ring.emptied[at.stage].Wait(at.parity ^ 1U);
       copy_weights(at);
     }
-    ring.filled[at.stage].ArriveWithTile(input, 0, at.panel,
-                                         stages + at.stage * product.stage_bytes + product.input_offset,
-                                         product.tokens * product.stage_panels * kLineBytes, OrdinaryPolicy());
+    ring.filled[at.stage].ArriveWithTile(
+        input, 0, at.panel * kInputPanels<Element>, stages + at.stage * product.stage_bytes + product.input_offset,
+        product.tokens * product.stage_panels * kInputPanels<Element> * kLineBytes, OrdinaryPolicy());
   }
 }
 
@@ -134,6 +141,43 @@ class WarpSums {
     }
   }
 
+  // For FP8, before each pass.
+  __device__ void FindFactors(const Product& product, const FactorTable& table, int32_t first, int32_t end_output) {
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      factors_[i] =
+          table.Of(rows_[i] / product.pass_outputs, Min(first + rows_[i] % product.pass_outputs, end_output - 1));
+    }
+  }
+
+  // A vector of these weights meets two of the input. `first_panel` is the stage's, within the matrix.
+  __device__ void AddFp8(const Product& product, const char* stage, int32_t first_panel) {
+    for (int panel = first_panel_; panel < Min(product.stage_panels, product.panels - first_panel);
+         panel += panel_step_) {
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const int vector = Lane() % 4 * 2 + half;
+        const int block = ((first_panel + panel) * kPanelColumns<Fp8> + vector * kFp8VectorColumns) >>
+                          product.weights.scales.column_shift;
+        uint4 weights[2][2];  // [row][eight columns]
+#pragma unroll
+        for (int i = 0; i < 2; ++i) {
+          const uint4 codes =
+              *reinterpret_cast<const uint4*>(stage + TileOffset(panel * product.pass_rows + rows_[i], vector));
+          weights[i][0] = WidenWeights({codes.x, codes.y}, factors_[i][block]);
+          weights[i][1] = WidenWeights({codes.z, codes.w}, factors_[i][block]);
+        }
+#pragma unroll
+        for (int i = 0; i < 2 * kTokenTiles; ++i) {
+          const int line = (2 * panel + vector / 4) * product.tokens + tokens_[i / 2];
+          const char* input = stage + product.input_offset + TileOffset(line, vector % 4 * 2 + i % 2);
+          MultiplyAddVectors(sums_[i % 2][i / 2], weights[0][i % 2], weights[1][i % 2],
+                             *reinterpret_cast<const uint4*>(input));
+        }
+      }
+    }
+  }
+
   // To exchange[warp][token][row of the tile].
   __device__ void MoveTo(float* exchange) {
 #pragma unroll
@@ -162,6 +206,7 @@ class WarpSums {
   int panel_step_;
   int rows_[2];
   int tokens_[kTokenTiles];
+  const uint32_t* factors_[2];
   float sums_[2][kTokenTiles][4] = {};  // two chains hide the instruction's latency
 };
 
@@ -264,7 +309,7 @@ class Finisher {
   float squares_[kTokenTiles] = {};
 };
 
-template <Ending kEnding, int kTokenTiles>
+template <typename Element, Ending kEnding, int kTokenTiles>
 __global__ void __launch_bounds__(kThreads, 3)
     SmallBatchKernel(const __grid_constant__ Product product, const __grid_constant__ CUtensorMap weights,
                      const __grid_constant__ CUtensorMap input) {
@@ -282,12 +327,15 @@ __global__ void __launch_bounds__(kThreads, 3)
   Cursor at{static_cast<int32_t>(blockIdx.x * product.width / gridDim.x)};
   const auto end_output = static_cast<int32_t>((blockIdx.x + 1) * product.width / gridDim.x);
   if (Warp() == kWarps) {
-    if (Lane() == 0) FillRing(product, weights, input, at, end_output, ring, stages);
+    if (Lane() == 0) FillRing<Element>(product, weights, input, at, end_output, ring, stages);
     return;
   }
   Finisher<kEnding, kTokenTiles> finisher(product, end_output);
   finisher.LoadConstants(at.output);
   WarpSums<kTokenTiles> sums(product);
+  const FactorTable factors(product.weights, RowsPerOutput(kEnding), at.output, product.factor_rows,
+                            reinterpret_cast<uint32_t*>(&ring + 1));
+  if constexpr (kIsFp8<Element>) factors.Fill<kWarps>();
 
   WaitForPrevious();
 
@@ -296,10 +344,15 @@ __global__ void __launch_bounds__(kThreads, 3)
 
   while (at.output < end_output) {
     const int32_t first = at.output;
+    if constexpr (kIsFp8<Element>) sums.FindFactors(product, factors, first, end_output);
     do {
       ring.filled[at.stage].Wait(at.parity);
 
-      sums.Add(product, stages + at.stage * product.stage_bytes);
+      if constexpr (kIsFp8<Element>) {
+        sums.AddFp8(product, stages + at.stage * product.stage_bytes, at.panel);
+      } else {
+        sums.Add(product, stages + at.stage * product.stage_bytes);
+      }
       __syncwarp();
       if (Lane() == 0) ring.emptied[at.stage].Arrive();
     } while (!at.Advance(product));
@@ -315,52 +368,70 @@ __global__ void __launch_bounds__(kThreads, 3)
   finisher.FinishBlock();
 }
 
-Product Divide(const Operands& operands, int32_t rows_per_output, int32_t blocks, int32_t ring_bytes) {
+// The next kernel's blocks take the places that this one's leave free, so only a full grid keeps them spread evenly.
+int32_t NumBlocks() { return Min(Gpu().multiprocessors, kSquareSumParts); }
+
+int32_t FactorBytes(const WeightMatrix& weights, int32_t rows_per_output) {
+  if (!weights.is_fp8()) return 0;
+  return FactorTable::Bytes(weights.scales, CeilDiv(weights.outputs / rows_per_output, NumBlocks()), rows_per_output);
+}
+
+template <typename Element>
+Product Divide(const Operands& operands, int32_t rows_per_output, int32_t ring_bytes) {
   constexpr int32_t kStageLines = 160;
   constexpr int32_t kFewStages = 2;
   const auto even_parts = [](int32_t total, int32_t most) { return CeilDiv(total, CeilDiv(total, most)); };
   Product product{operands};
   product.width = operands.weights.outputs / rows_per_output;
-  const int32_t block_outputs = CeilDiv(product.width, blocks);
+  const int32_t block_outputs = CeilDiv(product.width, NumBlocks());
+  const int32_t input_lines = operands.tokens * kInputPanels<Element>;  // for each panel
+  product.panels = operands.weights.inputs / kPanelColumns<Element>;
+  product.factor_rows = FactorTable::RowsPerPart(operands.weights.scales, block_outputs);
   product.pass_outputs = even_parts(block_outputs, kMaxPassRows / rows_per_output);
   product.pass_rows = product.pass_outputs * rows_per_output;
   product.row_tiles = product.pass_rows <= kTileRows ? 1 : product.pass_rows <= 2 * kTileRows ? 2 : 4;
   const auto set_stage = [&](int32_t panels) {
     product.stage_panels = panels;
     product.input_offset = RoundUp(panels * product.pass_rows * kLineBytes, kTileAlignment);
-    product.stage_bytes = product.input_offset + RoundUp(panels * operands.tokens * kLineBytes, kTileAlignment);
+    product.stage_bytes = product.input_offset + RoundUp(panels * input_lines * kLineBytes, kTileAlignment);
     product.num_stages = Min(ring_bytes / product.stage_bytes, kMaxStages);
   };
   // Each stage costs a quarter of a microsecond, so a pass that fits the ring whole takes few.
-  const int32_t panels = operands.weights.inputs / kPanelColumns;
-  set_stage(Min(CeilDiv(panels, kFewStages), kMaxTilePanels));
+  set_stage(Min(CeilDiv(product.panels, kFewStages), kMaxTilePanels / kInputPanels<Element>));
   if (product.pass_outputs < block_outputs || product.num_stages < kFewStages) {
-    set_stage(even_parts(panels, kStageLines / (product.pass_rows + operands.tokens)));
+    set_stage(even_parts(product.panels, kStageLines / (product.pass_rows + input_lines)));
   }
   return product;
 }
 
-template <Ending kEnding>
-void Multiply(const Operands& operands, cudaStream_t stream) {
+template <typename Element, Ending kEnding>
+void MultiplyAs(const Operands& operands, cudaStream_t stream) {
   const WeightMatrix& weights = operands.weights;
-  SFI_CHECK(operands.tokens <= kSmallBatchTokens && HasSmallBatchProduct(weights.inputs));
-  // The next kernel's blocks take the places that this one's leave free, so only a full grid keeps them spread evenly.
-  const int32_t blocks = Min(Gpu().multiprocessors, kSquareSumParts);
+  SFI_CHECK(operands.tokens <= kSmallBatchTokens && HasSmallBatchProduct(weights));
   const bool narrow = operands.tokens <= 8;
   const int32_t sum_bytes = kWarps * (narrow ? WarpSums<1>::kFloats : WarpSums<2>::kFloats) * sizeof(float);
-  const Product product = Divide(operands, RowsPerOutput(kEnding), blocks, kSharedBytes - sum_bytes);
+  const Product product = Divide<Element>(operands, RowsPerOutput(kEnding),
+                                          kSharedBytes - sum_bytes - FactorBytes(weights, RowsPerOutput(kEnding)));
 
-  Launch(narrow ? SmallBatchKernel<kEnding, 1> : SmallBatchKernel<kEnding, 2>,
-         {dim3(blocks), kThreads, kSharedBytes + sizeof(Ring), Start::kEarly}, stream, product,
-         MapTiles(weights.data, product.width, weights.inputs,
+  Launch(narrow ? SmallBatchKernel<Element, kEnding, 1> : SmallBatchKernel<Element, kEnding, 2>,
+         {dim3(NumBlocks()), kThreads, kSharedBytes + sizeof(Ring), Start::kEarly}, stream, product,
+         MapTiles(static_cast<const Element*>(weights.data), product.width, weights.inputs,
                   {product.pass_outputs, RowsPerOutput(kEnding), product.stage_panels}),
-         MapTiles(operands.input, operands.tokens, weights.inputs, {operands.tokens, 1, product.stage_panels}));
+         MapTiles(operands.input, operands.tokens, weights.inputs,
+                  {operands.tokens, 1, product.stage_panels * kInputPanels<Element>}));
+}
+
+template <Ending kEnding>
+void Multiply(const Operands& operands, cudaStream_t stream) {
+  (operands.weights.is_fp8() ? MultiplyAs<Fp8, kEnding> : MultiplyAs<Bf16, kEnding>)(operands, stream);
 }
 
 }  // namespace
 
-bool HasSmallBatchProduct(int32_t inputs) {
-  return HasDeepPipelines(Gpu().code_architecture) && inputs % kPanelColumns == 0;
+bool HasSmallBatchProduct(const WeightMatrix& weights) {
+  return HasDeepPipelines(Gpu().code_architecture) &&
+         weights.inputs % (weights.is_fp8() ? kPanelColumns<Fp8> : kPanelColumns<Bf16>) == 0 &&
+         Max(FactorBytes(weights, 1), FactorBytes(weights, 2)) <= kMaxFactorBytes;
 }
 
 void ProjectNormed(const WeightMatrix& weights, const Bf16* bias, const DeferredNorm& input, int32_t tokens,
@@ -370,7 +441,8 @@ void ProjectNormed(const WeightMatrix& weights, const Bf16* bias, const Deferred
 
 void ProjectNormedToLogits(const WeightMatrix& weights, const DeferredNorm& input, int32_t tokens, float* output,
                            cudaStream_t stream) {
-  Multiply<Ending::kLogits>({weights, input.scaled, nullptr, output, input, tokens}, stream);
+  SFI_CHECK(!weights.is_fp8());
+  MultiplyAs<Bf16, Ending::kLogits>({weights, input.scaled, nullptr, output, input, tokens}, stream);
 }
 
 void ProjectNormedAndGate(const WeightMatrix& weights, const DeferredNorm& input, int32_t tokens, Bf16* output,

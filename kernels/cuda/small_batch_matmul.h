@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "kernels/cuda/runtime.h"
+#include "kernels/cuda/weight_matrix.h"
 
 // Products of a weight matrix with a few tokens, which stream the weights at the speed of memory. Each starts to load
 // its weights while the kernel before it still runs, and has the work around it fused in.
@@ -19,14 +19,8 @@ struct DeferredNorm {
   float epsilon;
 };
 
-struct WeightMatrix {
-  const Bf16* data;  // [outputs][inputs]
-  int32_t outputs;
-  int32_t inputs;  // a multiple of 8
-};
-
-// Whether this GPU has these products for a matrix of so many inputs: it takes Hopper, and a multiple of 64.
-bool HasSmallBatchProduct(int32_t inputs);
+// Whether this GPU has these products for the matrix: it takes Hopper, and rows of a multiple of 128 bytes.
+bool HasSmallBatchProduct(const WeightMatrix& weights);
 
 // output[token][outputs] = weights * norm + bias, which may be null.
 void ProjectNormed(const WeightMatrix& weights, const Bf16* bias, const DeferredNorm& input, int32_t tokens,

@@ -69,8 +69,10 @@ __device__ __forceinline__ void PrefetchTileToL2(const CUtensorMap& tiles, int32
   }
 }
 
-inline constexpr int32_t kPanelColumns = 64;
-inline constexpr int32_t kLineBytes = kPanelColumns * sizeof(Bf16);
+// A panel is as many of a matrix's columns as fill a line.
+inline constexpr int32_t kLineBytes = 128;
+template <typename Element>
+inline constexpr int32_t kPanelColumns = kLineBytes / sizeof(Element);
 inline constexpr int32_t kMaxTilePanels = 256;
 inline constexpr int32_t kTileAlignment = 8 * kLineBytes;
 
@@ -87,7 +89,8 @@ __device__ __forceinline__ int TileOffset(int line, int vector) {
 }
 
 // For data[parts][rows][columns], whose columns are whole panels.
-inline CUtensorMap MapTiles(const Bf16* data, int32_t rows, int32_t columns, TileShape tile) {
+template <typename Element>
+CUtensorMap MapTiles(const Element* data, int32_t rows, int32_t columns, TileShape tile) {
   // Found at run time, so that the program starts on a machine without a driver.
   static const auto encode = [] {
     void* function = nullptr;
@@ -95,14 +98,16 @@ inline CUtensorMap MapTiles(const Bf16* data, int32_t rows, int32_t columns, Til
     SFI_CHECK(function != nullptr);
     return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
   }();
-  const cuuint64_t row_bytes = columns * sizeof(Bf16);
-  const cuuint64_t sizes[] = {kPanelColumns, cuuint64_t(rows), cuuint64_t(tile.parts), row_bytes / kLineBytes};
+  const cuuint64_t row_bytes = columns * sizeof(Element);
+  const cuuint64_t sizes[] = {kPanelColumns<Element>, cuuint64_t(rows), cuuint64_t(tile.parts), row_bytes / kLineBytes};
   const cuuint64_t strides[] = {row_bytes, rows * row_bytes, kLineBytes};
-  const cuuint32_t box[] = {kPanelColumns, cuuint32_t(tile.rows), cuuint32_t(tile.parts), cuuint32_t(tile.panels)};
+  const cuuint32_t box[] = {kPanelColumns<Element>, cuuint32_t(tile.rows), cuuint32_t(tile.parts),
+                            cuuint32_t(tile.panels)};
   const cuuint32_t steps[] = {1, 1, 1, 1};
+  const auto type = sizeof(Element) == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
   CUtensorMap map;
-  SFI_CHECK(encode(&map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 4, const_cast<Bf16*>(data), sizes, strides, box, steps,
-                   CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+  SFI_CHECK(encode(&map, type, 4, const_cast<Element*>(data), sizes, strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+                   CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                    CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS);
   return map;
 }

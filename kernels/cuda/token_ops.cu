@@ -1,3 +1,4 @@
+#include "kernels/common/vocabulary_split.h"
 #include "kernels/cuda/head_vector.cuh"
 #include "kernels/cuda/token_ops.h"
 
@@ -24,14 +25,16 @@ __global__ void __launch_bounds__(kThreads) EmbedKernel(Embedding embedding, Slo
   const int32_t index = blockIdx.x;
   const bool live = index < (embedding.live_tokens > 0 ? embedding.live_tokens : step.header->num_decode_rows);
   const BatchToken token = live ? step.tokens[index] : BatchToken{};
-  const Bf16* source =
-      embedding.table + int64_t{live ? slots.Tokens(token.slot)[token.position] : 0} * embedding.hidden;
-  const int64_t offset = int64_t{index} * embedding.hidden;
+  const int32_t hidden = embedding.table.inputs;
+  const int64_t row = (live ? slots.Tokens(token.slot)[token.position] : 0) - embedding.first_token;
+  const bool is_own = row >= 0 && row < embedding.table.outputs;
+  const int64_t offset = int64_t{index} * hidden;
 
   float squares = 0;
 #pragma unroll 4
-  for (int32_t i = threadIdx.x * 4; i < embedding.hidden; i += kThreads * 4) {
-    const float4 values = LoadFour(source + i);
+  for (int32_t i = threadIdx.x * 4; i < hidden; i += kThreads * 4) {
+    const float4 values =
+        is_own ? LoadFour(static_cast<const Bf16*>(embedding.table.data) + row * hidden + i) : float4{};
     *reinterpret_cast<float4*>(embedding.residual + offset + i) = values;
     if (embedding.first_gain == nullptr) continue;
     squares += SquareSum(values);
@@ -53,16 +56,31 @@ __global__ void __launch_bounds__(kThreads) NormKernel(RmsNorm norm) {
   for (int32_t i = threadIdx.x * 64; i < norm.hidden; i += kThreads * 64) PrefetchToL2(norm.gain + i);
   WaitForPrevious();
   const int64_t token = norm.gather != nullptr ? norm.gather[blockIdx.x].last_token : blockIdx.x;
-  const auto* source = reinterpret_cast<const float4*>(norm.residual + token * norm.hidden);
+  auto* source = reinterpret_cast<float4*>(norm.residual + token * norm.hidden);
   float squares = 0;
 #pragma unroll 4
   for (int32_t i = threadIdx.x; i < norm.hidden / 4; i += kThreads) squares += SquareSum(source[i]);
-  const float scale = rsqrtf(BlockReduce<kThreads>(squares, Add{}) / norm.hidden + norm.epsilon);
+  squares = BlockReduce<kThreads>(squares, Add{});
+  const bool defers = norm.square_sums != nullptr;
+  if (defers) norm.square_sums[blockIdx.x * kSquareSumParts + threadIdx.x] = threadIdx.x == 0 ? squares : 0.0F;
+  const float scale = defers ? 1.0F : rsqrtf(squares / norm.hidden + norm.epsilon);
 #pragma unroll 4
   for (int32_t i = threadIdx.x; i < norm.hidden / 4; i += kThreads) {
     StoreProducts(source[i], LoadFour(norm.gain + 4 * i), scale,
                   norm.output + int64_t{blockIdx.x} * norm.hidden + 4 * i);
+    if (norm.clears_residual) source[i] = {};
   }
+}
+
+// Block (row, rank, stretch).
+__global__ void __launch_bounds__(kThreads) JoinKernel(const float* parts, int32_t vocab_size, float* logits) {
+  const int64_t row = blockIdx.x;
+  const auto ranks = static_cast<int32_t>(gridDim.y);
+  const int32_t first = FirstToken(vocab_size, blockIdx.y, ranks);
+  const int32_t count = FirstToken(vocab_size, blockIdx.y + 1, ranks) - first;
+  const float* part = parts + int64_t{blockIdx.y} * gridDim.x * CeilDiv(vocab_size, ranks);
+  const int32_t token = blockIdx.z * kThreads + threadIdx.x;
+  if (token < count) logits[row * vocab_size + first + token] = part[row * count + token];
 }
 
 // Thread (x, token) combines eight elements of two vectors.
@@ -150,8 +168,14 @@ void Embed(const Embedding& embedding, const Slots& slots, const Step& step, int
   Launch(EmbedKernel, {dim3(tokens), kThreads}, stream, embedding, slots, step);
 }
 
-void Normalise(const RmsNorm& norm, int32_t tokens, cudaStream_t stream) {
-  Launch(NormKernel, {dim3(tokens), kThreads, 0, Start::kEarly}, stream, norm);
+void Normalise(const RmsNorm& norm, int32_t tokens, Start start, cudaStream_t stream) {
+  Launch(NormKernel, {dim3(tokens), kThreads, 0, start}, stream, norm);
+}
+
+void JoinLogits(const float* parts, int32_t ranks, int32_t rows, int32_t vocab_size, float* logits,
+                cudaStream_t stream) {
+  const dim3 grid(rows, ranks, CeilDiv(CeilDiv(vocab_size, ranks), kThreads));
+  Launch(JoinKernel, {grid, kThreads}, stream, parts, vocab_size, logits);
 }
 
 void AddBias(Bf16* values, const Bf16* bias, int32_t width, int32_t tokens, cudaStream_t stream) {

@@ -9,10 +9,10 @@
 namespace sfi::cuda {
 
 struct Embedding {
-  const Bf16* table;                 // [vocab_size][hidden]
+  WeightMatrix table;  // a rank's run of the vocabulary; other tokens get zeros
+  int32_t first_token;
   const float* inverse_frequencies;  // [head_dim / 2]
   float rotary_amplitude;
-  int32_t hidden;
   int32_t head_dim;
   int32_t live_tokens;     // the batch is padded past these; 0 means the step's decode rows
   float* residual;         // [batch token][hidden]
@@ -25,14 +25,20 @@ struct Embedding {
 void Embed(const Embedding& embedding, const Slots& slots, const Step& step, int32_t tokens, cudaStream_t stream);
 
 struct RmsNorm {
-  const float* residual;
+  float* residual;
   const Bf16* gain;
   const StepRow* gather;  // if not null, output i is for the last token of row i
   Bf16* output;
   int32_t hidden;
   float epsilon;
+  float* square_sums = nullptr;  // if not null, the output and these are those of a DeferredNorm
+  bool clears_residual = false;
 };
-void Normalise(const RmsNorm& norm, int32_t tokens, cudaStream_t stream);
+void Normalise(const RmsNorm& norm, int32_t tokens, Start start, cudaStream_t stream);
+
+// logits[row][vocab_size] from parts[rank][rows * longest run], where a rank's are [row][its run of the vocabulary].
+void JoinLogits(const float* parts, int32_t ranks, int32_t rows, int32_t vocab_size, float* logits,
+                cudaStream_t stream);
 
 // values[token][width] += bias
 void AddBias(Bf16* values, const Bf16* bias, int32_t width, int32_t tokens, cudaStream_t stream);

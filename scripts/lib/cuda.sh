@@ -21,11 +21,12 @@ installed_nvcc() {
 }
 
 unpack_cuda_wheels() {
-  say "installing the CUDA 13.0 compiler and cuBLAS into $pinned_cuda"
+  say "installing the CUDA 13.0 compiler, cuBLAS and NCCL into $pinned_cuda"
   local staging=$pinned_cuda.partial library
   rm -rf "$pinned_cuda" "$staging"
   pip install --quiet --no-deps --no-compile --target "$staging" -r "$root/scripts/lib/cuda-requirements.txt"
   mv "$staging/nvidia/cu13" "$pinned_cuda"
+  mv "$staging"/nvidia/nccl/lib/libnccl.so.* "$pinned_cuda/lib"
   rm -rf "$staging"
   # Wheels hold no links, and nvcc and CMake look for these.
   ln -s lib "$pinned_cuda/lib64"

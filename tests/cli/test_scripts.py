@@ -13,6 +13,7 @@ PYTHON = """
 while (($#)) && [[ $1 != --target ]]; do shift; done
 if (($#)); then
   mkdir -p "$2"/nvidia/cu13/{bin,lib}; touch "$2/nvidia/cu13/lib/libcublas.so.13"; ln -s "$0" "$2/nvidia/cu13/bin/nvcc"
+  mkdir -p "$2/nvidia/nccl/lib"; touch "$2/nvidia/nccl/lib/libnccl.so.2"
 fi
 """
 

@@ -131,7 +131,7 @@ class AttentionTest : public GpuTest, public testing::WithParamInterface<Heads> 
     DrawProjections();
     scene_->BeginDecodeStep();
     DecodeAttention(scene_->DecodeLayerOf(kLayer), true, nullptr);
-    SelectAndPack(scene_->SelectorLayerOf(kLayer), nullptr);
+    SelectAndPack(scene_->SelectorLayerOf(kLayer), {}, nullptr);
     output_ = Download(state().activations.attended, size_t{1} * batch_tokens_ * config.query_width());
     const std::vector<TokenTag> tags = Download(state().pool.tags, layout.NumCells() * kPageTokens);
     std::vector<StepRow> rows = Download(state().step.rows, batch_tokens_);

@@ -25,7 +25,6 @@ class GpuTest : public testing::Test {
     return values;
   }
 
- private:
   std::mt19937 random_{7};
 };
 

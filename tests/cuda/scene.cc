@@ -34,13 +34,13 @@ Scene::Scene(const ModelConfig& config, std::vector<SceneRow> rows, int32_t batc
   }
   limits.selector_tokens = int64_t{limits.num_pages} * kPageTokens;
   state_ = AllocateFixedState(config, options, limits, memory_);
-  AllocatePool(config, KvType::kBf16, limits, memory_, state_);
+  AllocatePool(config, options, limits, memory_, state_);
   SFI_CHECK(!memory_.exhausted());
 
   const KvLayout& layout = state_.pool.layout;
   const int64_t tokens = std::max(batch_tokens, limits.max_num_seqs);
-  FillRandom(state_.pool.Key<Bf16>(0, 0), layout.NumCells() * layout.CellElements(), 1, 0, nullptr);
-  FillRandom(state_.activations.qkv[0], tokens * config.qkv_width(), 2, 0, nullptr);
+  FillRandom(state_.pool.Key<Bf16>(0, 0), {1, layout.NumCells() * layout.CellElements()}, nullptr);
+  FillRandom(state_.activations.qkv[0], {2, tokens * config.qkv_width()}, nullptr);
   Upload(state_.pool.tags, std::vector<TokenTag>(layout.NumCells() * kPageTokens, {.key_norm = 1}));
   Upload(state_.activations.rotations, std::vector<float2>(tokens * config.head_dim / 2, {1, 0}));
   FillSlots();

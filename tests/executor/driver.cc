@@ -7,6 +7,7 @@
 #include <random>
 
 #include "common/check.h"
+#include "tests/executor/shared_gpu_links.h"
 #include "worker/cpu/cpu_executor.h"
 #include "worker/cuda/cuda_executor.h"
 
@@ -231,7 +232,11 @@ absl::StatusOr<std::unique_ptr<Executor>> CreateTestExecutor(const WorkerOptions
                                                              const LoadProgressCallback& on_progress) {
   if (options.device == Device::kCpu) return CreateCpuExecutor(options, config, weights, on_progress);
 #ifdef SFI_WITH_CUDA
-  return CreateCudaExecutor(options, config, weights, on_progress);
+  const int32_t ranks = options.tensor_parallel_size;
+  if (ranks <= CountCudaDevices().value_or(1)) return CreateCudaExecutor(options, config, weights, on_progress);
+  WorkerOptions without_graphs = options;
+  without_graphs.cuda_graphs = false;
+  return CreateCudaRanks(without_graphs, config, weights, on_progress, std::vector<int>(ranks, 0), LinkOnSharedGpu);
 #else
   return CudaAvailable();
 #endif

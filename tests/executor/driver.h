@@ -15,7 +15,7 @@ namespace sfi {
 // OK, or why this build or this machine cannot run the CUDA executor.
 absl::Status CudaAvailable();
 
-// The executor of `options.device`, which is not kAuto.
+// The executor of `options.device`, which is not kAuto. CUDA ranks share one GPU, unless there is one for each.
 absl::StatusOr<std::unique_ptr<Executor>> CreateTestExecutor(const WorkerOptions& options, const ModelConfig& config,
                                                              const ModelWeights& weights,
                                                              const LoadProgressCallback& on_progress);

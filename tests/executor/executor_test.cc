@@ -6,7 +6,6 @@
 #include <random>
 
 #include "kernels/cpu/bf16.h"
-#include "worker/model/cuda_support.h"
 #include "worker/model/rotary.h"
 
 namespace sfi {
@@ -37,7 +36,7 @@ std::string TargetName(const testing::TestParamInfo<Target>& info) {
 std::vector<ModelShape> AttentionShapes() {
   return {
       {.name = "group1_dim128", .heads = 2, .kv_heads = 2, .head_dim = 128},
-      {.name = "group3_dim64", .heads = 9, .kv_heads = 3, .head_dim = 64, .hidden_size = 136},
+      {.name = "group3_dim64", .heads = 9, .kv_heads = 3, .head_dim = 64, .hidden_size = 136, .mlp_width = 200},
       {.name = "group4_dim128", .heads = 8, .kv_heads = 2, .head_dim = 128, .qk_norm = true},
       {.name = "group7_dim64", .heads = 7, .kv_heads = 1, .head_dim = 64, .qkv_bias = true},
       {.name = "group20_dim64", .heads = 20, .kv_heads = 1, .head_dim = 64, .qk_norm = true},
@@ -101,30 +100,28 @@ void ExecutorTest::SetUp() {
               .num_pages_override = 800,
               .max_packed_pages = 80,
               .tensor_parallel_size = shape.ranks};
-  // See docs/architecture.md on compute-sanitizer.
+  // See docs/testing.md on compute-sanitizer.
   options_.cuda_graphs = std::getenv("SFI_TEST_NO_GRAPHS") == nullptr;
   for (int32_t token = 0; token < shape.vocab_size; ++token) {
     if (IsBoundaryToken(token)) options_.boundary_tokens.push_back(token);
   }
-  config_ = {.architecture = shape.name,
-             .num_layers = 2,
-             .hidden_size = shape.hidden_size,
-             .intermediate_size = shape.hidden_size + 64,  // on a GPU, only multiples of 64 take the fused products
-             .num_heads = shape.heads,
-             .num_kv_heads = shape.kv_heads,
-             .head_dim = shape.head_dim,
-             .vocab_size = shape.vocab_size,
-             .max_context = kTestContext,
-             .norm_epsilon = 1e-6F,
-             .tied_embeddings = shape.tied,
-             .qkv_bias = shape.qkv_bias,
-             .qk_norm = shape.qk_norm,
-             .rotary = PlainRotary(shape.head_dim, 1e5),
-             .experts = {.count = shape.experts, .per_token = 2, .intermediate_size = 192, .normalise = true},
-             .fp8_weights = shape.fp8_weights};
-  if (const absl::Status support = CheckCudaSupport(config_, shape.ranks); device == Device::kCuda && !support.ok()) {
-    GTEST_SKIP() << support.message();
-  }
+  config_ = {
+      .architecture = shape.name,
+      .num_layers = 2,
+      .hidden_size = shape.hidden_size,
+      .intermediate_size = shape.mlp_width,
+      .num_heads = shape.heads,
+      .num_kv_heads = shape.kv_heads,
+      .head_dim = shape.head_dim,
+      .vocab_size = shape.vocab_size,
+      .max_context = kTestContext,
+      .norm_epsilon = 1e-6F,
+      .tied_embeddings = shape.tied,
+      .qkv_bias = shape.qkv_bias,
+      .qk_norm = shape.qk_norm,
+      .rotary = PlainRotary(shape.head_dim, 1e5),
+      .experts = {.count = shape.experts, .per_token = 2, .intermediate_size = shape.mlp_width, .normalise = true},
+      .fp8_weights = shape.fp8_weights};
 
   weights_ = RandomWeights(config_);
   const int64_t hidden = shape.hidden_size;

@@ -19,13 +19,13 @@ struct ModelShape {
   int32_t kv_heads = 0;
   int32_t head_dim = 0;
   int32_t hidden_size = 128;
+  int32_t mlp_width = 192;  // on a GPU, only rows of a multiple of 128 bytes take the fused products
   bool qkv_bias = false;
   bool qk_norm = false;
   int32_t vocab_size = 1009;
   bool twin_logits = false;  // tokens 2i and 2i + 1 always tie
   KvType kv_type = KvType::kBf16;
   bool tied = false;
-  // A device that lacks one of these skips the shape, until CheckCudaSupport allows it.
   int32_t experts = 0;  // of which a token takes two
   bool fp8_weights = false;
   int32_t ranks = 1;

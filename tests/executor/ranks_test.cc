@@ -1,9 +1,14 @@
-// Several ranks against one, and what only a mixture of experts can get wrong.
+// Several ranks against one.
 
 #include <algorithm>
 #include <cmath>
 
 #include "tests/executor/executor_test.h"
+
+#ifdef SFI_WITH_CUDA
+#include "worker/cuda/cuda_executor.h"
+#include "worker/cuda/nccl_links.h"
+#endif
 
 namespace sfi {
 namespace {
@@ -11,8 +16,10 @@ namespace {
 std::vector<Job> JobsOfEveryKind(int32_t vocab_size) {
   Policy exact = kSmallFast;
   exact.max_drafts = kMaxDrafts;
+  Policy exclusive = kSmallPaper;
+  exclusive.exclusivity = 5;  // enough that a rank which ignored the others' heads would err by more than rounding
   std::vector<Job> jobs = {ForcedJob(70, 30, kDensePolicy, 1), ForcedJob(330, 70, kSmallFast, 2),
-                           ForcedJob(310, 70, kSmallPaper, 3), ForcedJob(290, 40, exact, 4),
+                           ForcedJob(310, 70, exclusive, 3),   ForcedJob(290, 40, exact, 4),
                            ForcedJob(210, 30, kSmallFast, 5),  ForcedJob(300, 30, kSummarising, 6)};
   jobs[3].sampling.forced_acceptance = 0.8F;
   jobs[4].sampling = {.temperature = 1, .seed = 5};
@@ -60,6 +67,13 @@ INSTANTIATE_TEST_SUITE_P(
     , RanksTest,
     OnBothDevices({{.name = "kv8_biases", .heads = 8, .kv_heads = 8, .head_dim = 64, .qkv_bias = true, .ranks = 8},
                    {.name = "kv2_tied", .heads = 8, .kv_heads = 2, .head_dim = 64, .tied = true, .ranks = 8},
+                   {.name = "kv4_fp8",
+                    .heads = 8,
+                    .kv_heads = 4,
+                    .head_dim = 64,
+                    .mlp_width = 1024,
+                    .fp8_weights = true,
+                    .ranks = 8},
                    {.name = "kv4_experts_fp8",
                     .heads = 8,
                     .kv_heads = 4,
@@ -70,47 +84,23 @@ INSTANTIATE_TEST_SUITE_P(
                     .ranks = 8}}),
     TargetName);
 
-using ExpertsTest = ExecutorTest;
-
-TEST_P(ExpertsTest, ThoseNotInUseAreNotRead) {
-  // Equal logits send every token to the first experts.
-  for (MixtureWeights& mixture : weights_.mixtures) Materialise(mixture.router, 0);
-  const Job job = ForcedJob(40, 5, kDensePolicy, 1);
-  const Outcome expected = RunJob(*Create(), job);
-  const auto poison = [this](int32_t expert) {
-    for (MixtureWeights& mixture : weights_.mixtures) Materialise(mixture.experts[expert].gate, NAN);
-  };
-  for (int32_t expert = config_.experts.per_token; expert < config_.experts.count; ++expert) poison(expert);
-  ExpectSame(job, RunJob(*Create(), job), expected);
-  poison(config_.experts.per_token - 1);
-  EXPECT_EQ(RunJob(*Create(), job).non_finite_steps, job.num_tokens);
-}
-
-TEST_P(ExpertsTest, ARowThatIsNotFiniteFailsAlone) {
-  std::vector<Job> jobs = {ForcedJob(30, 9, kDensePolicy, 1), ForcedJob(50, 9, kDensePolicy, 2),
-                           ForcedJob(41, 9, kDensePolicy, 3)};
-  jobs[2].prompt[7] = kPoisonToken;
-  const auto executor = Create();
-  const std::vector<Outcome> outcomes = RunJobs(*executor, jobs, {.chunk_tokens = 20});
-  EXPECT_EQ(outcomes[2].non_finite_steps, 9);
-  ExpectSameAsAlone(*executor, std::span(jobs).first(2), outcomes);
-}
-
-INSTANTIATE_TEST_SUITE_P(
-    , ExpertsTest,
-    OnBothDevices({{.name = "one_rank", .heads = 2, .kv_heads = 1, .head_dim = 64, .experts = 6},
-                   {.name = "two_ranks", .heads = 2, .kv_heads = 1, .head_dim = 64, .experts = 6, .ranks = 2}}),
-    TargetName);
-
 #ifdef SFI_WITH_CUDA
-// Needs no GPU, since the refusal comes first.
-TEST(CudaExecutorTest, RefusesWhatItLacksByName) {
-  const ModelConfig config{.experts = {.count = 4}, .fp8_weights = true};
-  const auto executor = CreateTestExecutor({.device = Device::kCuda, .tensor_parallel_size = 2}, config, {}, {});
-  EXPECT_EQ(executor.status(),
-            absl::UnimplementedError("the CUDA executor does not support a mixture of experts or an FP8 checkpoint or "
-                                     "--tensor-parallel-size above 1; only --device cpu does"));
+using NcclTest = ExecutorTest;
+
+// NCCL refuses two ranks on one GPU, but one rank makes the same calls, in graphs and outside them.
+TEST_P(NcclTest, OneLinkedRankEqualsAnUnlinkedOne) {
+  if (const absl::Status nccl = cuda::NcclAvailable(); !nccl.ok()) GTEST_SKIP() << nccl.message();
+  const std::vector<Job> jobs = JobsOfEveryKind(config_.vocab_size);
+  const auto linked = CreateCudaRanks(options_, config_, weights_, {}, std::vector{0}, cuda::LinkWithNccl);
+  ASSERT_TRUE(linked.ok()) << linked.status();
+  ExpectSameAsAlone(*Create(), jobs, RunJobs(**linked, jobs, {.chunk_tokens = 100, .steps_in_flight = 2}));
 }
+
+INSTANTIATE_TEST_SUITE_P(, NcclTest,
+                         testing::Combine(testing::Values(Device::kCuda),
+                                          testing::Values(ModelShape{
+                                              .name = "plain", .heads = 4, .kv_heads = 2, .head_dim = 64})),
+                         TargetName);
 #endif
 
 }  // namespace

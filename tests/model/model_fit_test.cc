@@ -104,10 +104,9 @@ TEST(ModelFitTest, AGpuRefusalSaysWhatWouldDo) {
   ExpectRefused(CheckFitsGpus({}, dense, {"toy", kGiB}), {"no --tensor-parallel-size"});
   ExpectRefused(CheckFitsGpus({.max_model_len = 1 << 20}, dense, {"H100", kH100}), {"more than the model's context"});
   ExpectRefused(CheckFitsGpus({}, Shape("Qwen3-235B-A22B"), {"H100", kH100}),
-                {"470.2 GB", "need 8 such GPUs (--tensor-parallel-size 8), but the CUDA executor does not support"});
-  ExpectRefused(CheckFitsGpus({}, Shape("Qwen3-30B-A3B"), {"H100", kH100}), {"does not support a mixture of experts"});
-  ExpectRefused(CheckFitsGpus({}, Shape("Qwen3-8B-FP8"), {"H100", kH100}), {"does not support an FP8 checkpoint"});
-  ExpectRefused(CheckFitsGpus({.tensor_parallel_size = 2}, dense, {"H100", kH100}), {"--tensor-parallel-size above 1"});
+                {"470.2 GB", "need 8 such GPUs (--tensor-parallel-size 8)"});
+  EXPECT_TRUE(CheckFitsGpus({.tensor_parallel_size = 8}, Shape("Qwen3-235B-A22B"), {"H100", kH100}).ok());
+  EXPECT_TRUE(CheckFitsGpus({}, Shape("Qwen3-8B-FP8"), {"A10", 24 * kGiB}).ok());
 }
 
 TEST(ModelFitTest, ACpuRefusalSpeaksOfRam) {

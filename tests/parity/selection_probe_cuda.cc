@@ -37,7 +37,7 @@ Selection Select(const Scene& scene, const Policy& policy, int32_t length, const
   cuda::SelectorLayer layer = scene.SelectorLayerOf(0);
   layer.queries = queries;
   layer.query_stride = scene.config().query_width();
-  cuda::SelectAndPack(layer, nullptr);
+  cuda::SelectAndPack(layer, {}, nullptr);
 
   const std::vector<TokenTag> tags = Download(state.pool.tags, state.pool.layout.NumCells() * kPageTokens);
   const float* scores = state.selector.FinalScores(policy) + policy.sink;

@@ -9,7 +9,7 @@ import torch
 from safetensors import safe_open
 
 from tests.support import fp8_checkpoints, random_models, slow_fast_reference
-from tests.support.parity_probe import DENSE, FAST, PAPER, Job, ProbeError
+from tests.support.parity_probe import DENSE, FAST, PAPER, Job
 from tests.support.random_models import VOCAB_SIZE, Recipe, relative_errors, repetitive_tokens
 
 BOUNDARY_TOKENS = set(range(0, VOCAB_SIZE, 13))
@@ -43,12 +43,7 @@ def saved(tmp_path_factory):
 
 
 def generate(probe, folder, ranks=1):
-    try:
-        return replace(probe, ranks=ranks).generate(folder, JOBS, sorted(BOUNDARY_TOKENS))
-    except ProbeError as error:
-        if probe.device == "cuda" and "the CUDA executor does not support" in str(error):
-            pytest.skip(str(error))
-        raise
+    return replace(probe, ranks=ranks).generate(folder, JOBS, sorted(BOUNDARY_TOKENS))
 
 
 @functools.cache

@@ -51,7 +51,6 @@ std::span<const float> ForwardPass::Run(const Batch& batch) {
     Normalise(layer.mlp_norm);
     AddToResidual([&](float* sums) { RunMlp(layer, sums); });
   }
-  links_.all->AllReduce(coverage_sums_);
   Normalise(weights_.final_norm);
   ProjectToLogits();
   return logits_;

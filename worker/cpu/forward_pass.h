@@ -32,7 +32,7 @@ struct Batch {
 };
 
 // One rank's share of the model on the CPU: bf16 weights, bf16 or FP8 KV, float activations. Every rank runs the same
-// batch, and gets the whole model's logits and coverage. Buffers grow to the largest step so far.
+// batch, and gets the whole model's logits. Buffers grow to the largest step so far.
 class ForwardPass {
  public:
   ForwardPass(ModelConfig config, CpuWeights weights, KvPool pool, RankLinks links, ThreadPool& threads);
@@ -40,9 +40,7 @@ class ForwardPass {
   // Writes the batch's KV and packed buffers. Returns logits [sampled token][vocabulary], valid until the next call.
   std::span<const float> Run(const Batch& batch);
   // After Run, for one of the batch's selections that has an outgoing view.
-  float coverage(int32_t selection) const {
-    return coverage_sums_[selection] / static_cast<float>(config_.num_layers * links_.all->size());
-  }
+  float coverage(int32_t selection) const { return coverage_sums_[selection] / static_cast<float>(config_.num_layers); }
 
  private:
   // Where a token of the step keeps its KV.
@@ -70,7 +68,7 @@ class ForwardPass {
   Mixture mixture_;
   PagedAttention attention_;
 
-  std::vector<float> coverage_sums_;  // by selection, over the layers and ranks
+  std::vector<float> coverage_sums_;  // by selection, over the layers
   int32_t num_tokens_ = 0;
   // Each has a row for every token.
   std::vector<Place> places_;

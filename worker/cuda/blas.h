@@ -2,14 +2,14 @@
 
 #include <cstdint>
 
-#include "kernels/cuda/small_batch_matmul.h"
+#include "kernels/cuda/weight_matrix.h"
 #include "worker/cuda/resources.h"
 
 struct cublasContext;
 
 namespace sfi::cuda {
 
-// cuBLAS's products, for batches too large for our own. Inputs are [token][inputs], and outputs [token][outputs].
+// cuBLAS's products with bf16 matrices. Inputs are [token][inputs], and outputs [token][outputs].
 class Blas {
  public:
   Blas(DeviceArena& memory, cudaStream_t stream);

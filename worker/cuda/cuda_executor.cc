@@ -1,13 +1,19 @@
 #include "worker/cuda/cuda_executor.h"
 
 #include <algorithm>
+#include <numeric>
 #include <optional>
+#include <string_view>
+#include <utility>
 
 #include "absl/strings/str_format.h"
 #include "common/status_macros.h"
 #include "kernels/cuda/memory_ops.h"
+#include "worker/cuda/nccl_links.h"
 #include "worker/cuda/step_runner.h"
-#include "worker/model/cuda_support.h"
+#include "worker/model/footprint.h"
+#include "worker/model/sharding.h"
+#include "worker/ranks/rank_group.h"
 #include "worker/step/sizing.h"
 
 namespace sfi {
@@ -43,17 +49,20 @@ double MeasureBandwidth(const DeviceState& state, cudaStream_t stream) {
   return best;
 }
 
-// Decides what fits the GPU, and owns it. StepRunner does the steps.
+// One rank. Decides what fits the current GPU, and owns it. StepRunner does the steps.
 class CudaExecutor final : public Executor {
  public:
-  explicit CudaExecutor(ModelConfig config) : config_(std::move(config)) {}
+  CudaExecutor(ModelConfig config, Stream stream, RankLinks links)
+      : config_(std::move(config)), stream_(std::move(stream)), links_(std::move(links)) {}
 
-  absl::Status Start(const WorkerOptions& options, const ModelWeights& weights,
+  absl::Status Start(const WorkerOptions& options, const cudaDeviceProp& properties, const ModelWeights& weights,
                      const LoadProgressCallback& on_progress) {
-    SFI_RETURN_IF_ERROR(DescribeDevice(options, weights));
+    SFI_RETURN_IF_ERROR(DescribeDevice(options, properties));
+    const Footprint footprint = FootprintOf(config_, weights, Device::kCuda);
+    limits_.weight_bytes = footprint.step_bytes;
     const auto free_at_start = static_cast<int64_t>(FreeDeviceBytes());
     const int64_t usable = std::min(limits_.granted_bytes, free_at_start) - kReservedBytes;
-    const int64_t model_bytes = weights.NumElements() * int64_t{sizeof(Bf16)};
+    const int64_t model_bytes = footprint.held_bytes;
     const auto does_not_fit = [&](std::string_view what, std::string_view remedy) {
       return absl::ResourceExhaustedError(absl::StrFormat(
           "%s: the weights take %.1f GB, and %s has %.1f GB free and grants %.1f GB; %s", what, Gigabytes(model_bytes),
@@ -66,11 +75,16 @@ class CudaExecutor final : public Executor {
 
     // The fixed arrays grow with the context, so one that may be cut is first cut to the largest pool there could be.
     const auto pages_in = [&](int64_t bytes) {
-      return options.num_pages_override > 0 ? options.num_pages_override : PagesThatFit(bytes);
+      return options.num_pages_override > 0 ? options.num_pages_override
+                                            : PagesThatFit(bytes, options.tensor_parallel_size);
     };
     limits_.max_model_len = FitContextToPool(options, limits_.max_model_len, pages_in(usable - model_bytes))
                                 .value_or(limits_.max_model_len);
     state_ = AllocateFixedState(config_, options, limits_, memory_);
+    if (links_.all != nullptr) {
+      AllocateGatheredLogits(config_, links_.all->size(), limits_, memory_, state_);
+      ranks_.emplace(config_, state_, links_, stream_.get());
+    }
     blas_.emplace(memory_, stream_.get());
     weights_ = UploadWeights(config_, weights, memory_, on_progress);
     limits_.num_pages = pages_in(usable - memory_.bytes());
@@ -82,14 +96,14 @@ class CudaExecutor final : public Executor {
     SFI_ASSIGN_OR_RETURN(limits_.max_model_len, FitContextToPool(options, limits_.max_model_len, limits_.num_pages));
     limits_.selector_tokens = kPageTokens * std::min(kSelectorTokensPerPoolToken * limits_.num_pages,
                                                      int64_t{limits_.max_num_seqs} * PagesFor(limits_.max_model_len));
-    AllocatePool(config_, options.kv_type, limits_, memory_, state_);
+    AllocatePool(config_, options, limits_, memory_, state_);
     if (memory_.exhausted()) {
       return does_not_fit(
           absl::StrFormat("a KV cache of %d pages does not fit", limits_.num_pages),
           options.num_pages_override > 0 ? "lower --num-gpu-blocks-override" : "lower --gpu-memory-utilization");
     }
     limits_.read_bytes_per_s = MeasureBandwidth(state_, stream_.get());
-    runner_.emplace(config_, options, limits_, weights_, state_, *blas_, stream_.get());
+    runner_.emplace(config_, options, limits_, weights_, state_, *blas_, ranks_ ? &*ranks_ : nullptr, stream_.get());
     return absl::OkStatus();
   }
 
@@ -101,9 +115,7 @@ class CudaExecutor final : public Executor {
 
  private:
   // Fills the limits that do not depend on the size of the pool.
-  absl::Status DescribeDevice(const WorkerOptions& options, const ModelWeights& weights) {
-    cudaDeviceProp properties{};
-    SFI_CUDA_CHECK(cudaGetDeviceProperties(&properties, options.worker_index));
+  absl::Status DescribeDevice(const WorkerOptions& options, const cudaDeviceProp& properties) {
     if (Gpu().code_architecture == 0) {
       return absl::FailedPreconditionError(absl::StrFormat(
           "this build has no code for %s (sm_%d); it needs sm_80 or later, listed in SFI_CUDA_ARCHITECTURES",
@@ -121,14 +133,12 @@ class CudaExecutor final : public Executor {
     limits_.max_sampled_tokens =
         std::max(limits_.max_num_seqs, std::min(limits_.max_num_seqs, kFullVerifies) * (kMaxDrafts + 1));
     limits_.page_bytes = LayoutOf(config_, 0).PageBytes(options.kv_type);
-    // A step reads one row of an embedding table that is not also the output projection.
-    limits_.weight_bytes = (weights.NumElements() - weights.lm_head.size()) * int64_t{sizeof(Bf16)};
     SFI_ASSIGN_OR_RETURN(limits_.max_model_len, RequestedContext(options, config_.max_context));
     return absl::OkStatus();
   }
 
-  int32_t PagesThatFit(int64_t bytes) const {
-    const int64_t scratch_per_page = kSelectorTokensPerPoolToken * kPageTokens * SelectorBytesPerToken(config_);
+  int32_t PagesThatFit(int64_t bytes, int32_t ranks) const {
+    const int64_t scratch_per_page = kSelectorTokensPerPoolToken * kPageTokens * SelectorBytesPerToken(config_, ranks);
     // Decode attention numbers a layer's cells in 32 bits.
     return static_cast<int32_t>(std::min<int64_t>(bytes / (limits_.page_bytes + scratch_per_page),
                                                   INT32_MAX / kPageTokens / config_.num_kv_heads));
@@ -136,13 +146,38 @@ class CudaExecutor final : public Executor {
 
   ModelConfig config_;
   WorkerLimits limits_;
-  Stream stream_ = CreateStream();
+  Stream stream_;
+  RankLinks links_;  // null if this rank has the whole model
   DeviceArena memory_;
   DeviceState state_{};
   DeviceWeights weights_{};
   std::optional<Blas> blas_;
+  std::optional<RankExchanges> ranks_;
   std::optional<StepRunner> runner_;  // last, so that the GPU is idle before anything else is freed
 };
+
+struct OpenedGpu {
+  cudaDeviceProp properties;
+  Stream stream;
+};
+
+absl::StatusOr<std::vector<OpenedGpu>> OpenGpus(std::span<const int> devices) {
+  std::vector<OpenedGpu> gpus;
+  for (const int device : devices) {
+    if (const cudaError_t error = cudaSetDevice(device); error != cudaSuccess) {
+      return absl::UnavailableError(absl::StrFormat("cannot use GPU %d: %s", device, cudaGetErrorString(error)));
+    }
+    cudaDeviceProp& properties = gpus.emplace_back(OpenedGpu{.stream = CreateStream()}).properties;
+    SFI_CUDA_CHECK(cudaGetDeviceProperties(&properties, device));
+    // Unlike GPUs would split their sums differently, and could then sample different tokens.
+    if (const std::string_view first = gpus.front().properties.name; first != properties.name) {
+      return absl::FailedPreconditionError(absl::StrFormat(
+          "a worker's GPUs must be alike, but GPU %d is %s and GPU %d is %s; choose others with CUDA_VISIBLE_DEVICES",
+          devices.front(), first, device, properties.name));
+    }
+  }
+  return gpus;
+}
 
 }  // namespace
 }  // namespace cuda
@@ -158,14 +193,35 @@ absl::StatusOr<int> CountCudaDevices() {
 absl::StatusOr<std::unique_ptr<Executor>> CreateCudaExecutor(const WorkerOptions& options, const ModelConfig& config,
                                                              const ModelWeights& weights,
                                                              const LoadProgressCallback& on_progress) {
-  SFI_RETURN_IF_ERROR(CheckCudaSupport(config, options.tensor_parallel_size));
-  if (const cudaError_t error = cudaSetDevice(options.worker_index); error != cudaSuccess) {
-    return absl::UnavailableError(
-        absl::StrFormat("cannot use GPU %d: %s", options.worker_index, cudaGetErrorString(error)));
+  std::vector<int> devices(options.tensor_parallel_size);
+  std::iota(devices.begin(), devices.end(), options.worker_index * options.tensor_parallel_size);
+  return CreateCudaRanks(options, config, weights, on_progress, devices,
+                         devices.size() > 1 ? cuda::LinkWithNccl : cuda::RankLinker());
+}
+
+absl::StatusOr<std::unique_ptr<Executor>> CreateCudaRanks(const WorkerOptions& options, const ModelConfig& config,
+                                                          const ModelWeights& weights,
+                                                          const LoadProgressCallback& on_progress,
+                                                          std::span<const int> devices, const cuda::RankLinker& link) {
+  const int32_t ranks = options.tensor_parallel_size;
+  SFI_CHECK(std::ssize(devices) == ranks && (link != nullptr || ranks == 1));
+  SFI_RETURN_IF_ERROR(CheckDivides(config, ranks));
+  SFI_ASSIGN_OR_RETURN(std::vector<cuda::OpenedGpu> gpus, cuda::OpenGpus(devices));
+  std::vector<RankLinks> links(1);
+  if (link != nullptr) {
+    std::vector<cuda::RankPlace> places(ranks);
+    for (int32_t rank = 0; rank < ranks; ++rank) places[rank] = {devices[rank], gpus[rank].stream.get()};
+    SFI_ASSIGN_OR_RETURN(links, link(places, KvReplicas(config, ranks)));
   }
-  auto executor = std::make_unique<cuda::CudaExecutor>(config);
-  SFI_RETURN_IF_ERROR(executor->Start(options, weights, on_progress));
-  return executor;
+  const auto create_rank = [&](RankSetup setup) -> absl::StatusOr<std::unique_ptr<Executor>> {
+    const int32_t rank = link != nullptr ? setup.links.all->rank() : 0;
+    SFI_CUDA_CHECK(cudaSetDevice(devices[rank]));
+    auto executor =
+        std::make_unique<cuda::CudaExecutor>(setup.config, std::move(gpus[rank].stream), std::move(setup.links));
+    SFI_RETURN_IF_ERROR(executor->Start(options, gpus[rank].properties, setup.weights, setup.on_progress));
+    return executor;
+  };
+  return CreateRanks(config, weights, std::move(links), on_progress, create_rank);
 }
 
 }  // namespace sfi

@@ -16,6 +16,23 @@ int32_t NextBatchSize(int32_t rows) {
   return rows + static_cast<int32_t>(std::max(std::bit_floor(static_cast<uint32_t>(rows)) / 2, 1U));
 }
 
+BatchShape DecodeBatch(int32_t rows, bool heavy) {
+  return {.decode_rows = rows, .sampling_rows = rows, .may_be_long = heavy, .may_select = heavy};
+}
+
+Graph CreateGraph() {
+  cudaGraph_t graph = nullptr;
+  SFI_CUDA_CHECK(cudaGraphCreate(&graph, 0));
+  return Graph(graph);
+}
+
+ExecutableGraph Instantiate(const Graph& graph, cudaStream_t stream) {
+  cudaGraphExec_t executable = nullptr;
+  SFI_CUDA_CHECK(cudaGraphInstantiate(&executable, graph.get(), cudaGraphInstantiateFlagUseNodePriority));
+  SFI_CUDA_CHECK(cudaGraphUpload(executable, stream));
+  return ExecutableGraph(executable);
+}
+
 // Adds what `queue` launches to `graph`, and returns the nodes that come last.
 template <typename Queue>
 std::vector<cudaGraphNode_t> CaptureInto(cudaGraph_t graph, cudaStream_t stream, Queue queue) {
@@ -32,8 +49,8 @@ std::vector<cudaGraphNode_t> CaptureInto(cudaGraph_t graph, cudaStream_t stream,
 }
 
 Graph BuildGraph(const ForwardPass& forward, const Step& step, int32_t rows, cudaStream_t stream) {
-  cudaGraph_t graph = nullptr;
-  SFI_CUDA_CHECK(cudaGraphCreate(&graph, 0));
+  Graph owner = CreateGraph();
+  cudaGraph_t graph = owner.get();
   cudaGraphNodeParams branch{};
   branch.type = cudaGraphNodeTypeConditional;
   branch.conditional.type = cudaGraphCondTypeIf;
@@ -47,11 +64,9 @@ Graph BuildGraph(const ForwardPass& forward, const Step& step, int32_t rows, cud
   cudaGraphNode_t node = nullptr;
   SFI_CUDA_CHECK(cudaGraphAddNode(&node, graph, before.data(), nullptr, before.size(), &branch));
   for (const bool heavy : {true, false}) {
-    CaptureInto(branch.conditional.phGraph_out[heavy ? 0 : 1], stream, [&] {
-      forward.Run({.decode_rows = rows, .sampling_rows = rows, .may_be_long = heavy, .may_select = heavy});
-    });
+    CaptureInto(branch.conditional.phGraph_out[heavy ? 0 : 1], stream, [&] { forward.Run(DecodeBatch(rows, heavy)); });
   }
-  return Graph(graph);
+  return owner;
 }
 
 }  // namespace
@@ -60,16 +75,30 @@ DecodeGraphs::DecodeGraphs(const ForwardPass& forward, const Step& step, int32_t
     : stream_(stream) {
   for (int32_t rows = 0; rows < max_rows;) {
     rows = std::min(NextBatchSize(rows), max_rows);
-    cudaGraphExec_t executable = nullptr;
-    SFI_CUDA_CHECK(cudaGraphInstantiate(&executable, BuildGraph(forward, step, rows, stream).get(),
-                                        cudaGraphInstantiateFlagUseNodePriority));
-    by_rows_.emplace(rows, executable);
-    SFI_CUDA_CHECK(cudaGraphUpload(executable, stream));
+    by_rows_.emplace(rows, Instantiate(BuildGraph(forward, step, rows, stream), stream));
   }
 }
 
 void DecodeGraphs::Run(int32_t rows) const {
   SFI_CUDA_CHECK(cudaGraphLaunch(by_rows_.lower_bound(rows)->second.get(), stream_));
+}
+
+void RankDecodeGraphs::Run(int32_t rows, bool heavy) {
+  int32_t padded = 0;
+  while (padded < rows) padded = std::min(NextBatchSize(padded), max_rows_);
+  ExecutableGraph& executable = made_[{padded, heavy}];
+  if (executable != nullptr) {
+    SFI_CUDA_CHECK(cudaGraphLaunch(executable.get(), stream_));
+    return;
+  }
+  const auto queue = [&] {
+    forward_.FindEchoes(padded);
+    forward_.Run(DecodeBatch(padded, heavy));
+  };
+  queue();
+  const Graph graph = CreateGraph();
+  CaptureInto(graph.get(), stream_, queue);
+  executable = Instantiate(graph, stream_);
 }
 
 }  // namespace sfi::cuda

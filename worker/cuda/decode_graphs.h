@@ -2,10 +2,13 @@
 
 #include <cstdint>
 #include <map>
+#include <utility>
 
 #include "worker/cuda/forward_pass.h"
 
 namespace sfi::cuda {
+
+using ExecutableGraph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
 
 // The forward pass of a step that has only decode rows, as one CUDA graph for each of a few batch sizes. A graph holds
 // the layers twice, and the GPU picks one: a short step pays nothing for the Selector or a long step's larger grid.
@@ -17,10 +20,25 @@ class DecodeGraphs {
   void Run(int32_t rows) const;
 
  private:
-  using Executable = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
-
   cudaStream_t stream_;
-  std::map<int32_t, Executable> by_rows_;
+  std::map<int32_t, ExecutableGraph> by_rows_;
+};
+
+// The same for a rank that is linked to others. NCCL cannot be captured inside a branch, so here the host picks. It
+// also connects at first use, which takes all the ranks, so a graph is made only after the first step that needs it.
+class RankDecodeGraphs {
+ public:
+  // Keeps a reference to `forward`.
+  RankDecodeGraphs(const ForwardPass& forward, int32_t max_rows, cudaStream_t stream)
+      : forward_(forward), max_rows_(max_rows), stream_(stream) {}
+
+  void Run(int32_t rows, bool heavy);
+
+ private:
+  const ForwardPass& forward_;
+  int32_t max_rows_;
+  cudaStream_t stream_;
+  std::map<std::pair<int32_t, bool>, ExecutableGraph> made_;
 };
 
 }  // namespace sfi::cuda

@@ -43,6 +43,9 @@ Step AllocateStep(const ModelConfig& config, int64_t rows, int64_t samples, int6
 }
 
 Activations AllocateActivations(const ModelConfig& config, int64_t samples, int64_t tokens, DeviceArena& memory) {
+  const bool has_plain_mlp = config.experts.count == 0 || !config.experts.plain_layers.empty();
+  const int64_t mlp_width = has_plain_mlp ? config.intermediate_size : 0;
+  const int64_t tallest_fp8 = config.fp8_weights ? std::max<int64_t>(config.qkv_width(), 2 * mlp_width) : 0;
   return {
       .residual = memory.Allocate<float>(tokens * config.hidden_size),
       .norm = {memory.Allocate<Bf16>(tokens * config.hidden_size),
@@ -50,9 +53,10 @@ Activations AllocateActivations(const ModelConfig& config, int64_t samples, int6
       .rotations = memory.Allocate<float2>(tokens * config.head_dim / 2),
       .qkv = {memory.Allocate<Bf16>(tokens * config.qkv_width()), memory.Allocate<Bf16>(tokens * config.qkv_width())},
       .attended = memory.Allocate<Bf16>(tokens * config.query_width()),
-      .gate_up = memory.Allocate<Bf16>(tokens * 2 * config.intermediate_size),
-      .gated = memory.Allocate<Bf16>(tokens * config.intermediate_size),
+      .gate_up = memory.Allocate<Bf16>(tokens * 2 * mlp_width),
+      .gated = memory.Allocate<Bf16>(tokens * mlp_width),
       .logits = memory.Allocate<float>(samples * config.vocab_size),
+      .widened_weights = memory.Allocate<Bf16>(tallest_fp8 * config.hidden_size),
   };
 }
 
@@ -63,6 +67,8 @@ WidenedPages AllocateWidenedPages(const ModelConfig& config, const WorkerLimits&
   return {memory.Allocate<Bf16>(layout.NumCells() * layout.CellElements()), memory.Copy<int32_t>(in_order),
           layout.num_pages};
 }
+
+int32_t GatheredScoresPerToken(int32_t ranks) { return ranks > 1 ? ranks : 0; }
 
 const uint8_t* CopyBoundaryTable(const ModelConfig& config, const WorkerOptions& options, DeviceArena& memory) {
   std::vector<uint8_t> table(config.vocab_size, 0);
@@ -82,6 +88,22 @@ PrefillShape PrefillShapeOf(const ModelConfig& config, int32_t num_pages) {
   return {BestPrefillKernel(), config.num_heads, LayoutOf(config, num_pages)};
 }
 
+MixtureScratch AllocateMixture(const ModelConfig& config, int64_t tokens, DeviceArena& memory) {
+  const ExpertConfig& experts = config.experts;
+  const int64_t rows = tokens * experts.per_token;
+  return {
+      .routing = {.logits = memory.Allocate<float>(tokens * experts.count),
+                  .choices = memory.Allocate<ExpertChoice>(rows),
+                  .row_tokens = memory.Allocate<int32_t>(rows),
+                  .norm_scales = memory.Allocate<float>(kSmallBatchTokens),
+                  .tiles = memory.Allocate<TokenTile>(RoutingScratch::MaxTiles(rows, experts.count)),
+                  .num_tiles = memory.Allocate<int32_t>(1),
+                  .arrivals = memory.Allocate<int32_t>(1)},
+      .gated = memory.Allocate<Bf16>(rows * experts.intermediate_size),
+      .outputs = memory.Allocate<Bf16>(rows * config.hidden_size),
+  };
+}
+
 DeviceState AllocateFixedState(const ModelConfig& config, const WorkerOptions& options, const WorkerLimits& limits,
                                DeviceArena& memory) {
   const int64_t rows = limits.max_num_seqs;
@@ -92,6 +114,7 @@ DeviceState AllocateFixedState(const ModelConfig& config, const WorkerOptions& o
   state.step = AllocateStep(config, rows, samples, tokens, memory);
   state.is_boundary = CopyBoundaryTable(config, options, memory);
   state.activations = AllocateActivations(config, samples, tokens, memory);
+  if (config.experts.count > 0) state.mixture = AllocateMixture(config, tokens, memory);
   if (options.kv_type == KvType::kFp8) state.widened = AllocateWidenedPages(config, limits, memory);
   state.contexts_to_widen = memory.Allocate<ContextToWiden>(rows);
   state.prefill_schedules = memory.Allocate<int32_t>(
@@ -113,18 +136,25 @@ DeviceState AllocateFixedState(const ModelConfig& config, const WorkerOptions& o
   return state;
 }
 
-int64_t SelectorBytesPerToken(const ModelConfig& config) {
-  constexpr int64_t kBytesByPosition = 3 * sizeof(float) + 2 * sizeof(int32_t) / kRun;
-  return int64_t{kSelectorInputs * sizeof(float)} * config.num_heads + kBytesByPosition * config.num_kv_heads;
+void AllocateGatheredLogits(const ModelConfig& config, int32_t ranks, const WorkerLimits& limits, DeviceArena& memory,
+                            DeviceState& state) {
+  state.gathered_logits = memory.Allocate<float>(SamplingRows(limits) * RoundUp(config.vocab_size, ranks));
 }
 
-void AllocatePool(const ModelConfig& config, KvType type, const WorkerLimits& limits, DeviceArena& memory,
-                  DeviceState& state) {
+int64_t SelectorBytesPerToken(const ModelConfig& config, int32_t ranks) {
+  constexpr int64_t kBytesByPosition = 3 * sizeof(float) + 2 * sizeof(int32_t) / kRun;
+  return int64_t{kSelectorInputs * sizeof(float)} * config.num_heads + kBytesByPosition * config.num_kv_heads +
+         int64_t{sizeof(float)} * GatheredScoresPerToken(ranks);
+}
+
+void AllocatePool(const ModelConfig& config, const WorkerOptions& options, const WorkerLimits& limits,
+                  DeviceArena& memory, DeviceState& state) {
   const KvLayout layout = LayoutOf(config, limits.num_pages);
-  state.pool = {layout, type};
+  state.pool = {layout, options.kv_type};
   state.pool.data = memory.Allocate<std::byte>(state.pool.DataBytes());
   state.pool.tags = memory.Allocate<TokenTag>(layout.NumCells() * kPageTokens);
-  if (type == KvType::kFp8) state.pool.scales = memory.Allocate<TokenScales>(layout.NumCells() * kPageTokens);
+  if (options.kv_type == KvType::kFp8)
+    state.pool.scales = memory.Allocate<TokenScales>(layout.NumCells() * kPageTokens);
   for (RecordedAttention& recorded : state.recorded) {
     recorded = {memory.Allocate<float>(limits.selector_tokens * config.num_heads),
                 memory.Allocate<LogNormalisers>(SamplingRows(limits) * config.num_heads)};
@@ -139,8 +169,9 @@ void AllocatePool(const ModelConfig& config, KvType type, const WorkerLimits& li
       .listed_runs = memory.Allocate<int32_t>(candidates / kRun),
       .prompt_stats = memory.Allocate<float2>(chunks * config.group_size() * kPromptQueries),
       .fusion_sums = memory.Allocate<float>(chunks * kFusionSums),
-
   };
+  state.gathered_scores =
+      memory.Allocate<float>(limits.selector_tokens * GatheredScoresPerToken(options.tensor_parallel_size));
 }
 
 }  // namespace sfi::cuda

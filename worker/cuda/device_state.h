@@ -7,6 +7,7 @@
 #include "kernels/cuda/decode_attention.h"
 #include "kernels/cuda/echo.h"
 #include "kernels/cuda/prefill_attention.h"
+#include "kernels/cuda/routing.h"
 #include "kernels/cuda/sampler.h"
 #include "kernels/cuda/selector.h"
 #include "kernels/cuda/small_batch_matmul.h"
@@ -20,7 +21,7 @@ namespace sfi::cuda {
 // A layer's selection runs under the next layer, so what it reads exists twice, and layers take turns.
 inline constexpr int kSelectorInputs = 2;
 
-// Each is [batch token][...], but for `logits`, which is [sampling row][vocab_size].
+// Up to `gated`, each is [batch token][...]. `logits` is [sampling row][vocab_size].
 struct Activations {
   float* residual;
   DeferredNorm norm;  // for a large batch, `scaled` holds the finished norm
@@ -30,6 +31,14 @@ struct Activations {
   Bf16* gate_up;
   Bf16* gated;
   float* logits;
+  Bf16* widened_weights;  // room for any one FP8 matrix that is not an expert's
+};
+
+// Rows are those of kernels/cuda/routing.h.
+struct MixtureScratch {
+  RoutingScratch routing;
+  Bf16* gated;    // [row][an expert's width]
+  Bf16* outputs;  // [row][hidden]
 };
 
 // Every array on the GPU but the weights. A DeviceArena owns them.
@@ -38,6 +47,8 @@ struct DeviceState {
   Step step;
   const uint8_t* is_boundary;
   Activations activations;
+  MixtureScratch mixture;
+  float* gathered_logits;  // see JoinLogits
   int32_t* prefill_schedules;
   WidenedPages widened;  // only for an FP8 pool
   ContextToWiden* contexts_to_widen;
@@ -49,19 +60,26 @@ struct DeviceState {
   KvPool pool;
   std::array<RecordedAttention, kSelectorInputs> recorded;
   SelectorScratch selector;
+  float* gathered_scores;  // see SelectorExchanges
 };
 
 KvLayout LayoutOf(const ModelConfig& config, int32_t num_pages);
 PrefillShape PrefillShapeOf(const ModelConfig& config, int32_t num_pages);
 
+MixtureScratch AllocateMixture(const ModelConfig& config, int64_t tokens, DeviceArena& memory);
+
 // All but the pool and the Selector's scratch, whose sizes depend on the memory that this leaves.
 DeviceState AllocateFixedState(const ModelConfig& config, const WorkerOptions& options, const WorkerLimits& limits,
                                DeviceArena& memory);
 
-// About what AllocatePool needs for each of WorkerLimits::selector_tokens.
-int64_t SelectorBytesPerToken(const ModelConfig& config);
+// For a rank that is linked to others.
+void AllocateGatheredLogits(const ModelConfig& config, int32_t ranks, const WorkerLimits& limits, DeviceArena& memory,
+                            DeviceState& state);
 
-void AllocatePool(const ModelConfig& config, KvType type, const WorkerLimits& limits, DeviceArena& memory,
-                  DeviceState& state);
+// About what AllocatePool needs for each of WorkerLimits::selector_tokens.
+int64_t SelectorBytesPerToken(const ModelConfig& config, int32_t ranks);
+
+void AllocatePool(const ModelConfig& config, const WorkerOptions& options, const WorkerLimits& limits,
+                  DeviceArena& memory, DeviceState& state);
 
 }  // namespace sfi::cuda

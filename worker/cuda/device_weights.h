@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "kernels/cuda/small_batch_matmul.h"
+#include "kernels/cuda/weight_matrix.h"
 #include "worker/cuda/resources.h"
 #include "worker/model/model_weights.h"
 
@@ -17,20 +17,23 @@ struct DeviceLayer {
   const Bf16* key_gain;
   WeightMatrix output;
   const Bf16* mlp_gain;
-  WeightMatrix gate_up;
-  WeightMatrix down;
+  WeightMatrix router{};  // only for a mixture. The next two are then its first expert's, which the others' follow.
+  WeightMatrix gate_up{};
+  WeightMatrix down{};
+
+  bool has_experts() const { return router.outputs > 0; }
 };
 
-// In bf16, in memory that a DeviceArena owns.
+// In memory that a DeviceArena owns.
 struct DeviceWeights {
-  const Bf16* embedding;
+  WeightMatrix embedding;
   const float* inverse_frequencies;
   std::vector<DeviceLayer> layers;
   const Bf16* final_gain;
   WeightMatrix lm_head;
 };
 
-// Streams the tensors through two small pinned buffers. If `memory` is exhausted the result is of no use.
+// If `memory` is exhausted the result is of no use.
 DeviceWeights UploadWeights(const ModelConfig& config, const ModelWeights& weights, DeviceArena& memory,
                             const LoadProgressCallback& on_progress);
 

@@ -1,16 +1,28 @@
 #include "worker/cuda/forward_pass.h"
 
+#include <algorithm>
+
 #include "kernels/cuda/token_ops.h"
 
 namespace sfi::cuda {
+namespace {
+
+bool CanFuse(const DeviceLayer& layer) {
+  return HasSmallBatchProduct(layer.qkv) && HasSmallBatchProduct(layer.output) &&
+         (layer.has_experts() || (HasSmallBatchProduct(layer.gate_up) && HasSmallBatchProduct(layer.down)));
+}
+
+}  // namespace
 
 ForwardPass::ForwardPass(const ModelConfig& config, const DeviceWeights& weights, const DeviceState& state,
-                         const Blas& blas, cudaStream_t stream, bool overlap_selection)
+                         const Blas& blas, const RankExchanges* ranks, cudaStream_t stream, bool overlap_selection)
     : config_(config),
       weights_(weights),
       state_(state),
-      blas_(blas),
+      projector_(blas, state.activations, stream),
+      ranks_(ranks),
       stream_(stream),
+      can_fuse_(std::ranges::all_of(weights.layers, CanFuse)),
       // Behind attention, which fills the GPU, the selection would wait until the layer after next needs its buffers.
       selection_stream_(overlap_selection ? CreateStream(/*priority=*/-1) : nullptr) {}
 
@@ -20,20 +32,30 @@ void ForwardPass::FindEchoes(int32_t decode_rows) const {
 }
 
 void ForwardPass::Run(const BatchShape& batch) const {
-  const bool can_fuse = HasSmallBatchProduct(config_.hidden_size) && HasSmallBatchProduct(config_.intermediate_size);
-  if (can_fuse && batch.prefill == nullptr && batch.num_tokens() <= kSmallBatchTokens) {
+  if (can_fuse_ && batch.prefill == nullptr && batch.num_tokens() <= kSmallBatchTokens) {
     RunFused(batch);
   } else {
     RunWithBlas(batch);
   }
+  if (ranks_ != nullptr && batch.sampling_rows > 0) ranks_->GatherLogits(batch.sampling_rows);
   AwaitSelection(batch, config_.num_layers - 1);
 }
 
-// Five kernels a layer.
+// Five kernels a layer, on one rank and without experts.
 void ForwardPass::RunFused(const BatchShape& batch) const {
   const Activations& x = state_.activations;
   const int32_t tokens = batch.num_tokens();
+  // For where the residual's last writer could not leave the norm.
+  const auto sum_and_normalise = [&](const Bf16* gain) {
+    SumOverRanks(tokens);
+    NormaliseResidual(gain, tokens, x.norm.square_sums);
+  };
+  const auto add_to_residual = [&](const WeightMatrix& weights, const Bf16* input, const Bf16* next_gain) {
+    ProjectIntoResidual(weights, input, tokens, x.residual, next_gain, x.norm, stream_);
+    if (ranks_ != nullptr) sum_and_normalise(next_gain);
+  };
   EmbedTokens(batch, weights_.layers[0].attention_gain);
+  if (ranks_ != nullptr) sum_and_normalise(weights_.layers[0].attention_gain);
   for (int32_t index = 0; index < config_.num_layers; ++index) {
     const DeviceLayer& layer = weights_.layers[index];
     const Bf16* next_gain =
@@ -41,9 +63,15 @@ void ForwardPass::RunFused(const BatchShape& batch) const {
     AwaitSelection(batch, index - kSelectorInputs);
     ProjectNormed(layer.qkv, layer.qkv_bias, x.norm, tokens, x.qkv[index % kSelectorInputs], stream_);
     Attend(batch, index);
-    ProjectIntoResidual(layer.output, x.attended, tokens, x.residual, layer.mlp_gain, x.norm, stream_);
-    ProjectNormedAndGate(layer.gate_up, x.norm, tokens, x.gated, stream_);
-    ProjectIntoResidual(layer.down, x.gated, tokens, x.residual, next_gain, x.norm, stream_);
+    add_to_residual(layer.output, x.attended, layer.mlp_gain);
+    if (layer.has_experts()) {
+      ProjectNormedToLogits(layer.router, x.norm, tokens, state_.mixture.routing.logits, stream_);
+      RunExperts(batch, layer, &x.norm);
+      sum_and_normalise(next_gain);
+    } else {
+      ProjectNormedAndGate(layer.gate_up, x.norm, tokens, x.gated, stream_);
+      add_to_residual(layer.down, x.gated, next_gain);
+    }
   }
   ProjectNormedToLogits(weights_.lm_head, x.norm, tokens, x.logits, stream_);
 }
@@ -51,38 +79,72 @@ void ForwardPass::RunFused(const BatchShape& batch) const {
 void ForwardPass::RunWithBlas(const BatchShape& batch) const {
   const Activations& x = state_.activations;
   const int32_t tokens = batch.num_tokens();
-  const auto normalise = [&](const Bf16* gain, const StepRow* gather, int32_t count) {
-    Normalise({x.residual, gain, gather, x.norm.scaled, config_.hidden_size, config_.norm_epsilon}, count, stream_);
-  };
   EmbedTokens(batch, nullptr);
   for (int32_t index = 0; index < config_.num_layers; ++index) {
     const DeviceLayer& layer = weights_.layers[index];
     Bf16* qkv = x.qkv[index % kSelectorInputs];
+    SumOverRanks(tokens);
     AwaitSelection(batch, index - kSelectorInputs);
-    normalise(layer.attention_gain, nullptr, tokens);
-    blas_.Project(layer.qkv, x.norm.scaled, tokens, qkv);
+    NormaliseResidual(layer.attention_gain, tokens, nullptr);
+    projector_.Project(layer.qkv, x.norm.scaled, tokens, qkv);
     if (layer.qkv_bias != nullptr) AddBias(qkv, layer.qkv_bias, config_.qkv_width(), tokens, stream_);
     Attend(batch, index);
-    blas_.ProjectAndAdd(layer.output, x.attended, tokens, x.residual);
-    normalise(layer.mlp_gain, nullptr, tokens);
-    blas_.Project(layer.gate_up, x.norm.scaled, tokens, x.gate_up);
-    Gate(x.gate_up, x.gated, config_.intermediate_size, tokens, stream_);
-    blas_.ProjectAndAdd(layer.down, x.gated, tokens, x.residual);
+    projector_.ProjectAndAdd(layer.output, x.attended, tokens, x.residual);
+    SumOverRanks(tokens);
+    NormaliseResidual(layer.mlp_gain, tokens, nullptr);
+    if (layer.has_experts()) {
+      projector_.ProjectToLogits(layer.router, x.norm.scaled, tokens, state_.mixture.routing.logits);
+      RunExperts(batch, layer, nullptr);
+    } else {
+      projector_.ProjectAndGate(layer.gate_up, x.norm.scaled, tokens, x.gated);
+      projector_.ProjectAndAdd(layer.down, x.gated, tokens, x.residual);
+    }
   }
   if (batch.sampling_rows == 0) return;
-  normalise(weights_.final_gain, batch.prefill != nullptr ? state_.step.rows : nullptr, batch.sampling_rows);
-  blas_.Project(weights_.lm_head, x.norm.scaled, batch.sampling_rows, x.logits);
+  SumOverRanks(tokens);
+  NormaliseResidual(weights_.final_gain, batch.sampling_rows, nullptr,
+                    batch.prefill != nullptr ? state_.step.rows : nullptr);
+  projector_.ProjectToLogits(weights_.lm_head, x.norm.scaled, batch.sampling_rows, x.logits);
+}
+
+void ForwardPass::RunExperts(const BatchShape& batch, const DeviceLayer& layer, const DeferredNorm* norm) const {
+  const MixtureScratch& scratch = state_.mixture;
+  const Routing routing{.scratch = scratch.routing,
+                        .experts = config_.experts.count,
+                        .per_token = config_.experts.per_token,
+                        .normalise = config_.experts.normalise,
+                        .hidden = config_.hidden_size,
+                        .tokens = batch.num_tokens(),
+                        .padded = batch.may_be_padded() ? state_.step.header : nullptr};
+  const TileList tiles = RouteTokens(routing, norm, stream_);
+  MultiplyGroups({layer.gate_up, state_.activations.norm.scaled, scratch.gated, GroupedEnding::kGate,
+                  scratch.routing.row_tokens, norm != nullptr ? scratch.routing.norm_scales : nullptr},
+                 tiles, stream_);
+  MultiplyGroups({layer.down, scratch.gated, scratch.outputs, GroupedEnding::kStore}, tiles, stream_);
+  AddExpertOutputs(routing, scratch.outputs, state_.activations.residual, stream_);
+}
+
+void ForwardPass::SumOverRanks(int32_t tokens) const {
+  if (ranks_ != nullptr) ranks_->SumResidual(tokens);
+}
+
+void ForwardPass::NormaliseResidual(const Bf16* gain, int32_t tokens, float* square_sums, const StepRow* gather) const {
+  const Activations& x = state_.activations;
+  const bool clears = ranks_ != nullptr && !ranks_->carries_residual();
+  // An exchange need not be a kernel, and only a kernel can be overtaken.
+  Normalise({x.residual, gain, gather, x.norm.scaled, config_.hidden_size, config_.norm_epsilon, square_sums, clears},
+            tokens, ranks_ != nullptr ? Start::kAfterPrevious : Start::kEarly, stream_);
 }
 
 void ForwardPass::EmbedTokens(const BatchShape& batch, const Bf16* deferred_gain) const {
   const Activations& x = state_.activations;
   const Embedding embedding{
       .table = weights_.embedding,
+      .first_token = ranks_ != nullptr ? ranks_->first_token() : 0,
       .inverse_frequencies = weights_.inverse_frequencies,
       .rotary_amplitude = config_.rotary.amplitude,
-      .hidden = config_.hidden_size,
       .head_dim = config_.head_dim,
-      .live_tokens = batch.num_tokens() > batch.decode_rows ? batch.num_tokens() : 0,
+      .live_tokens = batch.may_be_padded() ? 0 : batch.num_tokens(),
       .residual = x.residual,
       .rotations = x.rotations,
       .first_gain = deferred_gain,
@@ -117,6 +179,11 @@ void ForwardPass::Attend(const BatchShape& batch, int32_t layer) const {
   if (batch.may_select) StartSelection(batch, layer);
 }
 
+// Exchanges all keep to the main stream, so that every rank makes them in one order.
+bool ForwardPass::OverlapsSelection(const BatchShape& batch) const {
+  return batch.may_select && selection_stream_ != nullptr && !batch.selector_exchanges.any();
+}
+
 void ForwardPass::StartSelection(const BatchShape& batch, int32_t layer) const {
   const int turn = layer % kSelectorInputs;
   const SelectorLayer selection{
@@ -130,15 +197,15 @@ void ForwardPass::StartSelection(const BatchShape& batch, int32_t layer) const {
       .num_heads = config_.num_heads,
       .layer = layer,
   };
-  if (selection_stream_ == nullptr) return SelectAndPack(selection, stream_);
+  if (!OverlapsSelection(batch)) return SelectAndPack(selection, batch.selector_exchanges, stream_);
   SFI_CUDA_CHECK(cudaEventRecord(attended_.get(), stream_));
   SFI_CUDA_CHECK(cudaStreamWaitEvent(selection_stream_.get(), attended_.get()));
-  SelectAndPack(selection, selection_stream_.get());
+  SelectAndPack(selection, {}, selection_stream_.get());
   SFI_CUDA_CHECK(cudaEventRecord(selected_[turn].get(), selection_stream_.get()));
 }
 
 void ForwardPass::AwaitSelection(const BatchShape& batch, int32_t layer) const {
-  if (!batch.may_select || selection_stream_ == nullptr || layer < 0) return;
+  if (!OverlapsSelection(batch) || layer < 0) return;
   SFI_CUDA_CHECK(cudaStreamWaitEvent(stream_, selected_[layer % kSelectorInputs].get()));
 }
 

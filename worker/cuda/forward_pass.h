@@ -3,10 +3,11 @@
 #include <array>
 #include <cstdint>
 
-#include "worker/cuda/blas.h"
 #include "worker/cuda/device_state.h"
 #include "worker/cuda/device_weights.h"
 #include "worker/cuda/prefill_batch.h"
+#include "worker/cuda/projector.h"
+#include "worker/cuda/rank_exchanges.h"
 
 namespace sfi::cuda {
 
@@ -20,16 +21,18 @@ struct BatchShape {
   bool may_be_long = true;  // see StepHeader::is_long
   bool may_select = false;
   bool prompt_selects = false;
+  SelectorExchanges selector_exchanges{};
 
   int32_t num_tokens() const { return prefill != nullptr ? prefill->end_token() : decode_rows + verify_tokens; }
+  bool may_be_padded() const { return num_tokens() == decode_rows; }
 };
 
 // Queues the model's kernels on a stream, from the step that BeginStep planned to the logits. Graphs can capture it.
 class ForwardPass {
  public:
-  // Keeps references to all but `overlap_selection`.
+  // Keeps references to all but `overlap_selection`. `ranks` is null if this one has the whole model.
   ForwardPass(const ModelConfig& config, const DeviceWeights& weights, const DeviceState& state, const Blas& blas,
-              cudaStream_t stream, bool overlap_selection);
+              const RankExchanges* ranks, cudaStream_t stream, bool overlap_selection);
 
   // Comes before Run in a step with decode rows.
   void FindEchoes(int32_t decode_rows) const;
@@ -39,15 +42,22 @@ class ForwardPass {
   void RunFused(const BatchShape& batch) const;
   void RunWithBlas(const BatchShape& batch) const;
   void EmbedTokens(const BatchShape& batch, const Bf16* deferred_gain) const;
+  // From the router's logits to the residual. `norm` is null if the activations have the finished one.
+  void RunExperts(const BatchShape& batch, const DeviceLayer& layer, const DeferredNorm* norm) const;
+  void SumOverRanks(int32_t tokens) const;
+  void NormaliseResidual(const Bf16* gain, int32_t tokens, float* square_sums, const StepRow* gather = nullptr) const;
   void Attend(const BatchShape& batch, int32_t layer) const;
+  bool OverlapsSelection(const BatchShape& batch) const;
   void StartSelection(const BatchShape& batch, int32_t layer) const;
   void AwaitSelection(const BatchShape& batch, int32_t layer) const;
 
   const ModelConfig& config_;
   const DeviceWeights& weights_;
   const DeviceState& state_;
-  const Blas& blas_;
+  Projector projector_;
+  const RankExchanges* ranks_;
   cudaStream_t stream_;
+  bool can_fuse_;
   Stream selection_stream_;  // null if selection is to run in line
   Event attended_ = CreateEvent();
   std::array<Event, kSelectorInputs> selected_{CreateEvent(), CreateEvent()};

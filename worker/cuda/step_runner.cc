@@ -22,13 +22,16 @@ OutputToken ToOutputToken(const RowOutput& output, std::span<const float> logits
 }  // namespace
 
 StepRunner::StepRunner(const ModelConfig& config, const WorkerOptions& options, const WorkerLimits& limits,
-                       const DeviceWeights& weights, const DeviceState& state, const Blas& blas, cudaStream_t stream)
+                       const DeviceWeights& weights, const DeviceState& state, const Blas& blas,
+                       const RankExchanges* ranks, cudaStream_t stream)
     : config_(config),
       state_(state),
+      ranks_(ranks),
       stream_(stream),
-      forward_(config, weights, state, blas, stream, options.overlap_selection),
+      forward_(config, weights, state, blas, ranks, stream, options.overlap_selection),
       slots_(limits.max_num_seqs) {
-  if (options.cuda_graphs) graphs_.emplace(forward_, state.step, limits.max_num_seqs, stream);
+  if (options.cuda_graphs && ranks == nullptr) graphs_.emplace(forward_, state.step, limits.max_num_seqs, stream);
+  if (options.cuda_graphs && ranks != nullptr) rank_graphs_.emplace(forward_, limits.max_num_seqs, stream);
 }
 
 StepRunner::~StepRunner() { static_cast<void>(cudaStreamSynchronize(stream_)); }
@@ -166,14 +169,30 @@ std::span<PlannedRow> StepRunner::ListRows(const StepPlan& plan, PendingStep& st
   return rows;
 }
 
-void StepRunner::Forward(const StepPlan& plan, BatchShape batch, PinnedArena& memory) const {
-  if (graphs_.has_value() && plan.prefills.empty() && batch.verifies == 0) return graphs_->Run(batch.decode_rows);
+void StepRunner::Forward(const StepPlan& plan, BatchShape batch, PinnedArena& memory) {
+  const bool only_decodes = plan.prefills.empty() && batch.verifies == 0;
+  if (graphs_.has_value() && only_decodes) return graphs_->Run(batch.decode_rows);
   std::optional<PrefillBatch> prefill;
   if (!plan.prefills.empty()) {
     batch.prefill = &prefill.emplace(config_, state_, plan.prefills, batch.num_tokens(), memory, stream_);
   }
+  if (ranks_ != nullptr) {
+    const StepHeader header = ReadHeader(memory);
+    batch.may_select = header.num_jobs > 0;
+    batch.selector_exchanges = ranks_->ForSelection(header);
+    if (rank_graphs_.has_value() && only_decodes && !batch.selector_exchanges.any()) {
+      return rank_graphs_->Run(batch.decode_rows, batch.may_select || header.is_long);
+    }
+  }
   if (batch.decode_rows > 0) forward_.FindEchoes(batch.decode_rows);
   forward_.Run(batch);
+}
+
+StepHeader StepRunner::ReadHeader(PinnedArena& memory) const {
+  StepHeader* header = memory.Allocate<StepHeader>(1).data();
+  SFI_CUDA_CHECK(cudaMemcpyAsync(header, state_.step.header, sizeof(StepHeader), cudaMemcpyDeviceToHost, stream_));
+  SFI_CUDA_CHECK(cudaStreamSynchronize(stream_));
+  return *header;
 }
 
 void StepRunner::SampleRows(PendingStep& step) const {

@@ -12,13 +12,14 @@
 
 namespace sfi::cuda {
 
-// Turns plans into work on one stream, and what the GPU wrote back into results. Submit waits for the GPU only
-// after a step has outgrown its pinned memory.
+// Turns plans into work on one stream, and what the GPU wrote back into results. Submit waits for the GPU only after a
+// step has outgrown its pinned memory, or on a linked rank: the sizes of exchanges must be known on the host.
 class StepRunner {
  public:
-  // Keeps references to all but `options` and `limits`.
+  // Keeps references to all but `options` and `limits`. `ranks` is null if this one has the whole model.
   StepRunner(const ModelConfig& config, const WorkerOptions& options, const WorkerLimits& limits,
-             const DeviceWeights& weights, const DeviceState& state, const Blas& blas, cudaStream_t stream);
+             const DeviceWeights& weights, const DeviceState& state, const Blas& blas, const RankExchanges* ranks,
+             cudaStream_t stream);
   ~StepRunner();
   StepRunner(const StepRunner&) = delete;
   StepRunner& operator=(const StepRunner&) = delete;
@@ -54,15 +55,19 @@ class StepRunner {
   std::span<TableEntry> ListTableEntries(const StepPlan& plan, PinnedArena& memory) const;
   // Puts the plan's rows in the order of StepRow, and describes them in `step` too.
   std::span<PlannedRow> ListRows(const StepPlan& plan, PendingStep& step) const;
-  void Forward(const StepPlan& plan, BatchShape batch, PinnedArena& memory) const;
+  void Forward(const StepPlan& plan, BatchShape batch, PinnedArena& memory);
+  // Waits until the GPU has planned the latest step.
+  StepHeader ReadHeader(PinnedArena& memory) const;
   void SampleRows(PendingStep& step) const;
   RowResult ResultOf(const PendingRow& row, std::span<const RowOutput> outputs) const;
 
   const ModelConfig& config_;
   const DeviceState& state_;
+  const RankExchanges* ranks_;
   cudaStream_t stream_;
   ForwardPass forward_;
   std::optional<DecodeGraphs> graphs_;
+  std::optional<RankDecodeGraphs> rank_graphs_;
   std::vector<SlotInfo> slots_;
   std::array<PendingStep, kMaxStepsInFlight> steps_;
   int64_t submitted_ = 0;

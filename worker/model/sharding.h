@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "absl/status/status.h"
+#include "kernels/common/vocabulary_split.h"
 #include "worker/model/model_weights.h"
 
 // Tensor parallelism: how a model is split over the ranks of a worker, for every executor. A rank has a run of the
@@ -18,11 +19,6 @@ absl::Status CheckDivides(const ModelConfig& config, int32_t ranks);
 
 // How many neighbouring ranks hold the same KV head, each with a part of its query heads.
 inline int32_t KvReplicas(const ModelConfig& config, int32_t ranks) { return Max(ranks / config.num_kv_heads, 1); }
-
-// The first token of a rank's run. Runs differ in length by at most one.
-inline int32_t FirstToken(int32_t vocab_size, int32_t rank, int32_t ranks) {
-  return static_cast<int32_t>(int64_t{vocab_size} * rank / ranks);
-}
 
 // The sizes of any one rank, if CheckDivides passes. vocab_size stays the model's, since every rank samples.
 ModelConfig ShardConfig(ModelConfig config, int32_t ranks);

@@ -13,8 +13,6 @@
 namespace sfi {
 namespace {
 
-constexpr float kRandomScale = 0x1p-13F;  // brings RandomWeight's range within e4m3's
-
 float Fp16ToFloat(uint16_t half) {
   const uint32_t magnitude = (half & 0x7FFFU) << 13U;
   const bool finite = (half & 0x7C00U) != 0x7C00U;
@@ -40,13 +38,9 @@ T LoadUnaligned(const std::byte* data, int64_t index) {
   return value;
 }
 
-Fp8 RandomCode(const WeightTensor& tensor, int64_t index) {
-  return EncodeFp8(RandomWeight(tensor.random_key, index) / kRandomScale);
-}
-
 // Of element `index` of the stored matrix.
 float ScaleOf(const WeightTensor& tensor, int64_t index) {
-  if (tensor.type == StoredType::kRandomFp8) return kRandomScale;
+  if (tensor.type == StoredType::kRandomFp8) return kRandomFp8Scale;
   const int64_t width = tensor.stored_columns();
   const int64_t block = index / width / kScaleBlock * CeilDiv(width, kScaleBlock) + index % width / kScaleBlock;
   if (tensor.scale_type == StoredType::kFp32) return LoadUnaligned<float>(tensor.scales, block);
@@ -98,7 +92,7 @@ void ReadRunAsBf16(const WeightTensor& tensor, int64_t first, std::span<uint16_t
       round_each([&](int64_t i) { return tensor.random_center + RandomWeight(tensor.random_key, i); });
       break;
     case StoredType::kRandomFp8:
-      scale_each([&](int64_t i) { return RandomCode(tensor, i); });
+      scale_each([&](int64_t i) { return RandomFp8Weight(tensor.random_key, i); });
       break;
   }
 }
@@ -132,7 +126,7 @@ void ReadAsFp8(const WeightTensor& tensor, int64_t first, std::span<Fp8> out) {
     if (tensor.type == StoredType::kFp8) {
       std::memcpy(run.data(), tensor.data + index, run.size());
     } else {
-      for (Fp8& code : run) code = RandomCode(tensor, index++);
+      for (Fp8& code : run) code = RandomFp8Weight(tensor.random_key, index++);
     }
   });
 }

@@ -117,6 +117,19 @@ bool RanksAgree(const RowResult& one, const RowResult& other) {
          std::ranges::equal(one.tokens, other.tokens, {}, decisions, decisions);
 }
 
+// Each rank has measured its own query heads.
+void AverageCoverage(std::span<StepResult> results) {
+  for (size_t row = 0; row < results[0].rows.size(); ++row) {
+    std::vector<OutputToken>& tokens = results[0].rows[row].tokens;
+    for (size_t token = 0; token < tokens.size(); ++token) {
+      if (!tokens[token].coverage) continue;
+      float sum = 0;
+      for (const StepResult& result : results) sum += result.rows[row].tokens[token].coverage.value_or(0);
+      tokens[token].coverage = sum / static_cast<float>(results.size());
+    }
+  }
+}
+
 class RankGroup final : public Executor {
  public:
   explicit RankGroup(int32_t ranks) : ranks_(ranks), threads_(ranks) {}
@@ -155,6 +168,7 @@ class RankGroup final : public Executor {
     std::vector<StepResult> results(ranks_.size());
     threads_.RunOnAll([&](int32_t rank) { results[rank] = ranks_[rank]->Collect(); });
     for (const StepResult& result : results) SFI_CHECK(std::ranges::equal(result.rows, results[0].rows, RanksAgree));
+    AverageCoverage(results);
     return std::move(results[0]);
   }
 

@@ -28,6 +28,7 @@
 #include <cuda_runtime_api.h>
 
 #include "worker/cuda/cuda_executor.h"
+#include "worker/cuda/nccl_links.h"
 #endif
 
 namespace sfi {
@@ -62,6 +63,9 @@ absl::StatusOr<DeviceChoice> CheckStart(const WorkerOptions& options, const Mode
   if (choice.device == Device::kCuda) {
     SFI_ASSIGN_OR_RETURN(const GpuMemory gpu, DescribeGpu(options.worker_index * options.tensor_parallel_size));
     SFI_RETURN_IF_ERROR(CheckFitsGpus(options, config, gpu));
+#ifdef SFI_WITH_CUDA
+    if (options.tensor_parallel_size > 1) SFI_RETURN_IF_ERROR(cuda::NcclAvailable());
+#endif
     return choice;
   }
   absl::Status fits = CheckFitsRam(options, config, {TotalMemory(), AvailableMemory()});

@@ -3,7 +3,6 @@
 #include "absl/strings/str_format.h"
 #include "common/status_macros.h"
 #include "worker/cpu/cpu_limits.h"
-#include "worker/model/cuda_support.h"
 #include "worker/model/footprint.h"
 #include "worker/model/sharding.h"
 #include "worker/step/sizing.h"
@@ -38,11 +37,9 @@ double UsableBytes(const WorkerOptions& options, int64_t gpu_bytes) {
   return Max(static_cast<double>(gpu_bytes) * options.gpu_memory_utilization - kGibibyte, 0.0);
 }
 
-std::string SayGpusNeeded(const ModelConfig& config, std::optional<int32_t> needed) {
+std::string SayGpusNeeded(std::optional<int32_t> needed) {
   if (!needed) return "no --tensor-parallel-size makes it fit such GPUs";
-  const absl::Status support = CheckCudaSupport(config, *needed);
-  return absl::StrFormat("it would need %d such GPUs (--tensor-parallel-size %d)%s%s", *needed, *needed,
-                         support.ok() ? "" : ", but ", support.message());
+  return absl::StrFormat("it would need %d such GPUs (--tensor-parallel-size %d)", *needed, *needed);
 }
 
 }  // namespace
@@ -63,7 +60,7 @@ absl::Status CheckFitsGpus(const WorkerOptions& options, const ModelConfig& conf
   SFI_RETURN_IF_ERROR(RequestedContext(options, config.max_context).status());
   const Need need = NeedOf(options, config, RandomWeights(config), ranks);
   const double usable = UsableBytes(options, gpu.bytes);
-  if (need.weights + need.context <= usable) return CheckCudaSupport(config, ranks);
+  if (need.weights + need.context <= usable) return absl::OkStatus();
 
   const bool weights_fit = need.weights < usable;
   const std::string context = weights_fit ? absl::StrFormat(" and a context of %d tokens %.1f GB",
@@ -77,7 +74,7 @@ absl::Status CheckFitsGpus(const WorkerOptions& options, const ModelConfig& conf
       "the model does not fit: %sits weights take %.1f GB%s, and --gpu-memory-utilization %g leaves %.1f GB of %s; "
       "%s%s",
       ranks > 1 ? "on each GPU " : "", need.weights / kGigabyte, context, options.gpu_memory_utilization,
-      usable / kGigabyte, gpu.name, remedy, SayGpusNeeded(config, GpusNeeded(options, config, gpu.bytes))));
+      usable / kGigabyte, gpu.name, remedy, SayGpusNeeded(GpusNeeded(options, config, gpu.bytes))));
 }
 
 absl::Status CheckFitsRam(const WorkerOptions& options, const ModelConfig& config, const HostMemory& ram) {

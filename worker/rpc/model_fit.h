@@ -26,7 +26,6 @@ struct HostMemory {
 // options let the context be cut. None if no size that divides the model is enough.
 std::optional<int32_t> GpusNeeded(const WorkerOptions& options, const ModelConfig& config, int64_t gpu_bytes);
 
-// Also refuses what the CUDA executor does not support.
 absl::Status CheckFitsGpus(const WorkerOptions& options, const ModelConfig& config, const GpuMemory& gpu);
 
 absl::Status CheckFitsRam(const WorkerOptions& options, const ModelConfig& config, const HostMemory& ram);

@@ -1,0 +1,161 @@
+#include "kernels/cuda/instructions.cuh"
+#include "kernels/cuda/radix_select.cuh"
+#include "kernels/cuda/routing.h"
+
+namespace sfi::cuda {
+namespace {
+
+constexpr int kThreads = 512;
+constexpr int kWarps = kThreads / kWarpSize;
+constexpr int kAddThreads = 128;
+
+__device__ int32_t LiveTokens(const Routing& routing) {
+  return routing.padded != nullptr ? routing.padded->num_decode_rows : routing.tokens;
+}
+
+// NaN is the best, so such a token still gets experts, and weights that keep it NaN. No key is 0.
+__device__ uint32_t RouterKey(float logit) { return isnan(logit) ? UINT32_MAX : OrderedKey(logit); }
+
+// By one warp.
+__device__ void ChooseExperts(const Routing& routing, int32_t token) {
+  const float* logits = routing.scratch.logits + int64_t{token} * routing.experts;
+  ExpertChoice* choices = routing.scratch.choices + int64_t{token} * routing.per_token;
+  uint32_t last_key = UINT32_MAX;
+  int32_t last_expert = -1;
+  float largest = 0;
+  float total = 0;
+  for (int32_t place = 0; place < routing.per_token; ++place) {
+    uint32_t best_key = 0;
+    int32_t best = 0;
+#pragma unroll 4
+    for (int32_t expert = Lane(); expert < routing.experts; expert += kWarpSize) {
+      const uint32_t key = RouterKey(logits[expert]);
+      if (key > best_key && (key < last_key || (key == last_key && expert > last_expert))) {
+        best_key = key;
+        best = expert;
+      }
+    }
+    last_key = __reduce_max_sync(kAllLanes, best_key);
+    last_expert = __reduce_min_sync(kAllLanes, best_key == last_key ? best : INT32_MAX);
+    if (place == 0) largest = FromOrderedKey(last_key);
+    const float share = expf(FromOrderedKey(last_key) - largest);
+    total += share;
+    if (Lane() == place % kWarpSize) choices[place] = {last_expert, 0, share};
+  }
+  if (!routing.normalise) {
+    total = 0;
+    for (int32_t expert = Lane(); expert < routing.experts; expert += kWarpSize)
+      total += expf(logits[expert] - largest);
+    total = WarpReduce(total, Add{});
+  }
+  for (int32_t place = Lane(); place < routing.per_token; place += kWarpSize) choices[place].weight /= total;
+}
+
+__device__ void FinishNorm(const Routing& routing, const DeferredNorm& norm, int32_t token) {
+  float squares = 0;
+#pragma unroll
+  for (int part = Lane(); part < kSquareSumParts; part += kWarpSize) {
+    squares += norm.square_sums[token * kSquareSumParts + part];
+  }
+  const float scale = rsqrtf(WarpReduce(squares, Add{}) / routing.hidden + norm.epsilon);
+  if (Lane() == 0) routing.scratch.norm_scales[token] = scale;
+}
+
+// By one block. The order of an expert's rows is left to chance, since no row's result depends on its neighbours.
+__device__ void GroupRows(const Routing& routing, int32_t tile_tokens) {
+  extern __shared__ int32_t next_row[];  // by expert; first their counts
+  const RoutingScratch& scratch = routing.scratch;
+  const int32_t num_rows = LiveTokens(routing) * routing.per_token;
+  const auto take_row = [&](int32_t choice) {
+    return atomicAdd(&next_row[__ldcg(&scratch.choices[choice].expert)], 1);
+  };
+  for (int32_t expert = threadIdx.x; expert < routing.experts; expert += kThreads) next_row[expert] = 0;
+  __syncthreads();
+#pragma unroll 4
+  for (int32_t choice = threadIdx.x; choice < num_rows; choice += kThreads) take_row(choice);
+  __syncthreads();
+
+  int32_t rows = 0;
+  int32_t tiles = 0;
+  for (int32_t first = 0; first < routing.experts; first += kThreads) {
+    const int32_t expert = first + threadIdx.x;
+    const int32_t count = expert < routing.experts ? next_row[expert] : 0;
+    const PrefixSum row = BlockPrefixSum<kThreads>(count);
+    const PrefixSum tile = BlockPrefixSum<kThreads>(CeilDiv(count, tile_tokens));
+    if (count > 0) next_row[expert] = rows + row.before;
+    for (int32_t done = 0; done < count; done += tile_tokens) {
+      scratch.tiles[tiles + tile.before + done / tile_tokens] = {expert, rows + row.before + done,
+                                                                 Min(count - done, tile_tokens)};
+    }
+    rows += row.total;
+    tiles += tile.total;
+  }
+  if (threadIdx.x == 0) *scratch.num_tiles = tiles;
+  __syncthreads();
+#pragma unroll 4
+  for (int32_t choice = threadIdx.x; choice < num_rows; choice += kThreads) {
+    const int32_t row = take_row(choice);
+    scratch.choices[choice].row = row;
+    scratch.row_tokens[row] = choice / routing.per_token;
+  }
+}
+
+__global__ void __launch_bounds__(kThreads) RouteKernel(Routing routing, DeferredNorm norm, int32_t tile_tokens) {
+  LetNextStart();
+  const int32_t token = blockIdx.x * kWarps + Warp();
+  const bool live = token < LiveTokens(routing);
+  WaitForPrevious();
+  if (live && norm.square_sums != nullptr) FinishNorm(routing, norm, token);
+  if (live) ChooseExperts(routing, token);
+  if (gridDim.x == 1 || IsLastBlockToArrive(routing.scratch.arrivals, gridDim.x)) GroupRows(routing, tile_tokens);
+}
+
+// Thread (x, token) has four elements.
+__global__ void __launch_bounds__(kAddThreads) AddOutputsKernel(Routing routing, const Bf16* outputs, float* residual) {
+  LetNextStart();
+  const int64_t token = blockIdx.x;
+  const int32_t column = (blockIdx.y * kAddThreads + threadIdx.x) * 4;
+  const bool live = token < LiveTokens(routing) && column < routing.hidden;
+  WaitForPrevious();
+  if (!live) return;
+  auto* target = reinterpret_cast<float4*>(residual + token * routing.hidden + column);
+  float4 sum = *target;
+#pragma unroll 8
+  for (int32_t place = 0; place < routing.per_token; ++place) {
+    const ExpertChoice choice = routing.scratch.choices[token * routing.per_token + place];
+    const uint2 pairs = *reinterpret_cast<const uint2*>(outputs + int64_t{choice.row} * routing.hidden + column);
+    sum.x += choice.weight * LowFloat(pairs.x);
+    sum.y += choice.weight * HighFloat(pairs.x);
+    sum.z += choice.weight * LowFloat(pairs.y);
+    sum.w += choice.weight * HighFloat(pairs.y);
+  }
+  *target = sum;
+}
+
+// The smallest that holds the tokens of an average expert, with room for a popular one.
+TileSize TileSizeFor(int32_t rows, int32_t experts) {
+  for (const TileSize size : {TileSize::kSmall, TileSize::kMedium}) {
+    if (rows <= experts * static_cast<int32_t>(size) * 3 / 4) return size;
+  }
+  return TileSize::kLarge;
+}
+
+}  // namespace
+
+TileList RouteTokens(const Routing& routing, const DeferredNorm* norm, cudaStream_t stream) {
+  const int32_t rows = routing.tokens * routing.per_token;
+  const TileSize size = TileSizeFor(rows, routing.experts);
+  const auto tile_tokens = static_cast<int32_t>(size);
+  Launch(RouteKernel,
+         {dim3(CeilDiv(routing.tokens, kWarps)), kThreads, routing.experts * sizeof(int32_t), Start::kEarly}, stream,
+         routing, norm != nullptr ? *norm : DeferredNorm{}, tile_tokens);
+  return {routing.scratch.tiles, routing.scratch.num_tiles, Min(rows, rows / tile_tokens + routing.experts), size};
+}
+
+void AddExpertOutputs(const Routing& routing, const Bf16* outputs, float* residual, cudaStream_t stream) {
+  Launch(AddOutputsKernel,
+         {dim3(routing.tokens, CeilDiv(routing.hidden, 4 * kAddThreads)), kAddThreads, 0, Start::kEarly}, stream,
+         routing, outputs, residual);
+}
+
+}  // namespace sfi::cuda

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/cuda/device_views.h"
+#include "kernels/cuda/grouped_matmul.h"
+#include "kernels/cuda/small_batch_matmul.h"
+
+// The two ends of a mixture of experts: sending tokens to experts, and adding up what those make of them. In between, a
+// token has a row for each of its experts, and an expert's rows lie together.
+namespace sfi::cuda {
+
+struct ExpertChoice {
+  int32_t expert;
+  int32_t row;
+  float weight;
+};
+
+struct RoutingScratch {
+  float* logits;          // [token][experts]: the router's
+  ExpertChoice* choices;  // [token][per_token], the best first
+  int32_t* row_tokens;    // [token * per_token]
+  float* norm_scales;     // [kSmallBatchTokens]: what a DeferredNorm still lacks
+  TokenTile* tiles;       // [MaxTiles]
+  int32_t* num_tiles;
+  int32_t* arrivals;  // zero between launches
+
+  // No list of tiles for up to so many rows is longer.
+  static int64_t MaxTiles(int64_t rows, int32_t experts) {
+    return rows / static_cast<int32_t>(TileSize::kSmall) + experts;
+  }
+};
+
+struct Routing {
+  RoutingScratch scratch;
+  int32_t experts;
+  int32_t per_token;
+  bool normalise;  // see ExpertConfig
+  int32_t hidden;
+  int32_t tokens;
+  const StepHeader* padded = nullptr;  // if not null, the tokens past its decode rows go to no expert
+};
+
+// Chooses from the logits, with ties to the lower index, and groups the rows. With `norm` it also writes norm_scales.
+TileList RouteTokens(const Routing& routing, const DeferredNorm* norm, cudaStream_t stream);
+
+// residual[token][hidden] += the weighted sum of the token's rows of `outputs`, in the order of its choices.
+void AddExpertOutputs(const Routing& routing, const Bf16* outputs, float* residual, cudaStream_t stream);
+
+}  // namespace sfi::cuda

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "worker/cuda/rank_place.h"
+
+namespace sfi::cuda {
+
+// OK, or why NCCL cannot be loaded. It is loaded on demand, so that a model on one GPU does without it.
+absl::Status NcclAvailable();
+
+// A RankLinker for ranks that each have a GPU of their own. Graphs can capture its exchanges.
+absl::StatusOr<std::vector<RankLinks>> LinkWithNccl(std::span<const RankPlace> places, int32_t replicas);
+
+}  // namespace sfi::cuda
