@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -42,6 +43,13 @@ def has_gpu():
 @pytest.fixture(scope="session")
 def build_dir(pytestconfig):
     return Path(os.environ.get("SFI_BUILD_DIR") or pytestconfig.rootpath / "build").resolve()
+
+
+@pytest.fixture(scope="session")
+def sanitized(build_dir):
+    """Whether the programs carry a sanitizer, whose own memory hides theirs."""
+    cache = build_dir / "CMakeCache.txt"
+    return cache.exists() and re.search(r"^SFI_SANITIZER:\w+=\w", cache.read_text(), re.MULTILINE) is not None
 
 
 @pytest.fixture(scope="session")

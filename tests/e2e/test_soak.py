@@ -239,7 +239,7 @@ def descriptors(pid):
 @pytest.mark.parametrize(
     ("rounds", "each"), [pytest.param(4, 300, id="short"), pytest.param(10, 1000, id="long", marks=pytest.mark.full)]
 )
-def test_soak(bin_dir, tmp_path, device, rounds, each):
+def test_soak(bin_dir, tmp_path, device, sanitized, rounds, each):
     """A worker is killed in each round of the first half. The next round warms up, and the rest must add nothing."""
     write_model(tmp_path)
     workers = 2 if device == "cpu" else 1
@@ -294,4 +294,4 @@ def test_soak(bin_dir, tmp_path, device, rounds, each):
     assert preemptions > 0
     assert equal > tokens / 10, "near-ties left little to compare"
     for warm, last in zip(memory[kills], memory[-1], strict=True):
-        assert last < warm + 16
+        assert sanitized or last < warm + 16  # ASan holds freed memory back, and checks for leaks itself

@@ -26,7 +26,11 @@
 namespace sfi {
 namespace {
 
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+constexpr rlim_t kCompilerBytes = RLIM_INFINITY;  // a sanitizer's own mappings count as data
+#else
 constexpr rlim_t kCompilerBytes = rlim_t{1} << 30U;
+#endif
 constexpr rlim_t kCompilerStackBytes = rlim_t{1} << 20U;  // well below any thread's, so what passes here is safe there
 constexpr int64_t kRuleCacheBytes = int64_t{96} << 20U;   // grammars share most of their costly rules, such as strings
 
