@@ -1,6 +1,6 @@
 #include <map>
 #include <mutex>
-#include <utility>
+#include <unordered_map>
 
 #include "kernels/cuda/runtime.h"
 
@@ -29,12 +29,23 @@ GpuTraits ReadTraits() {
           runnable ? probe.ptxVersion : 0};
 }
 
-void AllowSharedMemory(const void* kernel, size_t bytes) {
+// Each GPU has its own lock, since loading a kernel can wait for that GPU, and the GPU for another rank's launch.
+struct SharedMemoryLimits {
+  std::mutex mutex;
+  std::unordered_map<const void*, size_t> by_kernel;
+};
+
+SharedMemoryLimits& LimitsOf(int device) {
   static std::mutex mutex;
-  static std::map<std::pair<int, const void*>, size_t> allowed;  // each GPU has its own copy of a kernel
-  const int device = CurrentDevice();
+  static std::map<int, SharedMemoryLimits> by_device;
   const std::lock_guard lock(mutex);
-  const auto [entry, is_new] = allowed.try_emplace({device, kernel}, 0);
+  return by_device[device];
+}
+
+void AllowSharedMemory(const void* kernel, size_t bytes) {
+  SharedMemoryLimits& limits = LimitsOf(CurrentDevice());
+  const std::lock_guard lock(limits.mutex);
+  const auto [entry, is_new] = limits.by_kernel.try_emplace(kernel, 0);
   if (is_new) {
     // Kernels share a multiprocessor only if they agree on how it divides L1 and shared memory.
     SFI_CUDA_CHECK(

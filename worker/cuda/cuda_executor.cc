@@ -14,6 +14,7 @@
 #include "worker/model/footprint.h"
 #include "worker/model/sharding.h"
 #include "worker/ranks/rank_group.h"
+#include "worker/ranks/thread_collective.h"
 #include "worker/step/sizing.h"
 
 namespace sfi {
@@ -52,8 +53,12 @@ double MeasureBandwidth(const DeviceState& state, cudaStream_t stream) {
 // One rank. Decides what fits the current GPU, and owns it. StepRunner does the steps.
 class CudaExecutor final : public Executor {
  public:
-  CudaExecutor(ModelConfig config, Stream stream, RankLinks links)
-      : config_(std::move(config)), stream_(std::move(stream)), links_(std::move(links)) {}
+  CudaExecutor(ModelConfig config, Stream stream) : config_(std::move(config)), stream_(std::move(stream)) {}
+
+  // Before Start, unless this rank has the whole model.
+  void Link(RankLinks links, std::unique_ptr<Collective> threads) {
+    ranks_.emplace(config_, state_, std::move(links), std::move(threads), stream_.get());
+  }
 
   absl::Status Start(const WorkerOptions& options, const cudaDeviceProp& properties, const ModelWeights& weights,
                      const LoadProgressCallback& on_progress) {
@@ -81,10 +86,7 @@ class CudaExecutor final : public Executor {
     limits_.max_model_len = FitContextToPool(options, limits_.max_model_len, pages_in(usable - model_bytes))
                                 .value_or(limits_.max_model_len);
     state_ = AllocateFixedState(config_, options, limits_, memory_);
-    if (links_.all != nullptr) {
-      AllocateGatheredLogits(config_, links_.all->size(), limits_, memory_, state_);
-      ranks_.emplace(config_, state_, links_, stream_.get());
-    }
+    if (ranks_) AllocateGatheredLogits(config_, options.tensor_parallel_size, limits_, memory_, state_);
     blas_.emplace(memory_, stream_.get());
     weights_ = UploadWeights(config_, weights, memory_, on_progress);
     limits_.num_pages = pages_in(usable - memory_.bytes());
@@ -147,7 +149,6 @@ class CudaExecutor final : public Executor {
   ModelConfig config_;
   WorkerLimits limits_;
   Stream stream_;
-  RankLinks links_;  // null if this rank has the whole model
   DeviceArena memory_;
   DeviceState state_{};
   DeviceWeights weights_{};
@@ -213,11 +214,12 @@ absl::StatusOr<std::unique_ptr<Executor>> CreateCudaRanks(const WorkerOptions& o
     for (int32_t rank = 0; rank < ranks; ++rank) places[rank] = {devices[rank], gpus[rank].stream.get()};
     SFI_ASSIGN_OR_RETURN(links, link(places, KvReplicas(config, ranks)));
   }
+  std::vector<RankLinks> threads = LinkThreads(ranks, 1);
   const auto create_rank = [&](RankSetup setup) -> absl::StatusOr<std::unique_ptr<Executor>> {
     const int32_t rank = link != nullptr ? setup.links.all->rank() : 0;
     SFI_CUDA_CHECK(cudaSetDevice(devices[rank]));
-    auto executor =
-        std::make_unique<cuda::CudaExecutor>(setup.config, std::move(gpus[rank].stream), std::move(setup.links));
+    auto executor = std::make_unique<cuda::CudaExecutor>(setup.config, std::move(gpus[rank].stream));
+    if (link != nullptr) executor->Link(std::move(setup.links), std::move(threads[rank].all));
     SFI_RETURN_IF_ERROR(executor->Start(options, gpus[rank].properties, setup.weights, setup.on_progress));
     return executor;
   };

@@ -96,6 +96,7 @@ void RankDecodeGraphs::Run(int32_t rows, bool heavy) {
     forward_.Run(DecodeBatch(padded, heavy));
   };
   queue();
+  ranks_.Meet();
   const Graph graph = CreateGraph();
   CaptureInto(graph.get(), stream_, queue);
   executable = Instantiate(graph, stream_);

@@ -24,18 +24,20 @@ class DecodeGraphs {
   std::map<int32_t, ExecutableGraph> by_rows_;
 };
 
-// The same for a rank that is linked to others. NCCL cannot be captured inside a branch, so here the host picks. It
-// also connects at first use, which takes all the ranks, so a graph is made only after the first step that needs it.
+// The same for a rank that is linked to others. NCCL cannot be captured inside a branch, so here the host picks.
+// Capturing it takes all the ranks, of which one may fail to start, so a graph is made only after the first step that
+// needs it.
 class RankDecodeGraphs {
  public:
-  // Keeps a reference to `forward`.
-  RankDecodeGraphs(const ForwardPass& forward, int32_t max_rows, cudaStream_t stream)
-      : forward_(forward), max_rows_(max_rows), stream_(stream) {}
+  // Keeps references.
+  RankDecodeGraphs(const ForwardPass& forward, const RankExchanges& ranks, int32_t max_rows, cudaStream_t stream)
+      : forward_(forward), ranks_(ranks), max_rows_(max_rows), stream_(stream) {}
 
   void Run(int32_t rows, bool heavy);
 
  private:
   const ForwardPass& forward_;
+  const RankExchanges& ranks_;
   int32_t max_rows_;
   cudaStream_t stream_;
   std::map<std::pair<int32_t, bool>, ExecutableGraph> made_;

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include <cstdlib>
 #include <memory>
 #include <utility>
 
@@ -100,6 +101,13 @@ absl::Status Connect(const Nccl& nccl, std::span<const RankPlace> places, std::s
 }
 
 }  // namespace
+
+void SetEnvironmentForNccl() {
+  // A kernel that is loaded at first use can wait for an exchange, and so for a rank that waits for the driver.
+  setenv("CUDA_MODULE_LOADING", "EAGER", /*overwrite=*/0);
+  // So that NCCL takes its memory before the pool is sized, and a fault in its transports shows at the start.
+  setenv("NCCL_RUNTIME_CONNECT", "0", /*overwrite=*/0);
+}
 
 absl::Status NcclAvailable() { return LoadedNccl().status(); }
 

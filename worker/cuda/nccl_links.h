@@ -4,6 +4,9 @@
 
 namespace sfi::cuda {
 
+// For a process that is to have several ranks: before its first thread and its first call of CUDA.
+void SetEnvironmentForNccl();
+
 // OK, or why NCCL cannot be loaded. It is loaded on demand, so that a model on one GPU does without it.
 absl::Status NcclAvailable();
 

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <utility>
 
 #include "worker/cuda/device_state.h"
 #include "worker/ranks/collective.h"
@@ -10,9 +12,14 @@ namespace sfi::cuda {
 // What one rank's forward pass exchanges with the others', queued on its stream. docs/models.md lists it.
 class RankExchanges {
  public:
-  // Keeps references.
-  RankExchanges(const ModelConfig& config, const DeviceState& state, const RankLinks& links, cudaStream_t stream)
-      : config_(config), state_(state), links_(links), stream_(stream) {}
+  // `threads` joins the same ranks in host memory.
+  RankExchanges(const ModelConfig& config, const DeviceState& state, RankLinks links,
+                std::unique_ptr<Collective> threads, cudaStream_t stream)
+      : config_(config), state_(state), links_(std::move(links)), threads_(std::move(threads)), stream_(stream) {}
+
+  // Waits for the other ranks' threads. They meet before and after they queue exchanges, and allocate nothing in
+  // between: an allocation can wait for every GPU, and an exchange for the rank that allocates.
+  void Meet() const { threads_->AllReduce({}); }
 
   int32_t first_token() const;
   // One rank carries the residual from sum to sum. The others clear theirs, and add their shares to zero.
@@ -26,7 +33,8 @@ class RankExchanges {
  private:
   const ModelConfig& config_;
   const DeviceState& state_;
-  const RankLinks& links_;
+  RankLinks links_;
+  std::unique_ptr<Collective> threads_;
   cudaStream_t stream_;
 };
 

@@ -31,7 +31,7 @@ StepRunner::StepRunner(const ModelConfig& config, const WorkerOptions& options, 
       forward_(config, weights, state, blas, ranks, stream, options.overlap_selection),
       slots_(limits.max_num_seqs) {
   if (options.cuda_graphs && ranks == nullptr) graphs_.emplace(forward_, state.step, limits.max_num_seqs, stream);
-  if (options.cuda_graphs && ranks != nullptr) rank_graphs_.emplace(forward_, limits.max_num_seqs, stream);
+  if (options.cuda_graphs && ranks != nullptr) rank_graphs_.emplace(forward_, *ranks, limits.max_num_seqs, stream);
 }
 
 StepRunner::~StepRunner() { static_cast<void>(cudaStreamSynchronize(stream_)); }
@@ -60,6 +60,7 @@ void StepRunner::Submit(const StepPlan& plan) {
   };
   BeginStep(input, state_.slots, state_.step, stream_);
   Forward(plan, batch, step.memory);
+  if (ranks_ != nullptr) ranks_->Meet();
   step.awaited_masks = plan.masked_slots.size();
   if (step.awaited_masks == 0) SampleRows(step);
 }
@@ -178,6 +179,7 @@ void StepRunner::Forward(const StepPlan& plan, BatchShape batch, PinnedArena& me
   }
   if (ranks_ != nullptr) {
     const StepHeader header = ReadHeader(memory);
+    ranks_->Meet();
     batch.may_select = header.num_jobs > 0;
     batch.selector_exchanges = ranks_->ForSelection(header);
     if (rank_graphs_.has_value() && only_decodes && !batch.selector_exchanges.any()) {

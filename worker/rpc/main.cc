@@ -93,6 +93,9 @@ absl::StatusOr<std::unique_ptr<Executor>> LoadExecutor(const WorkerOptions& opti
 int Serve(const WorkerOptions& options, wire::WorkerChannel& channel) {
   spdlog::set_default_logger(spdlog::stderr_color_mt(absl::StrCat("worker ", options.worker_index)));
   spdlog::set_pattern("%Y-%m-%d %H:%M:%S.%e %^%l%$ %n: %v");
+#ifdef SFI_WITH_CUDA
+  if (options.tensor_parallel_size > 1) cuda::SetEnvironmentForNccl();
+#endif
   ServerLink link(channel);
   const auto executor = LoadExecutor(options, [&link](int64_t loaded_bytes, int64_t total_bytes) {
     link.outbox().Post(wire::LoadProgress{.loaded_bytes = loaded_bytes, .total_bytes = total_bytes});
