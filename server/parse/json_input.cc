@@ -30,20 +30,26 @@ class JsonChecker final : public Json::json_sax_t {
   bool start_array(size_t /*size*/) override { return Enter(); }
   bool end_object() override { return Leave(); }
   bool end_array() override { return Leave(); }
-  bool key(string_t& /*name*/) override {
+  bool key(string_t& name) override {
     if (!CountPart()) return false;
+    if (name.size() <= kMaxQuotedKey) open_key_ = name;
     return ++keys_.back() <= kMaxJsonKeys || Fail(absl::StrCat("has an object of more than ", kMaxJsonKeys, " keys"));
   }
   bool parse_error(size_t position, const std::string& /*token*/, const Json::exception& /*error*/) override {
-    return Fail(absl::StrCat("is not valid JSON at byte ", position));
+    return Fail(
+        absl::StrCat("is not valid JSON at byte ", position, open_key_.empty() ? "" : ", in the value of ", open_key_));
   }
 
  private:
+  static constexpr size_t kMaxQuotedKey = 64;
+
   bool CountScalar() {
+    open_key_.clear();
     return ++counts_.scalars <= kMaxJsonScalars ||
            Fail(absl::StrCat("passes the limit of ", kMaxJsonScalars, " numbers, booleans and nulls"));
   }
   bool CountPart() {
+    open_key_.clear();
     return ++counts_.parts <= kMaxJsonParts ||
            Fail(absl::StrCat("passes the limit of ", kMaxJsonParts, " keys, strings, arrays and objects"));
   }
@@ -62,6 +68,7 @@ class JsonChecker final : public Json::json_sax_t {
   }
 
   std::vector<size_t> keys_;  // seen so far, in each open object or array
+  std::string open_key_;      // whose value comes next
   JsonCounts& counts_;
   std::string problem_;
 };

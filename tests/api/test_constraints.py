@@ -162,8 +162,11 @@ def test_a_constraint_begins_after_the_reasoning(server_with, template, opening)
     bias = {END: 100, server.tokenize("</think>")[0]: 50}
     with client_of(server) as client:
         message = ask(client, extra, logit_bias=bias).choices[0].message
-    assert message.reasoning == "Hm"
+        del extra["structured_outputs"]
+        with_schema = ask(client, extra, response_format=as_format({"const": 1}), logit_bias=bias).choices[0].message
+    assert message.reasoning == with_schema.reasoning == "Hm"
     assert message.content in ("yes", "no")
+    assert json.loads(with_schema.content) == 1
 
 
 def test_with_thinking_off_it_holds_from_the_first_token(server, client):
@@ -200,6 +203,18 @@ def test_a_required_or_named_call_is_made_and_fits_its_schema(server_with, brief
     ]
 
 
+def test_128_tools_can_be_enforced(start, brief):
+    schemas = {f"f{i}": record(**{f"note{i}": {"type": "string"}, "coats": SMALL}) for i in range(128)}
+    tools = [{"type": "function", "function": {"name": name, "parameters": one}} for name, one in schemas.items()]
+    longer = ["--hf-overrides", '{"max_position_embeddings": 32768}']
+    with start("qwen3", *longer) as server, client_of(server) as client:
+        reply = ask(
+            client, NO_THINKING, tools=tools, tool_choice="required", parallel_tool_calls=False, logit_bias=brief
+        )
+    (call,) = reply.choices[0].message.tool_calls
+    jsonschema.validate(json.loads(call.function.arguments), schemas[call.function.name])
+
+
 def test_with_tools_the_reply_is_a_call_or_fits_the_format(client):
     reply = ask(client, tools=TOOLS[1:], parallel_tool_calls=False, response_format=as_format({"const": 1}), n=16)
     assert {(choice.message.content, choice.finish_reason) for choice in reply.choices} == {
@@ -222,6 +237,7 @@ UNIQUE = {"type": "array", "items": SMALL, "uniqueItems": True, "maxItems": 2}
         ({"structured_outputs": {"regex": "(Zanzibar"}}, "structured_outputs.regex cannot be enforced"),
         ({"structured_outputs": {"regex": "(" * 300_000 + "a" + ")" * 300_000}}, "cannot be enforced"),
         ({"structured_outputs": {"grammar": "root ::= missing"}}, "structured_outputs.grammar cannot be enforced"),
+        ({"structured_outputs": {"json": '{"items":' * 100 + "{}" + "}" * 100}}, "nested more than 64"),
         ({"structured_outputs": {"choice": []}}, "structured_outputs.choice is empty"),
         ({"structured_outputs": {"regex": "a", "choice": ["a"]}}, "cannot be combined with structured_outputs.choice"),
         ({"structured_outputs": {"regex": "a", "whitespace_pattern": " "}}, "'whitespace_pattern', which is not"),

@@ -137,7 +137,9 @@ def test_tokenize_and_detokenize(server):
     rendered = "<|im_start|>user\nHello<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n"
     assert post(server, "/detokenize", {"tokens": counted["tokens"]}) == (200, {"prompt": rendered})
     assert post(server, "/tokenize", {"prompt": rendered})[1] == counted
-    assert post(server, "/detokenize", {"tokens": [1 << 20]})[0] == 400
+    status, body = post(server, "/detokenize", {"tokens": [1 << 20]})
+    assert status == 400
+    assert "tokens has the token id 1048576" in body["error"]["message"]
 
 
 def test_nulls_text_parts_and_unknown_fields_are_accepted(server):
@@ -160,6 +162,10 @@ def test_nulls_text_parts_and_unknown_fields_are_accepted(server):
         ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "messages[0].content[0].type"),
         ({"temperature": "hot"}, "temperature must be a number"),
         ({"temperature": -1}, "temperature must be"),
+        ({"temperature": float("nan")}, "in the value of temperature"),
+        ({"top_p": -1}, "top_p must be"),
+        ({"min_p": -1}, "min_p must be"),
+        ({"repetition_penalty": -1}, "repetition_penalty must be"),
         ({"max_tokens": 1.5}, "max_tokens must be a 32-bit integer"),
         ({"max_completion_tokens": 0}, "max_completion_tokens must be at least 1"),
         ({"max_completion_tokens": 9000}, "or lower max_completion_tokens"),
@@ -250,3 +256,4 @@ def test_the_key_the_queue_and_a_shutdown(start):
             with pytest.raises(openai.APIError, match="shut down"):
                 list(stream)
         wait_until(lambda: server.process.poll() == 0, "the server exits")
+        assert "secret" not in server.log

@@ -105,6 +105,8 @@ def test_what_is_not_supported_is_refused(engine):
         list(engine.Generate(pb.GenerateRequest(text="a", mm_inputs={"im_token_id": 1})))
     with refused("INVALID_ARGUMENT", "logprobs must be from 0 to 20"):
         list(generate(engine, logprobs=-1))
+    with refused("INVALID_ARGUMENT", "stop_token_ids has the token id"):
+        list(generate(engine, stop_token_ids=[1 << 20]))
     with refused("INVALID_ARGUMENT", "n must be from 1 to 128"):
         list(generate(engine, n=2**32 - 1))
 

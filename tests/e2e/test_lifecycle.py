@@ -11,7 +11,7 @@ import grpc
 import pytest
 
 from tests.support.server import PATIENCE_S, serve, wait_until
-from tests.support.streams import ENDLESS, Stream, grpc_serving, lasting, pause, refused, wait_for_metric
+from tests.support.streams import ENDLESS, Stream, grpc_serving, lasting, pause, paused, refused, wait_for_metric
 
 
 def probes(server):
@@ -94,12 +94,13 @@ def test_a_worker_that_cannot_start_ends_the_server_with_its_reason(serve_tiny):
 
 @pytest.mark.parametrize(("level", "warns"), [("warning", True), ("error", False)])
 def test_the_log_level_reaches_the_workers(bin_dir, tiny_dir, level, warns):
-    # The worker warns that it has no GPU, and then finds its pool too small.
-    flags = ["--load-format", "dummy", "--max-model-len", "4096", "--num-gpu-blocks-override", "8"]
+    # The worker warns that it has no GPU, and then cannot read the weights.
+    (tiny_dir / "model.safetensors").write_bytes(b"cut")
+    flags = ["--max-model-len", "128", "--num-gpu-blocks-override", "8"]
     command = [bin_dir / "sfi", "serve", tiny_dir, *flags, "--port", "0", "--grpc-port", "0", "--log-level", level]
     env = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
     log = subprocess.run(command, env=env, capture_output=True, text=True, timeout=PATIENCE_S, check=False).stderr
-    assert "lower --max-model-len" in log
+    assert "model.safetensors" in log
     assert ("running on the CPU" in log) == warns
 
 
@@ -143,6 +144,15 @@ def test_a_killed_worker_fails_its_streams_and_the_rest_move_on(serve_tiny, devi
         assert "killed by SIGKILL" in server.log
 
 
+def test_a_stalled_worker_fails_its_streams_and_is_restarted(serve_tiny):
+    with serve_tiny("--worker-stall-timeout", 3) as server:
+        stream = Stream(server, **ENDLESS).started()
+        pause(server.worker_pids()[0])
+        assert stream.ending() == grpc.StatusCode.UNAVAILABLE
+        wait_until(lambda: "is up again" in server.log, "the worker is back")
+        assert len(server.generate(**lasting(3)).ids) == 3
+
+
 def test_a_dead_workers_request_moves_to_another(serve_tiny):
     with serve_tiny("--workers", 2) as server:
         stream = held_request(server)
@@ -175,6 +185,17 @@ def test_a_signal_to_the_process_group_drains(serve_tiny, stop):
         assert (stream.ending(), len(stream.reply.ids)) == (grpc.StatusCode.OK, 20)
         assert server.process.wait(PATIENCE_S) == 0
         assert "restarting" not in server.log
+
+
+def test_a_stream_that_has_begun_outlasts_sigterm(serve_tiny):
+    with serve_tiny("--shutdown-timeout", 3600) as server:
+        stream = Stream(server, **lasting(8000)).started()
+        with paused(*server.worker_pids()):
+            assert not stream.call.done()
+            server.process.terminate()
+            wait_until(lambda: not grpc_serving(server), "the drain begins")
+        assert (stream.ending(), len(stream.reply.ids)) == (grpc.StatusCode.OK, 8000)
+        assert server.process.wait(PATIENCE_S) == 0
 
 
 @pytest.mark.parametrize("timeout", [0.2, 3600])

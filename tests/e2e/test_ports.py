@@ -97,6 +97,18 @@ def test_a_client_that_never_reads_its_output_loses_its_place_in_the_queue(serve
             list(unread)
 
 
+@pytest.mark.parametrize("idle_timeout", [2, 3600])
+def test_an_http_stream_that_is_not_read_is_stopped_while_others_go_on(serve_tiny, idle_timeout):
+    with serve_tiny("--idle-timeout", idle_timeout) as server, contextlib.closing(server.connect_http()) as unread:
+        endless = {"max_tokens": None, "ignore_eos": True, "stream": True, "logprobs": 20, "n": 8}
+        unread.request("POST", "/v1/completions", json.dumps(COMPLETION | endless))
+        assert len(server.generate(**lasting(50)).ids) == 50
+        wait_for_metric(server, "vllm:request_success_total", 8, finished_reason="abort")
+        wait_until_idle(server)
+        if idle_timeout > PATIENCE_S:
+            assert b'"error"' in unread.getresponse().read()[-1000:]
+
+
 def test_both_ports_speak_tls_and_nothing_else(serve_tiny, tmp_path):
     certificate, key = write_certificate(tmp_path / "tls")
     trust = ssl.create_default_context(cafile=certificate)

@@ -78,7 +78,8 @@ def test_a_model_that_cannot_fit_is_refused_before_its_weights_are_fetched(bin_d
         hub.publish({"config.json": petabyte, "tokenizer.json": {}, "model.safetensors": b"weights"})
         env = {"HF_HOME": str(tmp_path), "HF_ENDPOINT": hub.endpoint, "CUDA_VISIBLE_DEVICES": ""}
         env["LD_LIBRARY_PATH"] = os.environ.get("LD_LIBRARY_PATH", "")
-        assert re.search(r"on the CPU .* weights take \d+\.\d GiB, and .* GiB of RAM", refusal(bin_dir, MODEL, env=env))
+        line = refusal(bin_dir, MODEL, env=env)
+        assert re.search(r"on the CPU .* weights take \d+\.\d GiB, and .* GiB of RAM .* --device cuda", line)
         assert hub.downloads("model.safetensors") == []
 
         refusal(bin_dir, MODEL, *SMALL_POOL, "--hf-overrides", json.dumps(TINY_CONFIG), env=env)  # for its empty files

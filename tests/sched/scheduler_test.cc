@@ -151,6 +151,16 @@ TEST(Ending, ACancelledRequestEndsAtOnceAndKeepsItsPagesUntilItsStepsAreCommitte
   EXPECT_TRUE(run.idle());
 }
 
+TEST(Ending, ACancelInPrefillPlansNoFurtherChunk) {
+  Harness run(OptionsFor(16));
+  run.Add(MakeRequest(1, 200, 5, 1));
+  ASSERT_LT(run.Submit()->prefills.at(0).end, 200);
+  run.Cancel(1);
+  EXPECT_EQ(run.Submit(), nullptr);
+  run.Collect();
+  EXPECT_EQ(run.load(), WorkerLoad{});
+}
+
 TEST(Ending, WhatCanNeverRunIsRefusedWithItsNumbers) {
   Harness run(OptionsFor(16));
   run.Add(MakeRequest(1, 250, 7, 1));

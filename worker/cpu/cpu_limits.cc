@@ -38,7 +38,8 @@ absl::StatusOr<WorkerLimits> ChooseCpuLimits(const WorkerOptions& options, const
     return absl::ResourceExhaustedError(absl::StrFormat(
         "the model's weights take %.1f GiB%s, and %.1f GiB of RAM is available; choose a smaller model, %s",
         held_bytes / kGibibyte, config.fp8_weights ? " in the bf16 that the CPU holds them in" : "",
-        available / kGibibyte, options.num_workers > 1 ? "or lower --workers" : "or a machine with more RAM"));
+        available / kGibibyte,
+        options.num_workers > 1 ? "or lower --workers" : "more RAM, or GPUs with --device cuda"));
   }
 
   WorkerLimits limits{.device = Device::kCpu, .vocab_size = config.vocab_size};
