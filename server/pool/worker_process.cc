@@ -71,7 +71,7 @@ absl::StatusOr<std::unique_ptr<WorkerProcess>> WorkerProcess::Spawn(const std::s
   const pid_t child = fork();
   if (child == 0) BecomeWorker(program.c_str(), log_level.c_str(), sockets[1], log[1], parent);
   if (child < 0) {
-    const absl::Status error = absl::ResourceExhaustedError(absl::StrCat("cannot start a worker: ", ErrnoText()));
+    absl::Status error = absl::ResourceExhaustedError(absl::StrCat("cannot start a worker: ", ErrnoText()));
     for (const int descriptor : {sockets[0], sockets[1], log[0], log[1]}) {
       if (descriptor >= 0) close(descriptor);
     }

@@ -58,7 +58,7 @@ int32_t NextCodePoint(std::string_view bytes, size_t& offset) {
   const auto length = static_cast<int32_t>(std::min(kMaxCharacterBytes, bytes.size() - offset));
   int32_t used = 0;
   UChar32 code_point = 0;
-  U8_NEXT(window, used, length, code_point);
+  U8_NEXT(window, used, length, code_point);  // NOLINT(bugprone-inc-dec-in-conditions): inside ICU's macro
   offset += used;
   return code_point < 0 ? kNotACharacter : code_point;
 }

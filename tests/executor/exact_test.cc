@@ -33,6 +33,7 @@ Job FreeJob(int32_t prompt_length, const SamplingParams& sampling, uint32_t seed
 
 std::vector<int32_t> Ids(const Outcome& outcome) {
   std::vector<int32_t> ids;
+  ids.reserve(outcome.tokens.size());
   for (const OutputToken& token : outcome.tokens) ids.push_back(token.token);
   return ids;
 }

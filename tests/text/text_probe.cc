@@ -68,6 +68,7 @@ int main() {
     request.update(sfi::Json::parse(line));
     const absl::StatusOr<sfi::Json> answer = probe.Answer(request);
     std::cout << (answer.ok() ? sfi::Json{{"result", *answer}} : sfi::Json{{"error", answer.status().ToString()}})
-              << std::endl;
+              << '\n'
+              << std::flush;
   }
 }

@@ -35,7 +35,7 @@ const Json& Optional(const Json& object, const char* key) {
 template <typename T>
 T FieldOr(const Json& object, const char* key, T fallback) {
   const Json& field = Optional(object, key);
-  return field.is_null() ? fallback : field.get<T>();
+  return field.is_null() ? std::move(fallback) : field.get<T>();
 }
 
 const std::string& Text(const Json& json) { return json.get_ref<const std::string&>(); }
