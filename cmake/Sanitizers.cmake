@@ -23,6 +23,10 @@ endif()
 # Instrumentation brings false warnings, so warnings are left to the plain build. Generated code is compiled as it is
 # there, and so is xgrammar, which does not link sfi_options.
 list(APPEND compile -g1 -fno-omit-frame-pointer -w)
+# Checks of locals keep the SIMD kernels' vectors out of registers, which makes a model 35 times as slow.
+set(is_simd "$<STREQUAL:$<TARGET_PROPERTY:NAME>,sfi_kernels_cpu>")
+list(APPEND compile
+  "$<${is_simd}:-O2$<SEMICOLON>-fno-sanitize=undefined$<SEMICOLON>-fno-sanitize-address-use-after-scope>")
 target_compile_options(sfi_options INTERFACE "$<$<NOT:$<STREQUAL:$<TARGET_PROPERTY:NAME>,sfi_proto>>:${compile}>")
 # Where the kernel randomizes 32 bits of an address, a relocatable program can land on the sanitizer's own memory.
 target_link_options(sfi_options INTERFACE ${link} -no-pie)

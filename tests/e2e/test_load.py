@@ -110,7 +110,9 @@ def test_the_server_takes_all_the_descriptors_that_it_may(serve_tiny):
 
 
 @pytest.mark.parametrize("protocol", ["gRPC", "HTTP"])
-def test_the_ports_recover_from_running_out_of_descriptors(serve_tiny, protocol):
+def test_the_ports_recover_from_running_out_of_descriptors(serve_tiny, sanitized, protocol):
+    if sanitized:
+        pytest.skip("UBSan needs a descriptor to check a virtual call, and reports a fault if it gets none")
     with serve_tiny() as server:
         resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (64, 64))
         host, port = (server.grpc_address if protocol == "gRPC" else server.http_address).split(":")
