@@ -89,7 +89,9 @@ struct Results {
   std::string Error(RequestId id) const { return endings.at(id).error.ToString(); }
 };
 
-Results RunToEnd(const wire::Commands& commands, GrammarOptions grammars = {}, int depth = 1, int32_t pages = 64) {
+// `later` is sent once a token has come.
+Results RunToEnd(const wire::Commands& commands, GrammarOptions grammars = {}, int depth = 1, int32_t pages = 64,
+                 wire::Commands later = {}) {
   const WorkerOptions options{.cpu_threads = 1, .num_pages_override = pages, .token_bytes = AsciiTokens()};
   Pipelined executor(options, depth);
   Mailbox<wire::Commands> inbox;
@@ -98,7 +100,8 @@ Results RunToEnd(const wire::Commands& commands, GrammarOptions grammars = {}, i
   inbox.Post(commands);
   std::thread engine([&] { Engine(options, executor, inbox, outbox, grammars).Run(); });
   Results results;
-  while (results.endings.size() < commands.add.size()) {
+  for (const size_t total = commands.add.size() + later.add.size(); results.endings.size() < total;) {
+    if (!results.texts.empty() && !later.add.empty()) inbox.Post(std::exchange(later, {}));
     for (const wire::FromWorker& message : outbox.Take(/*wait=*/true).value_or(std::vector<wire::FromWorker>())) {
       const auto& report = std::get<wire::StepReport>(message);
       results.preemptions = report.load.preemptions;
@@ -118,10 +121,11 @@ Results RunToEnd(const wire::Commands& commands, GrammarOptions grammars = {}, i
 
 TEST(Grammars, HoldWhileStepsAreSubmittedAheadAndRequestsArePreempted) {
   const std::string pattern = "(x[0-9][a-f]){30}!";
-  wire::Commands commands{.add = {Request(9, {})}};
+  wire::Commands commands;
   for (const RequestId id : {1, 2, 3, 4}) commands.add.push_back(Request(id, Regex(pattern)));
   for (const int depth : {1, kMaxStepsInFlight}) {
-    const Results results = RunToEnd(commands, {}, depth, /*pages=*/10);
+    // Had the free request begun during the compilation, it could have spaced the others out enough for all to fit.
+    const Results results = RunToEnd(commands, {}, depth, /*pages=*/10, {.add = {Request(9, {})}});
     EXPECT_GT(results.preemptions, 0);
     EXPECT_EQ(results.masked_steps_ahead > 90, depth > 1) << results.masked_steps_ahead;
     for (const RequestId id : {1, 2, 3, 4}) {

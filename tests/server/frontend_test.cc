@@ -1,6 +1,7 @@
 #include "server/core/frontend.h"
 
 #include <gtest/gtest.h>
+#include <spdlog/spdlog.h>
 #include <unistd.h>
 
 #include <filesystem>
@@ -46,6 +47,7 @@ GenerationRequest Scripted(Script script) {
 class FrontendTest : public testing::Test {
  protected:
   void SetUp() override {
+    spdlog::default_logger_raw();  // made before any thread, as in the program: TSan cannot see the library's own guard
     std::filesystem::create_directory(folder_);
     options_.worker.model_dir = folder_;
     options_.worker_program = std::filesystem::path(WorkerBesideThisProgram()).replace_filename("scripted_worker");
