@@ -108,7 +108,9 @@ vllm_api::GetModelInfoResponse VllmModelInfo(const ServedModel& model, const Wor
   for (const int32_t token : model.defaults.end_tokens) message.add_eos_token_ids(token);
 
   Json config = ParseJsonObject(options.model_config, "config.json").value_or(Json::object());
-  const auto token_id = [&](const char* key) { return config[key].is_number() ? config[key].get<int32_t>() : 0; };
+  const auto token_id = [&](const char* key) {
+    return config[key].is_number_integer() ? config[key].get<int32_t>() : 0;
+  };
   message.set_pad_token_id(token_id("pad_token_id"));
   message.set_bos_token_id(token_id("bos_token_id"));
   if (const Json& type = config["model_type"]; type.is_string()) message.set_model_type(type.get<std::string>());

@@ -42,6 +42,7 @@ const std::string& Text(const Json& json) { return json.get_ref<const std::strin
 const std::string& Type(const Json& json) { return Text(json.at("type")); }
 
 absl::StatusOr<int32_t> Id(const Json& json) {
+  if (!json.is_number_integer()) return absl::InvalidArgumentError("an id is not a whole number");
   const auto id = json.get<int64_t>();
   if (id < 0 || id >= kMaxTokens) return absl::InvalidArgumentError(absl::StrCat("the id ", id, " is out of range"));
   return static_cast<int32_t>(id);
