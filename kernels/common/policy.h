@@ -19,7 +19,7 @@ inline constexpr int32_t kPromptQueries = 16;  // the last prompt tokens, whose 
 struct Policy {
   bool sparse = true;  // false: every step is dense, and the other fields are unused
   bool anchored = true;
-  bool summary = false;
+  bool summary = true;
   int32_t sink = 4;
   int32_t selected = 1536;
   int32_t recent = 512;  // at least kPromptQueries
@@ -61,6 +61,7 @@ inline constexpr Policy kFastPolicy{};
 inline constexpr Policy kDensePolicy{.sparse = false};
 inline constexpr Policy kExactPolicy{.max_drafts = kMaxDrafts};
 inline constexpr Policy kPaperPolicy{.anchored = false,
+                                     .summary = false,
                                      .selected = 2048,
                                      .recent = 256,
                                      .echo_pages = 0,

@@ -1,5 +1,5 @@
 #include "kernels/cuda/decode_attention.h"
-#include "kernels/cuda/decode_softmax.cuh"
+#include "kernels/cuda/decode_merge.cuh"
 #include "kernels/cuda/head_vector.cuh"
 
 namespace sfi::cuda {
@@ -125,64 +125,6 @@ __device__ void PutNewestInPage(const Bf16* vectors, int32_t token, char* page) 
   __syncwarp();
 }
 
-// Merges the warps' results. If other blocks share the segment, the last to finish merges theirs too.
-template <int kHeadDim>
-__device__ void FinishPiece(const DecodeLayer& layer, const Segment& segment, int32_t items_per_block,
-                            const float* warp_partials) {
-  constexpr int kStride = kPartialFloats<kHeadDim>;
-  constexpr int kSlices = kHeadDim / 4;
-  const int32_t first_block = segment.first_item / items_per_block;
-  const int32_t last_block = (segment.end_item - 1) / items_per_block;
-  // A block has at most two shared segments: the one that it begins in, and one that begins in it.
-  const auto block_partial = [&](int32_t block, int head) {
-    const int32_t place = 2 * block + (segment.first_item > block * items_per_block ? 1 : 0);
-    return layer.scratch.partials + (place * kTileHeads + head) * kStride;
-  };
-  const auto finish = [&](const MergedSlice& merged, int i) {
-    const int32_t first_head = segment.row_index * layer.num_heads + segment.first_head;
-    merged.StoreNormalised(layer.output + int64_t{first_head} * kHeadDim + 4 * i);
-    if (i % kSlices == 0) layer.recorded.normalisers[first_head + i / kSlices] = merged.Normalisers();
-  };
-
-  for (int i = threadIdx.x; i < segment.num_heads * kSlices; i += kThreads) {
-    MergedSlice merged;
-#pragma unroll
-    for (int warp = 0; warp < kAttentionWarps; ++warp) {
-      const float* part = warp_partials + (warp * segment.num_heads + i / kSlices) * kStride;
-      merged.Add(reinterpret_cast<const float4*>(part)[i % kSlices], *reinterpret_cast<const float4*>(part + kHeadDim));
-    }
-    if (first_block == last_block) {
-      finish(merged, i);
-      continue;
-    }
-    float* part = block_partial(blockIdx.x, i / kSlices);
-    reinterpret_cast<float4*>(part)[i % kSlices] = merged.values;
-    if (i % kSlices == 0) *reinterpret_cast<SoftmaxSums*>(part + kHeadDim) = merged.sums;
-  }
-  if (first_block == last_block) return;
-  if (!IsLastBlockToArrive(layer.scratch.arrivals + first_block, last_block - first_block + 1)) return;
-
-  constexpr int kBatch = 9;  // loads in flight
-  for (int i = threadIdx.x; i < segment.num_heads * kSlices; i += kThreads) {
-    MergedSlice merged;
-    for (int32_t first = first_block; first <= last_block; first += kBatch) {
-      float4 values[kBatch];
-      float4 stats[kBatch];
-#pragma unroll
-      for (int j = 0; j < kBatch; ++j) {
-        const float* part = block_partial(Min(first + j, last_block), i / kSlices);
-        values[j] = __ldcg(reinterpret_cast<const float4*>(part) + i % kSlices);
-        stats[j] = __ldcg(reinterpret_cast<const float4*>(part + kHeadDim));
-      }
-#pragma unroll
-      for (int j = 0; j < kBatch; ++j) {
-        if (first + j <= last_block) merged.Add(values[j], stats[j]);
-      }
-    }
-    finish(merged, i);
-  }
-}
-
 // The registers for a third block are for the Selector.
 template <int kHeadDim, typename Element>
 __global__ void __launch_bounds__(kThreads, 3)
@@ -248,7 +190,7 @@ __global__ void __launch_bounds__(kThreads, 3)
 
     softmax.Store(partials + Warp() * segment.num_heads * kPartialFloats<kHeadDim>, segment.num_heads);
     __syncthreads();
-    FinishPiece<kHeadDim>(layer, segment, stretch.items_per_block, partials);
+    SegmentMerger<kHeadDim>(layer, segment, stretch.items_per_block).Finish(partials);
     if (piece.end_item == stretch.end_item) return;
     SeekItem(layer.step, row, piece.end_item);
     piece = Piece::From(layer, row, piece.end_item, stretch.end_item);

@@ -7,17 +7,18 @@
 
 namespace sfi::cuda {
 
-// Where blocks that share a segment leave their results for the last of them to merge.
+// Where blocks that share a segment post their results to each other: see decode_merge.cuh.
 struct AttentionScratch {
-  float* partials;    // [PartialFloats]
-  int32_t* arrivals;  // [MaxBlocks], zero between launches
+  uint32_t* posts;  // [Words], zero between launches
 
-  static constexpr int32_t kFloatsAfterHead = 4;  // a head's SoftmaxSums
+  static constexpr int32_t kWordsPerSlice = 8;  // four dimensions of a head, and its SoftmaxSums
   static int32_t MaxBlocks() { return kLongStepBlocks * Gpu().multiprocessors; }
-  static int64_t PartialFloats(int32_t head_dim) {
-    return int64_t{MaxBlocks()} * 2 * kTileHeads * (head_dim + kFloatsAfterHead);
+  static int64_t Words(int32_t head_dim) {
+    return int64_t{MaxBlocks()} * 2 * kTileHeads * (head_dim / 4) * kWordsPerSlice;
   }
 };
+
+inline constexpr int32_t kSoftmaxSumFloats = 4;
 
 // Logits of query head h of a row, in base-2 units, lie from here on. Each head has a place for every token of the
 // row's pages.

@@ -13,11 +13,11 @@ struct alignas(16) SoftmaxSums {
   float total = 0;
   float of_candidates = 0;
 };
-static_assert(sizeof(SoftmaxSums) == AttentionScratch::kFloatsAfterHead * sizeof(float));
+static_assert(sizeof(SoftmaxSums) == kSoftmaxSumFloats * sizeof(float));
 
 // A partial result for one query head: the weighted sum of values, then its SoftmaxSums.
 template <int kHeadDim>
-inline constexpr int kPartialFloats = kHeadDim + AttentionScratch::kFloatsAfterHead;
+inline constexpr int kPartialFloats = kHeadDim + kSoftmaxSumFloats;
 
 // The tokens of the page at `position` that are candidates of the row's selection.
 __device__ inline uint32_t CandidatesInPage(const StepRow& row, int32_t position) {
@@ -37,6 +37,15 @@ struct MergedSlice {
     values = {values.x * own + part.x * other, values.y * own + part.y * other, values.z * own + part.z * other,
               values.w * own + part.w * other};
     sums = {merged, sums.total * own + part_sums.y * other, sums.of_candidates * own + part_sums.z * other};
+  }
+  __device__ float4 PackedSums() const { return {sums.largest, sums.total, sums.of_candidates, 0}; }
+  // Adds that of the lane whose index differs in `bit`. The whole warp calls it.
+  __device__ void AddLane(int bit) {
+    const auto theirs = [bit](float4 v) {
+      const auto one = [bit](float x) { return __shfl_xor_sync(kAllLanes, x, bit); };
+      return float4{one(v.x), one(v.y), one(v.z), one(v.w)};
+    };
+    Add(theirs(values), theirs(PackedSums()));
   }
   // Candidates so far below the largest logit that their weights vanish then count for less than they should.
   __device__ LogNormalisers Normalisers() const {

@@ -1,4 +1,4 @@
-#include "kernels/cuda/instructions.cuh"
+#include "kernels/cuda/four_floats.cuh"
 #include "kernels/cuda/radix_select.cuh"
 #include "kernels/cuda/routing.h"
 
@@ -110,26 +110,38 @@ __global__ void __launch_bounds__(kThreads) RouteKernel(Routing routing, Deferre
   if (gridDim.x == 1 || IsLastBlockToArrive(routing.scratch.arrivals, gridDim.x)) GroupRows(routing, tile_tokens);
 }
 
-// Thread (x, token) has four elements.
-__global__ void __launch_bounds__(kAddThreads) AddOutputsKernel(Routing routing, const Bf16* outputs, float* residual) {
-  LetNextStart();
-  const int64_t token = blockIdx.x;
-  const int32_t column = (blockIdx.y * kAddThreads + threadIdx.x) * 4;
-  const bool live = token < LiveTokens(routing) && column < routing.hidden;
-  WaitForPrevious();
-  if (!live) return;
-  auto* target = reinterpret_cast<float4*>(residual + token * routing.hidden + column);
-  float4 sum = *target;
+__device__ float4 AddChoices(const Routing& routing, const Bf16* outputs, int64_t token, int32_t column, float4 sum) {
 #pragma unroll 8
   for (int32_t place = 0; place < routing.per_token; ++place) {
     const ExpertChoice choice = routing.scratch.choices[token * routing.per_token + place];
-    const uint2 pairs = *reinterpret_cast<const uint2*>(outputs + int64_t{choice.row} * routing.hidden + column);
-    sum.x += choice.weight * LowFloat(pairs.x);
-    sum.y += choice.weight * HighFloat(pairs.x);
-    sum.z += choice.weight * LowFloat(pairs.y);
-    sum.w += choice.weight * HighFloat(pairs.y);
+    const float4 output = LoadFour(outputs + int64_t{choice.row} * routing.hidden + column);
+    sum = {sum.x + choice.weight * output.x, sum.y + choice.weight * output.y, sum.z + choice.weight * output.z,
+           sum.w + choice.weight * output.w};
   }
-  *target = sum;
+  return sum;
+}
+
+// Thread (x, token) has four elements.
+__global__ void __launch_bounds__(kAddThreads)
+    AddOutputsKernel(Routing routing, const Bf16* outputs, float* residual, const Bf16* next_gain, DeferredNorm next) {
+  LetNextStart();
+  const int64_t token = blockIdx.x;
+  const int32_t column = (blockIdx.y * kAddThreads + threadIdx.x) * 4;
+  const bool live = token < LiveTokens(routing);
+  const float4 gain = next_gain != nullptr && column < routing.hidden ? LoadFour(next_gain + column) : float4{};
+  WaitForPrevious();
+  if (!live) return;
+  float4 sum{};
+  if (column < routing.hidden) {
+    auto* target = reinterpret_cast<float4*>(residual + token * routing.hidden + column);
+    *target = sum = AddChoices(routing, outputs, token, column, *target);
+    if (next_gain != nullptr) StoreProducts(sum, gain, 1.0F, next.scaled + token * routing.hidden + column);
+  }
+  if (next_gain == nullptr) return;
+  const float squares = BlockReduce<kAddThreads>(SquareSum(sum), Add{});
+  for (uint32_t part = threadIdx.x * gridDim.y + blockIdx.y; part < kSquareSumParts; part += kAddThreads * gridDim.y) {
+    next.square_sums[token * kSquareSumParts + part] = part == blockIdx.y ? squares : 0.0F;
+  }
 }
 
 // The smallest that holds the tokens of an average expert, with room for a popular one.
@@ -152,10 +164,11 @@ TileList RouteTokens(const Routing& routing, const DeferredNorm* norm, cudaStrea
   return {routing.scratch.tiles, routing.scratch.num_tiles, Min(rows, rows / tile_tokens + routing.experts), size};
 }
 
-void AddExpertOutputs(const Routing& routing, const Bf16* outputs, float* residual, cudaStream_t stream) {
+void AddExpertOutputs(const Routing& routing, const Bf16* outputs, float* residual, const Bf16* next_gain,
+                      const DeferredNorm& next, cudaStream_t stream) {
   Launch(AddOutputsKernel,
          {dim3(routing.tokens, CeilDiv(routing.hidden, 4 * kAddThreads)), kAddThreads, 0, Start::kEarly}, stream,
-         routing, outputs, residual);
+         routing, outputs, residual, next_gain, next);
 }
 
 }  // namespace sfi::cuda

@@ -1,4 +1,5 @@
 #include "kernels/common/vocabulary_split.h"
+#include "kernels/cuda/four_floats.cuh"
 #include "kernels/cuda/head_vector.cuh"
 #include "kernels/cuda/token_ops.h"
 
@@ -6,18 +7,6 @@ namespace sfi::cuda {
 namespace {
 
 constexpr int kThreads = 256;
-
-__device__ float4 LoadFour(const Bf16* source) {
-  const uint2 pairs = *reinterpret_cast<const uint2*>(source);
-  return {LowFloat(pairs.x), HighFloat(pairs.x), LowFloat(pairs.y), HighFloat(pairs.y)};
-}
-
-__device__ void StoreProducts(float4 a, float4 b, float scale, Bf16* target) {
-  *reinterpret_cast<uint2*>(target) = {PackBf16(a.x * scale * b.x, a.y * scale * b.y),
-                                       PackBf16(a.z * scale * b.z, a.w * scale * b.w)};
-}
-
-__device__ float SquareSum(float4 v) { return (v.x * v.x + v.y * v.y) + (v.z * v.z + v.w * v.w); }
 
 __global__ void __launch_bounds__(kThreads) EmbedKernel(Embedding embedding, Slots slots, Step step) {
   static_assert(kSquareSumParts == kThreads);

@@ -20,8 +20,8 @@ struct Verifying {
 
   __device__ float* Partial(int32_t segment, int32_t split, int warp, int token) const {
     const int64_t block = int64_t{split} * num_segments + segment;
-    return partials + ((block * kWarps + warp) * kTileTokens + token) *
-                          (layer.pool.layout.head_dim + AttentionScratch::kFloatsAfterHead);
+    return partials +
+           ((block * kWarps + warp) * kTileTokens + token) * (layer.pool.layout.head_dim + kSoftmaxSumFloats);
   }
 };
 
@@ -149,7 +149,7 @@ dim3 Grid(int32_t num_verifies, int32_t num_heads, const KvLayout& layout) {
 
 int64_t VerifyPartialFloats(int32_t max_verifies, int32_t num_heads, const KvLayout& layout) {
   const dim3 grid = Grid(max_verifies, num_heads, layout);
-  return int64_t{grid.x} * grid.y * kWarps * kTileTokens * (layout.head_dim + AttentionScratch::kFloatsAfterHead);
+  return int64_t{grid.x} * grid.y * kWarps * kTileTokens * (layout.head_dim + kSoftmaxSumFloats);
 }
 
 void VerifyAttention(const DecodeLayer& layer, int32_t num_verifies, float* partials, cudaStream_t stream) {

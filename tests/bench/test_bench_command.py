@@ -15,7 +15,7 @@ TINY = {
     "head_dim": 64,
     "vocab_size": 128,
 }
-SMALL_POLICY = "policies:\n  small: {base: fast, selected: 60, recent: 32, echo_pages: 2}\n"
+SMALL_POLICY = "policies:\n  small: {base: fast, selected: 59, recent: 32, echo_pages: 2}\n"
 
 
 @pytest.fixture
@@ -76,7 +76,7 @@ def test_fast_steps_use_every_echo_page(bench):
     for step in range(80, 80 + 512):
         length, age = 3072 + 1 + step, step % 40
         window = length - (length - age - 512) // 16 * 16
-        read.append(4 + 1536 + 16 * 16 + window if age else length)
+        read.append(4 + 1536 + 1 + 16 * 16 + window if age else length)
     assert result["mean_tokens_read"] == pytest.approx(sum(read) / 512)
 
 

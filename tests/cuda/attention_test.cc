@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <numbers>
 #include <numeric>
+#include <optional>
 #include <set>
 
 #include "kernels/cuda/token_ops.h"
@@ -11,6 +13,13 @@ namespace {
 
 struct Heads {
   int32_t query, kv, dimension;
+};
+
+// A token in the pool, and what is added to its logit.
+struct Cached {
+  int64_t cell;
+  int32_t token;
+  double bias = 0;
 };
 
 constexpr int32_t kLayer = 1;  // of two, so that a missing offset shows
@@ -53,23 +62,58 @@ class AttentionTest : public GpuTest, public testing::WithParamInterface<Heads> 
     return Download(state().pool.Key<Bf16>(0, 0), state().pool.DataBytes() / sizeof(Bf16));
   }
 
+  Cached InContext(int32_t head, int32_t row, int32_t position) const {
+    return {scene_->ContextCell(kLayer, row, position, head / scene_->config().group_size()), position % kPageTokens};
+  }
+
+  // The reference takes it from the GPU. tests/parity checks how it is made.
+  std::optional<Cached> CopySummary(int32_t index, const StepRow& row, int32_t kv_head,
+                                    std::span<const TokenTag> tags) {
+    if (row.summaries == 0) return std::nullopt;
+    const KvLayout& layout = state().pool.layout;
+    const int64_t cell = scene_->PackedCell(kLayer, index, row.packed_tokens, kv_head);
+    const int32_t token = row.packed_tokens % kPageTokens;
+    std::ranges::copy(Download(state().pool.Key<Bf16>(cell, 0), layout.CellElements()),
+                      &pool_[layout.KeyOffset(cell, 0)]);
+    return Cached{cell, token, tags[KvLayout::TagOffset(cell, token)].logit_bias};
+  }
+
+  double Logit(int32_t token, int32_t head, const Cached& cached) const {
+    const ModelConfig& config = scene_->config();
+    const Bf16* query = &qkv_[size_t{1} * token * config.qkv_width() + size_t{1} * head * config.head_dim];
+    const Bf16* key = &pool_[state().pool.layout.KeyOffset(cached.cell, cached.token)];
+    double logit = 0;
+    for (int32_t i = 0; i < config.head_dim; ++i) logit += double{Widen(query[i])} * Widen(key[i]);
+    return logit / std::sqrt(config.head_dim) + cached.bias;
+  }
+
+  void ExpectLogitsRecorded(int32_t index, const StepRow& row) const {
+    const int32_t heads = scene_->config().num_heads;
+    for (int32_t head = 0; head < heads; ++head) {
+      const std::vector<float> recorded =
+          Download(state().recorded[0].logits + LogitOffset(row.scratch_token, row.length, heads, head), row.length);
+      for (int32_t position = 0; position < row.length; ++position) {
+        ASSERT_NEAR(recorded[position] * std::numbers::ln2, Logit(index, head, InContext(head, index, position)), 1e-3)
+            << "head " << head << ", position " << position;
+      }
+    }
+  }
+
   // Compares one head of one token of the batch with attention over these positions of a row's context.
-  void ExpectAttends(int32_t token, int32_t head, int32_t row, const std::vector<int32_t>& positions) const {
+  void ExpectAttends(int32_t token, int32_t head, int32_t row, const std::vector<int32_t>& positions,
+                     const std::optional<Cached>& summary = std::nullopt) const {
     const ModelConfig& config = scene_->config();
     const KvLayout& layout = state().pool.layout;
-    const Bf16* query = &qkv_[size_t{1} * token * config.qkv_width() + size_t{1} * head * config.head_dim];
     std::vector<double> expected(config.head_dim);
     double total = 0;
-    for (const int32_t position : positions) {
-      const int64_t cell = scene_->ContextCell(kLayer, row, position, head / config.group_size());
-      const Bf16* key = &pool_[layout.KeyOffset(cell, position % kPageTokens)];
-      const Bf16* value = &pool_[layout.ValueOffset(cell, position % kPageTokens)];
-      double logit = 0;
-      for (int32_t i = 0; i < config.head_dim; ++i) logit += double{Widen(query[i])} * Widen(key[i]);
-      const double weight = std::exp(logit / std::sqrt(config.head_dim));
+    const auto attend = [&](const Cached& cached) {
+      const Bf16* value = &pool_[layout.ValueOffset(cached.cell, cached.token)];
+      const double weight = std::exp(Logit(token, head, cached));
       total += weight;
       for (int32_t i = 0; i < config.head_dim; ++i) expected[i] += weight * Widen(value[i]);
-    }
+    };
+    for (const int32_t position : positions) attend(InContext(head, row, position));
+    if (summary) attend(*summary);
     for (double& value : expected) value /= total;
     const std::span actual =
         std::span(output_).subspan((size_t{1} * token * config.num_heads + head) * config.head_dim);
@@ -137,10 +181,12 @@ class AttentionTest : public GpuTest, public testing::WithParamInterface<Heads> 
     std::vector<StepRow> rows = Download(state().step.rows, batch_tokens_);
     for (int32_t index = 0; index < batch_tokens_; ++index) {
       AppendToReference(index, index, rows[index].length - 1);
+      if (IsRefresh(rows[index].kind)) ExpectLogitsRecorded(index, rows[index]);
       for (int32_t kv_head = 0; kv_head < config.num_kv_heads; ++kv_head) {
         const std::vector<int32_t> positions = VisiblePositions(index, rows[index], kv_head, tags);
+        const std::optional<Cached> summary = CopySummary(index, rows[index], kv_head, tags);
         for (int32_t member = 0; member < config.group_size(); ++member) {
-          ExpectAttends(index, kv_head * config.group_size() + member, index, positions);
+          ExpectAttends(index, kv_head * config.group_size() + member, index, positions, summary);
         }
       }
     }
@@ -216,6 +262,14 @@ TEST_P(AttentionTest, OneSlowRowAmongFastOnes) {
   const std::vector<StepRow> rows = StepAndCheck();
   EXPECT_EQ(rows[2].kind, StepKind::kFast);
   EXPECT_EQ(rows[4].echo_found, kFastPolicy.echo_pages);
+}
+
+TEST_P(AttentionTest, ALongStepThatSelects) {
+  const int32_t segments = GetParam().kv * TilesPerGroup(GetParam().query / GetParam().kv);
+  const int32_t long_step = kLongStepItems * Gpu().multiprocessors / segments * kPageTokens;
+  Build({{2501, kFastPolicy}, {long_step + 7, kFastPolicy}, {40}}, 3);
+  StepAndCheck();
+  EXPECT_TRUE(Download(state().step.header, 1)[0].is_long);
 }
 
 TEST_P(AttentionTest, FastRowsOfEqualLists) {

@@ -101,7 +101,7 @@ DecodeLayer Scene::DecodeLayerOf(int32_t layer) const {
 }
 
 SelectorLayer Scene::SelectorLayerOf(int32_t layer) const {
-  return {state_.pool,         state_.slots,      state_.step, state_.selector, state_.recorded[0], nullptr,
+  return {state_.pool,         state_.slots,      state_.step, state_.selector[0], state_.recorded[0], nullptr,
           config_.qkv_width(), config_.num_heads, layer};
 }
 

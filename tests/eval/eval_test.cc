@@ -87,12 +87,13 @@ TEST(Budget, EveryPolicyReadsTheSame) {
   for (const int32_t budget : {100, 196, 1000, 1540, 2308, 9000}) {
     for (const Policy& base : {kFastPolicy, kPaperPolicy, Policy{.selected = 0, .recent = 2304, .echo_pages = 0}}) {
       const Policy policy = WithBudget(base, budget).value();
-      EXPECT_TRUE(!policy.SelectsAt(budget) && policy.SelectsAt(budget + 1));
+      const int32_t real_tokens = budget - (policy.summary ? 1 : 0);
+      EXPECT_TRUE(!policy.SelectsAt(real_tokens) && policy.SelectsAt(real_tokens + 1));
       EXPECT_EQ(policy.selected > 0, base.selected > 0);
       EXPECT_EQ(policy.echo_pages > 0, base.echo_pages > 0);
     }
   }
-  EXPECT_EQ(WithBudget(kFastPolicy, 2308).value(), kFastPolicy);
+  EXPECT_EQ(WithBudget(kFastPolicy, 2309).value(), kFastPolicy);
   EXPECT_FALSE(WithBudget(kFastPolicy, 20).ok());
 }
 

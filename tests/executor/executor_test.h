@@ -53,6 +53,7 @@ constexpr bool IsBoundaryToken(int32_t token) { return token % 11 == 0; }
 inline constexpr Policy kSmallFast{
     .selected = 90, .recent = 32, .echo_pages = 4, .min_gap = 5, .max_gap = 12, .reach = 8};
 inline constexpr Policy kSmallPaper{.anchored = false,
+                                    .summary = false,
                                     .selected = 107,
                                     .recent = 24,
                                     .echo_pages = 0,
@@ -62,10 +63,10 @@ inline constexpr Policy kSmallPaper{.anchored = false,
                                     .exclusivity = 0.35F};
 // Its packed tokens fill their pages, so the summary has one to itself.
 inline constexpr Policy kSummarising{
-    .summary = true, .selected = 92, .recent = 32, .echo_pages = 4, .min_gap = 5, .max_gap = 12, .reach = 8};
+    .selected = 92, .recent = 32, .echo_pages = 4, .min_gap = 5, .max_gap = 12, .reach = 8};
 // Rounding cannot change what this reads. Its sink ends inside a page, so echo pages are masked wholly and in part.
 inline constexpr Policy kSinkAndEcho{
-    .sink = 41, .selected = 0, .recent = 16, .echo_pages = 3, .min_gap = 5, .max_gap = 12};
+    .summary = false, .sink = 41, .selected = 0, .recent = 16, .echo_pages = 3, .min_gap = 5, .max_gap = 12};
 
 // A job with forced tokens only. Its text repeats parts of itself, so that echo pages are found.
 Job ForcedJob(int32_t prompt_length, int32_t num_tokens, const Policy& policy, uint32_t seed);

@@ -40,7 +40,7 @@ Selection Select(const Scene& scene, const Policy& policy, int32_t length, const
   cuda::SelectAndPack(layer, {}, nullptr);
 
   const std::vector<TokenTag> tags = Download(state.pool.tags, state.pool.layout.NumCells() * kPageTokens);
-  const float* scores = state.selector.FinalScores(policy) + policy.sink;
+  const float* scores = state.selector[0].FinalScores(policy) + policy.sink;
   Selection selection;
   for (int32_t head = 0; head < kv_heads; ++head) {
     std::ranges::copy(Download(scores + cuda::PositionOffset(job, kv_heads, head), candidates),

@@ -13,7 +13,7 @@ from tests.support.random_models import VOCAB_SIZE, relative_errors, repetitive_
 
 BOUNDARY_TOKENS = set(range(0, VOCAB_SIZE, 13))
 NEVER = 2**31 - 1
-SMALL_FAST = replace(FAST, selected=90, recent=32, echo_pages=4, min_gap=6, max_gap=14, reach=8)
+SMALL_FAST = replace(FAST, summary=False, selected=90, recent=32, echo_pages=4, min_gap=6, max_gap=14, reach=8)
 SMALL_PAPER = replace(PAPER, selected=107, recent=24, max_gap=20)
 SUMMARISING = replace(SMALL_FAST, summary=True)
 

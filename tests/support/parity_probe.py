@@ -18,7 +18,7 @@ class Policy:
 
     sparse: bool = True
     anchored: bool = True
-    summary: bool = False
+    summary: bool = True
     sink: int = 4
     selected: int = 1536
     recent: int = 512
@@ -33,7 +33,7 @@ class Policy:
 
 FAST = Policy()
 DENSE = Policy(sparse=False)
-PAPER = Policy(anchored=False, selected=2048, recent=256, echo_pages=0, min_gap=0, reach=0, exclusivity=0.35)
+PAPER = Policy(anchored=False, summary=False, selected=2048, recent=256, echo_pages=0, min_gap=0, reach=0, exclusivity=0.35)
 
 
 @dataclasses.dataclass(frozen=True)

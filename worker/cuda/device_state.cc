@@ -119,8 +119,7 @@ DeviceState AllocateFixedState(const ModelConfig& config, const WorkerOptions& o
   state.contexts_to_widen = memory.Allocate<ContextToWiden>(rows);
   state.prefill_schedules = memory.Allocate<int32_t>(
       MaxPrefillScheduleWords(PrefillShapeOf(config, 0), limits.max_num_seqs, limits.max_num_batched_tokens));
-  state.attention = {memory.Allocate<float>(AttentionScratch::PartialFloats(config.head_dim)),
-                     memory.Allocate<int32_t>(AttentionScratch::MaxBlocks())};
+  state.attention = {memory.Allocate<uint32_t>(AttentionScratch::Words(config.head_dim))};
   const auto max_verifies = static_cast<int32_t>(std::min(rows, samples / 2));
   state.verify_partials =
       memory.Allocate<float>(VerifyPartialFloats(max_verifies, config.num_heads, LayoutOf(config, 0)));
@@ -143,8 +142,8 @@ void AllocateGatheredLogits(const ModelConfig& config, int32_t ranks, const Work
 
 int64_t SelectorBytesPerToken(const ModelConfig& config, int32_t ranks) {
   constexpr int64_t kBytesByPosition = 3 * sizeof(float) + 2 * sizeof(int32_t) / kRun;
-  return int64_t{kSelectorInputs * sizeof(float)} * config.num_heads + kBytesByPosition * config.num_kv_heads +
-         int64_t{sizeof(float)} * GatheredScoresPerToken(ranks);
+  const int64_t of_lane = int64_t{sizeof(float)} * config.num_heads + kBytesByPosition * config.num_kv_heads;
+  return kSelectorLanes * of_lane + int64_t{sizeof(float)} * GatheredScoresPerToken(ranks);
 }
 
 void AllocatePool(const ModelConfig& config, const WorkerOptions& options, const WorkerLimits& limits,
@@ -161,15 +160,17 @@ void AllocatePool(const ModelConfig& config, const WorkerOptions& options, const
   }
   const int64_t candidates = limits.selector_tokens * config.num_kv_heads;
   const int64_t chunks = SelectorScratch::MaxChunks(limits.selector_tokens, limits.max_num_seqs) * config.num_kv_heads;
-  state.selector = {
-      .evidence = memory.Allocate<float>(candidates),
-      .prior = memory.Allocate<float>(candidates),
-      .scores = memory.Allocate<float>(candidates),
-      .run_bins = memory.Allocate<uint16_t>(candidates / kRun),
-      .listed_runs = memory.Allocate<int32_t>(candidates / kRun),
-      .prompt_stats = memory.Allocate<float2>(chunks * config.group_size() * kPromptQueries),
-      .fusion_sums = memory.Allocate<float>(chunks * kFusionSums),
-  };
+  for (SelectorScratch& scratch : state.selector) {
+    scratch = {
+        .evidence = memory.Allocate<float>(candidates),
+        .prior = memory.Allocate<float>(candidates),
+        .scores = memory.Allocate<float>(candidates),
+        .run_bins = memory.Allocate<uint16_t>(candidates / kRun),
+        .listed_runs = memory.Allocate<int32_t>(candidates / kRun),
+        .prompt_stats = memory.Allocate<float2>(chunks * config.group_size() * kPromptQueries),
+        .fusion_sums = memory.Allocate<float>(chunks * kFusionSums),
+    };
+  }
   state.gathered_scores =
       memory.Allocate<float>(limits.selector_tokens * GatheredScoresPerToken(options.tensor_parallel_size));
 }

@@ -18,15 +18,15 @@
 
 namespace sfi::cuda {
 
-// A layer's selection runs under the next layer, so what it reads exists twice, and layers take turns.
-inline constexpr int kSelectorInputs = 2;
+// A layer's selection runs under the next layers, so all that it uses exists twice, and layers take turns.
+inline constexpr int kSelectorLanes = 2;
 
 // Up to `gated`, each is [batch token][...]. `logits` is [sampling row][vocab_size].
 struct Activations {
   float* residual;
   DeferredNorm norm;  // for a large batch, `scaled` holds the finished norm
   float2* rotations;
-  std::array<Bf16*, kSelectorInputs> qkv;
+  std::array<Bf16*, kSelectorLanes> qkv;
   Bf16* attended;
   Bf16* gate_up;
   Bf16* gated;
@@ -58,8 +58,8 @@ struct DeviceState {
   SamplerScratch sampler;
 
   KvPool pool;
-  std::array<RecordedAttention, kSelectorInputs> recorded;
-  SelectorScratch selector;
+  std::array<RecordedAttention, kSelectorLanes> recorded;
+  std::array<SelectorScratch, kSelectorLanes> selector;
   float* gathered_scores;  // see SelectorExchanges
 };
 

@@ -23,8 +23,7 @@ ForwardPass::ForwardPass(const ModelConfig& config, const DeviceWeights& weights
       ranks_(ranks),
       stream_(stream),
       can_fuse_(std::ranges::all_of(weights.layers, CanFuse)),
-      // Behind attention, which fills the GPU, the selection would wait until the layer after next needs its buffers.
-      selection_stream_(overlap_selection ? CreateStream(/*priority=*/-1) : nullptr) {}
+      overlaps_selection_(overlap_selection) {}
 
 void ForwardPass::FindEchoes(int32_t decode_rows) const {
   FindEchoPages(state_.slots, state_.step, state_.echo, decode_rows, stream_);
@@ -38,7 +37,7 @@ void ForwardPass::Run(const BatchShape& batch) const {
     RunWithBlas(batch);
   }
   if (ranks_ != nullptr && batch.sampling_rows > 0) ranks_->GatherLogits(batch.sampling_rows);
-  AwaitSelection(batch, config_.num_layers - 1);
+  for (int32_t back = kSelectorLanes; back > 0; --back) AwaitSelection(batch, config_.num_layers - back);
 }
 
 // Five kernels a layer, on one rank and without experts.
@@ -60,14 +59,14 @@ void ForwardPass::RunFused(const BatchShape& batch) const {
     const DeviceLayer& layer = weights_.layers[index];
     const Bf16* next_gain =
         index + 1 < config_.num_layers ? weights_.layers[index + 1].attention_gain : weights_.final_gain;
-    AwaitSelection(batch, index - kSelectorInputs);
-    ProjectNormed(layer.qkv, layer.qkv_bias, x.norm, tokens, x.qkv[index % kSelectorInputs], stream_);
+    AwaitSelection(batch, index - kSelectorLanes);
+    ProjectNormed(layer.qkv, layer.qkv_bias, x.norm, tokens, x.qkv[index % kSelectorLanes], stream_);
     Attend(batch, index);
     add_to_residual(layer.output, x.attended, layer.mlp_gain);
     if (layer.has_experts()) {
       ProjectNormedToLogits(layer.router, x.norm, tokens, state_.mixture.routing.logits, stream_);
-      RunExperts(batch, layer, &x.norm);
-      sum_and_normalise(next_gain);
+      RunExperts(batch, layer, next_gain);
+      if (ranks_ != nullptr) sum_and_normalise(next_gain);
     } else {
       ProjectNormedAndGate(layer.gate_up, x.norm, tokens, x.gated, stream_);
       add_to_residual(layer.down, x.gated, next_gain);
@@ -82,9 +81,9 @@ void ForwardPass::RunWithBlas(const BatchShape& batch) const {
   EmbedTokens(batch, nullptr);
   for (int32_t index = 0; index < config_.num_layers; ++index) {
     const DeviceLayer& layer = weights_.layers[index];
-    Bf16* qkv = x.qkv[index % kSelectorInputs];
+    Bf16* qkv = x.qkv[index % kSelectorLanes];
     SumOverRanks(tokens);
-    AwaitSelection(batch, index - kSelectorInputs);
+    AwaitSelection(batch, index - kSelectorLanes);
     NormaliseResidual(layer.attention_gain, tokens, nullptr);
     projector_.Project(layer.qkv, x.norm.scaled, tokens, qkv);
     if (layer.qkv_bias != nullptr) AddBias(qkv, layer.qkv_bias, config_.qkv_width(), tokens, stream_);
@@ -107,7 +106,9 @@ void ForwardPass::RunWithBlas(const BatchShape& batch) const {
   projector_.ProjectToLogits(weights_.lm_head, x.norm.scaled, batch.sampling_rows, x.logits);
 }
 
-void ForwardPass::RunExperts(const BatchShape& batch, const DeviceLayer& layer, const DeferredNorm* norm) const {
+void ForwardPass::RunExperts(const BatchShape& batch, const DeviceLayer& layer, const Bf16* next_gain) const {
+  const Activations& x = state_.activations;
+  const DeferredNorm* norm = next_gain != nullptr ? &x.norm : nullptr;
   const MixtureScratch& scratch = state_.mixture;
   const Routing routing{.scratch = scratch.routing,
                         .experts = config_.experts.count,
@@ -117,11 +118,11 @@ void ForwardPass::RunExperts(const BatchShape& batch, const DeviceLayer& layer, 
                         .tokens = batch.num_tokens(),
                         .padded = batch.may_be_padded() ? state_.step.header : nullptr};
   const TileList tiles = RouteTokens(routing, norm, stream_);
-  MultiplyGroups({layer.gate_up, state_.activations.norm.scaled, scratch.gated, GroupedEnding::kGate,
-                  scratch.routing.row_tokens, norm != nullptr ? scratch.routing.norm_scales : nullptr},
+  MultiplyGroups({layer.gate_up, x.norm.scaled, scratch.gated, GroupedEnding::kGate, scratch.routing.row_tokens,
+                  norm != nullptr ? scratch.routing.norm_scales : nullptr},
                  tiles, stream_);
   MultiplyGroups({layer.down, scratch.gated, scratch.outputs, GroupedEnding::kStore}, tiles, stream_);
-  AddExpertOutputs(routing, scratch.outputs, state_.activations.residual, stream_);
+  AddExpertOutputs(routing, scratch.outputs, x.residual, next_gain, x.norm, stream_);
 }
 
 void ForwardPass::SumOverRanks(int32_t tokens) const {
@@ -156,7 +157,7 @@ void ForwardPass::EmbedTokens(const BatchShape& batch, const Bf16* deferred_gain
 void ForwardPass::Attend(const BatchShape& batch, int32_t layer) const {
   const Activations& x = state_.activations;
   const KvPool& pool = state_.pool;
-  Bf16* qkv = x.qkv[layer % kSelectorInputs];
+  Bf16* qkv = x.qkv[layer % kSelectorLanes];
   const HeadTransform transform{weights_.layers[layer].query_gain, weights_.layers[layer].key_gain, x.rotations,
                                 config_.norm_epsilon};
   const DecodeLayer decode{pool,
@@ -166,7 +167,7 @@ void ForwardPass::Attend(const BatchShape& batch, int32_t layer) const {
                            transform,
                            qkv,
                            x.attended,
-                           state_.recorded[layer % kSelectorInputs],
+                           state_.recorded[layer % kSelectorLanes],
                            config_.num_heads,
                            layer};
   if (batch.decode_rows > 0) DecodeAttention(decode, batch.may_be_long, stream_);
@@ -181,16 +182,16 @@ void ForwardPass::Attend(const BatchShape& batch, int32_t layer) const {
 
 // Exchanges all keep to the main stream, so that every rank makes them in one order.
 bool ForwardPass::OverlapsSelection(const BatchShape& batch) const {
-  return batch.may_select && selection_stream_ != nullptr && !batch.selector_exchanges.any();
+  return batch.may_select && overlaps_selection_ && !batch.selector_exchanges.any();
 }
 
 void ForwardPass::StartSelection(const BatchShape& batch, int32_t layer) const {
-  const int turn = layer % kSelectorInputs;
+  const int turn = layer % kSelectorLanes;
   const SelectorLayer selection{
       .pool = state_.pool,
       .slots = state_.slots,
       .step = state_.step,
-      .scratch = state_.selector,
+      .scratch = state_.selector[turn],
       .recorded = state_.recorded[turn],
       .queries = batch.prompt_selects ? state_.activations.qkv[turn] : nullptr,
       .query_stride = config_.qkv_width(),
@@ -198,15 +199,16 @@ void ForwardPass::StartSelection(const BatchShape& batch, int32_t layer) const {
       .layer = layer,
   };
   if (!OverlapsSelection(batch)) return SelectAndPack(selection, batch.selector_exchanges, stream_);
+  const SelectorLane& lane = lanes_[turn];
   SFI_CUDA_CHECK(cudaEventRecord(attended_.get(), stream_));
-  SFI_CUDA_CHECK(cudaStreamWaitEvent(selection_stream_.get(), attended_.get()));
-  SelectAndPack(selection, {}, selection_stream_.get());
-  SFI_CUDA_CHECK(cudaEventRecord(selected_[turn].get(), selection_stream_.get()));
+  SFI_CUDA_CHECK(cudaStreamWaitEvent(lane.stream.get(), attended_.get()));
+  SelectAndPack(selection, {}, lane.stream.get());
+  SFI_CUDA_CHECK(cudaEventRecord(lane.packed.get(), lane.stream.get()));
 }
 
 void ForwardPass::AwaitSelection(const BatchShape& batch, int32_t layer) const {
   if (!OverlapsSelection(batch) || layer < 0) return;
-  SFI_CUDA_CHECK(cudaStreamWaitEvent(stream_, selected_[layer % kSelectorInputs].get()));
+  SFI_CUDA_CHECK(cudaStreamWaitEvent(stream_, lanes_[layer % kSelectorLanes].packed.get()));
 }
 
 }  // namespace sfi::cuda

@@ -39,11 +39,17 @@ class ForwardPass {
   void Run(const BatchShape& batch) const;
 
  private:
+  struct SelectorLane {
+    // Without priority its blocks would wait behind attention, which fills the GPU.
+    Stream stream = CreateStream(/*priority=*/-1);
+    Event packed = CreateEvent();
+  };
+
   void RunFused(const BatchShape& batch) const;
   void RunWithBlas(const BatchShape& batch) const;
   void EmbedTokens(const BatchShape& batch, const Bf16* deferred_gain) const;
-  // From the router's logits to the residual. `norm` is null if the activations have the finished one.
-  void RunExperts(const BatchShape& batch, const DeviceLayer& layer, const DeferredNorm* norm) const;
+  // From the router's logits to the residual. With a `next_gain`, norms are deferred ones, before and after.
+  void RunExperts(const BatchShape& batch, const DeviceLayer& layer, const Bf16* next_gain) const;
   void SumOverRanks(int32_t tokens) const;
   void NormaliseResidual(const Bf16* gain, int32_t tokens, float* square_sums, const StepRow* gather = nullptr) const;
   void Attend(const BatchShape& batch, int32_t layer) const;
@@ -58,9 +64,9 @@ class ForwardPass {
   const RankExchanges* ranks_;
   cudaStream_t stream_;
   bool can_fuse_;
-  Stream selection_stream_;  // null if selection is to run in line
+  bool overlaps_selection_;
   Event attended_ = CreateEvent();
-  std::array<Event, kSelectorInputs> selected_{CreateEvent(), CreateEvent()};
+  std::array<SelectorLane, kSelectorLanes> lanes_;
 };
 
 }  // namespace sfi::cuda

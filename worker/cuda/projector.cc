@@ -21,7 +21,8 @@ void Projector::Project(const WeightMatrix& weights, const Bf16* input, int32_t 
 }
 
 void Projector::ProjectToLogits(const WeightMatrix& weights, const Bf16* input, int32_t tokens, float* output) const {
-  blas_.Project(InBf16(weights), input, tokens, output);
+  SFI_CHECK(!weights.is_fp8());
+  blas_.Project(weights, input, tokens, output);
 }
 
 void Projector::ProjectAndGate(const WeightMatrix& weights, const Bf16* input, int32_t tokens, Bf16* output) const {

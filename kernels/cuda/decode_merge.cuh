@@ -1,0 +1,147 @@
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/cuda/decode_softmax.cuh"
+
+// How the blocks that share a segment of decode attention merge their results. Each posts its slices, and the first few
+// wait for all posts and merge a share each. A posted word is its own flag, so this takes one trip through L2.
+//
+// The wait ends. Only blocks whose last piece this is wait, and only after they have posted. So none waits for
+// another's wait, and those that wait for a block yet to start are fewer than the multiprocessors.
+namespace sfi::cuda {
+
+// Where one block's MergedSlice crosses to another. All zero while empty.
+class SlicePost {
+ public:
+  struct Words {
+    uint4 values;
+    uint4 sums;
+
+    __device__ bool IsWhole() const {
+      return Min(Min(Min(values.x, values.y), Min(values.z, values.w)), Min(Min(sums.x, sums.y), sums.z)) != 0;
+    }
+  };
+  static_assert(sizeof(Words) == AttentionScratch::kWordsPerSlice * sizeof(uint32_t));
+
+  __device__ explicit SlicePost(Words* words) : words_(words) {}
+
+  __device__ void Put(const MergedSlice& slice) const {
+    StoreForGpu(&words_->values, Encode(slice.values));
+    StoreForGpu(&words_->sums, Encode(slice.PackedSums()));
+  }
+  __device__ Words Peek() const { return {LoadFromGpu(&words_->values), LoadFromGpu(&words_->sums)}; }
+  __device__ void Take(const Words& seen, MergedSlice& merged) const {
+    *words_ = {};
+    merged.Add(Decode(seen.values), Decode(seen.sums));
+  }
+
+ private:
+  // Inverted, so only one NaN would be zero, and it becomes another.
+  __device__ static uint4 Encode(float4 v) {
+    const auto word = [](float x) { return Max(~__float_as_uint(x), 1U); };
+    return {word(v.x), word(v.y), word(v.z), word(v.w)};
+  }
+  __device__ static float4 Decode(uint4 v) {
+    return {__uint_as_float(~v.x), __uint_as_float(~v.y), __uint_as_float(~v.z), __uint_as_float(~v.w)};
+  }
+
+  Words* words_;
+};
+
+// The whole block calls Finish, once its warps have stored their partial results.
+template <int kHeadDim>
+class SegmentMerger {
+ public:
+  __device__ SegmentMerger(const DecodeLayer& layer, const Segment& segment, int32_t items_per_block)
+      : layer_(layer),
+        segment_(segment),
+        first_block_(segment.first_item / items_per_block),
+        num_blocks_((segment.end_item - 1) / items_per_block - first_block_ + 1),
+        begins_within_block_(segment.first_item > first_block_ * items_per_block) {}
+
+  __device__ void Finish(const float* warp_partials) const {
+    const int32_t num_slices = segment_.num_heads * kHeadSlices;
+    const int32_t own = static_cast<int32_t>(blockIdx.x) - first_block_;
+    for (int32_t slice = threadIdx.x; slice < num_slices; slice += kThreads) {
+      const MergedSlice merged = MergeWarps(warp_partials, slice);
+      num_blocks_ == 1 ? Output(merged, slice) : PostOf(own, slice).Put(merged);
+    }
+    const int32_t mergers = Min(Max((num_blocks_ - 1) / 2, 1), kMaxMergers);
+    if (num_blocks_ == 1 || own >= mergers) return;
+
+    // Neighbouring lanes share a slice's posts, if there are threads to spare.
+    const int32_t share = CeilDiv(num_slices, mergers);
+    const int32_t end = Min((own + 1) * share, num_slices);
+    int lane_bits = 0;
+    while (share << (lane_bits + 1) <= kThreads && 2 << lane_bits <= Min(num_blocks_ / 2, kWarpSize)) ++lane_bits;
+    const int lanes = 1 << lane_bits;
+    const int turn = Lane() & (lanes - 1);
+    for (int32_t first = own * share; first < end; first += kThreads >> lane_bits) {
+      const int32_t slice = first + (threadIdx.x >> lane_bits);
+      MergedSlice merged = slice < end ? MergePosts(slice, turn, lanes) : MergedSlice{};
+      for (int bit = 1; bit < lanes; bit *= 2) merged.AddLane(bit);
+      if (slice < end && turn == 0) Output(merged, slice);
+    }
+  }
+
+ private:
+  static constexpr int kThreads = kAttentionWarps * kWarpSize;
+  static constexpr int kHeadSlices = kHeadDim / 4;
+  static constexpr int kMaxMergers = 16;
+
+  // A block has at most two shared segments: the one that it begins in, and one that begins in it.
+  __device__ SlicePost PostOf(int32_t block, int32_t slice) const {
+    const int32_t place = 2 * (first_block_ + block) + (block == 0 && begins_within_block_ ? 1 : 0);
+    return SlicePost(reinterpret_cast<SlicePost::Words*>(layer_.scratch.posts) + place * kTileHeads * kHeadSlices +
+                     slice);
+  }
+
+  __device__ MergedSlice MergeWarps(const float* warp_partials, int32_t slice) const {
+    MergedSlice merged;
+#pragma unroll
+    for (int warp = 0; warp < kAttentionWarps; ++warp) {
+      const auto* part = reinterpret_cast<const float4*>(
+          warp_partials + (warp * segment_.num_heads + slice / kHeadSlices) * kPartialFloats<kHeadDim>);
+      merged.Add(part[slice % kHeadSlices], part[kHeadSlices]);
+    }
+    return merged;
+  }
+
+  __device__ MergedSlice MergePosts(int32_t slice, int32_t first_block, int32_t stride) const {
+    constexpr int kBatch = 5;  // posts in flight
+    MergedSlice merged;
+    for (int32_t first = first_block; first < num_blocks_; first += kBatch * stride) {
+      const auto exists = [&](int i) { return first + i * stride < num_blocks_; };
+      SlicePost::Words seen[kBatch];
+      for (bool whole = false; !whole;) {
+#pragma unroll
+        for (int i = 0; i < kBatch; ++i) {
+          if (exists(i)) seen[i] = PostOf(first + i * stride, slice).Peek();
+        }
+        whole = true;
+#pragma unroll
+        for (int i = 0; i < kBatch; ++i) whole = whole && (!exists(i) || seen[i].IsWhole());
+      }
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        if (exists(i)) PostOf(first + i * stride, slice).Take(seen[i], merged);
+      }
+    }
+    return merged;
+  }
+
+  __device__ void Output(const MergedSlice& merged, int32_t slice) const {
+    const int32_t first_head = segment_.row_index * layer_.num_heads + segment_.first_head;
+    merged.StoreNormalised(layer_.output + int64_t{first_head} * kHeadDim + 4 * slice);
+    if (slice % kHeadSlices == 0) layer_.recorded.normalisers[first_head + slice / kHeadSlices] = merged.Normalisers();
+  }
+
+  const DecodeLayer& layer_;
+  const Segment& segment_;
+  int32_t first_block_;
+  int32_t num_blocks_;
+  bool begins_within_block_;
+};
+
+}  // namespace sfi::cuda

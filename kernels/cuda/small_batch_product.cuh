@@ -1,0 +1,48 @@
+#pragma once
+
+#include "kernels/cuda/collectives.cuh"
+#include "kernels/cuda/small_batch_matmul.h"
+#include "kernels/cuda/tile_copy.cuh"
+
+// Every multiprocessor has one block, and every block an equal share of the outputs, which it computes in passes of up
+// to 64 weight rows. A pass streams through a ring in shared memory, and each stage of the ring holds some columns of
+// the pass's rows and of the input. One thread keeps the ring full, and eight warps multiply.
+namespace sfi::cuda::small_batch {
+
+inline constexpr int kWarps = 8;
+inline constexpr int kMultiplyingThreads = kWarps * kWarpSize;
+inline constexpr int kTileRows = 16;
+inline constexpr int kMaxPassRows = 64;
+
+enum class Ending : uint8_t { kStore, kLogits, kGate, kResidual };
+
+// A gated output has two weight rows. A pass holds its gate rows, then their partners.
+constexpr int RowsPerOutput(Ending ending) { return ending == Ending::kGate ? 2 : 1; }
+
+// The input's panels for one of the weights.
+template <typename Element>
+inline constexpr int kInputPanels = kPanelColumns<Element> / kPanelColumns<Bf16>;
+
+struct Operands {
+  WeightMatrix weights;
+  const Bf16* input;
+  const Bf16* per_output;  // the bias or the next gain
+  void* output;
+  DeferredNorm norm;  // read, or with kResidual written
+  int32_t tokens;
+};
+
+struct Product : Operands {
+  int32_t width;  // outputs of a token
+  int32_t pass_outputs;
+  int32_t pass_rows;
+  int32_t row_tiles;  // 1, 2 or 4: warp w has tile w % row_tiles, and shares its panels with the others that do
+  int32_t panels;     // of the weights, as are those of a stage
+  int32_t stage_panels;
+  int32_t input_offset;  // within a stage, after the weights
+  int32_t stage_bytes;
+  int32_t num_stages;
+  int32_t factor_rows;  // see FactorTable
+};
+
+}  // namespace sfi::cuda::small_batch
