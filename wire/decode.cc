@@ -47,6 +47,7 @@ class Reader {
     to.prior_clip = from.prior_clip();
     to.nms = from.nms();
     to.exclusivity = from.exclusivity();
+    to.memory = from.memory();
     to.max_drafts = from.max_drafts();
   }
 

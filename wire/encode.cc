@@ -33,6 +33,7 @@ void Write(const Policy& from, pb::Policy& to) {
   to.set_prior_clip(from.prior_clip);
   to.set_nms(from.nms);
   to.set_exclusivity(from.exclusivity);
+  to.set_memory(from.memory);
   to.set_max_drafts(from.max_drafts);
 }
 

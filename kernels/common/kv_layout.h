@@ -15,10 +15,18 @@ enum class KvType : int32_t { kBf16, kFp8 };
 
 SFI_HOST_DEVICE constexpr int64_t ElementBytes(KvType type) { return type == KvType::kFp8 ? 1 : 2; }
 
+inline constexpr int32_t kPositionBits = 24;
+
+// Where in the context a packed token came from, and the score that got it chosen: see kernels/common/selector_math.h.
+struct PackedTag {
+  uint32_t position : kPositionBits;
+  uint32_t score_code : 32 - kPositionBits;
+};
+
 // Four bytes that the pool keeps beside each token of each KV head.
 union TokenTag {
   float key_norm;    // in a context page: the length of the cached key, for the Selector's prior
-  int32_t position;  // in a packed page: where in the context the token came from
+  PackedTag packed;  // in a packed page
   float logit_bias;  // of a summary
 };
 

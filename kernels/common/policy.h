@@ -30,6 +30,7 @@ struct Policy {
   float prior_clip = 0.02F;
   float nms = 0.5F;
   float exclusivity = 0.0F;
+  float memory = 0.5F;
   int32_t max_drafts = 0;  // above zero, fast steps only draft and a slow step verifies them; the gaps are unused
 
   SFI_HOST_DEVICE constexpr bool Verifies() const { return sparse && max_drafts > 0; }
@@ -67,6 +68,7 @@ inline constexpr Policy kPaperPolicy{.anchored = false,
                                      .echo_pages = 0,
                                      .min_gap = 0,
                                      .reach = 0,
-                                     .exclusivity = 0.35F};
+                                     .exclusivity = 0.35F,
+                                     .memory = 0.0F};
 
 }  // namespace sfi

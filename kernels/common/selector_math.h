@@ -43,4 +43,16 @@ SFI_HOST_DEVICE inline Fusion Fuse(const FusionSums& sums, float prior_clip) {
   return {static_cast<float>((1 - weight) / sums.f), static_cast<float>(weight / sums.r)};
 }
 
+// A packed token keeps its score in a byte, in steps down from zero.
+inline constexpr float kScoreCodeStep = 0.125F;
+
+SFI_HOST_DEVICE inline uint8_t ScoreCode(float score) {
+  return static_cast<uint8_t>(rintf(fmaxf(fminf(-score / kScoreCodeStep, UINT8_MAX), 0)));  // NaN is the lowest
+}
+
+// The least that such a token scores in the next selection. `memory` is above zero.
+SFI_HOST_DEVICE inline float RememberedScore(uint8_t code, float memory) {
+  return logf(memory) - static_cast<float>(code) * kScoreCodeStep;
+}
+
 }  // namespace sfi

@@ -19,15 +19,15 @@ uint16_t NotPacked(const HeadView& packed, int32_t count, int32_t index) {
   int32_t low = 0;
   for (int32_t high = count; low < high;) {
     const int32_t middle = (low + high) / 2;
-    if (packed.TagOf(middle).position < first) {
+    if (packed.TagOf(middle).packed.position < first) {
       low = middle + 1;
     } else {
       high = middle;
     }
   }
   uint32_t held = 0;
-  for (; low < count && packed.TagOf(low).position < first + kPageTokens; ++low) {
-    held |= 1U << static_cast<uint32_t>(packed.TagOf(low).position - first);
+  for (; low < count && packed.TagOf(low).packed.position < first + kPageTokens; ++low) {
+    held |= 1U << static_cast<uint32_t>(packed.TagOf(low).packed.position - first);
   }
   return static_cast<uint16_t>(~held);
 }

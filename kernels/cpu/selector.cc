@@ -58,6 +58,7 @@ Selector::Selector(KvPool& pool, ThreadPool& threads, const Policy& policy, int3
       summaries_(pool.layout().num_kv_heads) {}
 
 void Selector::AddEvidenceFromQueries(const QueryBatch& queries, int32_t count, std::optional<FastView> outgoing) {
+  if (outgoing) outgoing_tokens_ = outgoing->packed_tokens;
   if (candidates_ == 0 && !outgoing) return;
   const int32_t head_dim = pool_.layout().head_dim;
   const int32_t end = outgoing ? row_.length : policy_.sink + candidates_;
@@ -84,7 +85,7 @@ void Selector::AddEvidenceFromQueries(const QueryBatch& queries, int32_t count, 
 double Selector::ShareInView(int32_t head, std::span<const float> logits, const FastView& view) const {
   const HeadView packed{pool_, row_.packed_pages, layer_, head};
   std::vector<float> seen(logits.begin() + view.window_start, logits.end());
-  for (int32_t i = 0; i < view.packed_tokens; ++i) seen.push_back(logits[packed.TagOf(i).position]);
+  for (int32_t i = 0; i < view.packed_tokens; ++i) seen.push_back(logits[packed.TagOf(i).packed.position]);
   return Min(std::exp(LogSumExp(seen) - LogSumExp(logits)), 1.0);
 }
 
@@ -155,13 +156,19 @@ void Selector::PackHead(int32_t head) {
   std::ranges::replace_if(
       scores, [](float score) { return std::isnan(score); }, -INFINITY);
   const int32_t num_packed = policy_.NumPacked(row_.length);
-  const std::vector<int32_t> chosen = Highest(scores, num_packed - policy_.sink);
   const HeadView context{pool_, row_.context_pages, layer_, head};
   const HeadView packed{pool_, row_.packed_pages, layer_, head};
+  for (int32_t i = policy_.sink; policy_.memory > 0 && i < outgoing_tokens_; ++i) {
+    const PackedTag held = packed.TagOf(i).packed;
+    float& score = scores[held.position - policy_.sink];
+    score = Max(score, RememberedScore(held.score_code, policy_.memory));
+  }
+  const std::vector<int32_t> chosen = Highest(scores, num_packed - policy_.sink);
   for (int32_t i = 0; i < num_packed; ++i) {
     const int32_t position = i < policy_.sink ? i : policy_.sink + chosen[i - policy_.sink];
     pool_.Copy(context.CellOf(position), position % kPageTokens, packed.CellOf(i), i % kPageTokens);
-    packed.TagOf(i).position = position;
+    packed.TagOf(i).packed = {static_cast<uint32_t>(position),
+                              ScoreCode(i < policy_.sink ? 0 : scores[position - policy_.sink])};
   }
   if (const std::optional<Summary>& summary = summaries_[head]) {
     summary->Write(chosen, context, policy_.sink, pool_, packed.CellOf(num_packed), num_packed % kPageTokens);

@@ -20,7 +20,7 @@ class Selector {
 
   // Evidence from the queries of the row's last `count` tokens. Their logits are computed again, which costs a slow
   // step little and spares attention from keeping them. Given the view of the `outgoing` selection, and one token,
-  // it also measures coverage.
+  // it also measures coverage, and Pack remembers that selection's scores.
   void AddEvidenceFromQueries(const QueryBatch& queries, int32_t count, std::optional<FastView> outgoing = {});
   // Evidence from one query's logits for the positions from 0 to at least the last candidate.
   void AddEvidence(int32_t head, const float* logits);
@@ -55,6 +55,7 @@ class Selector {
   int32_t layer_;
   const AttentionRow& row_;
   int32_t candidates_;
+  int32_t outgoing_tokens_ = 0;
   std::vector<float> scores_;      // until ScoreHead, the sums over queries of the roots of their probabilities
   std::vector<double> coverages_;  // by KV head
   std::vector<std::optional<Summary>> summaries_;  // by KV head

@@ -78,7 +78,7 @@ __device__ void PlanRows(const StepInput& input, const Slots& slots, const Step&
              .length = row.length,
              .row = index,
              .first_query = row.kind == StepKind::kPrefill ? row.last_token + 1 - kPromptQueries : -1,
-             .measures_coverage = row.coverage == 0,
+             .has_outgoing = row.coverage == 0,
              .outgoing = ViewOfFastStep(state.policy, row.length, selected_before)};
       row.first_candidate = job.policy.sink;
       row.end_candidate = selects ? job.EndCandidate() : 0;

@@ -153,7 +153,7 @@ struct SelectorJob {
   int32_t first_query;  // the batch index of the first of kPromptQueries, or -1 if attention left its logits
   int32_t first_chunk;  // a running count over the jobs
   int64_t scratch_token;
-  bool measures_coverage;
+  bool has_outgoing;  // an earlier selection, whose coverage it measures and whose scores it remembers
   FastView outgoing;  // if so, what a fast step would have read
 
   // Candidates lie from the policy's sink up to here.

@@ -128,12 +128,12 @@ __global__ void __launch_bounds__(kThreads) MaskKernel(Slots slots, Step step, K
     const int32_t start = step.EchoPages(blockIdx.y)[entry] * kPageTokens;
     uint32_t held = 0;
     // Packed positions ascend, so those of one context page lie in at most two packed pages.
-    const int32_t first = LastAtMost(num_pages, start, [&](int32_t index) { return tags_of(index)->position; });
+    const int32_t first = LastAtMost(num_pages, start, [&](int32_t index) { return tags_of(index)->packed.position; });
     for (int32_t index = first; index < Min(first + 2, num_pages); ++index) {
       const TokenTag* tags = tags_of(index);
 #pragma unroll
       for (int32_t token = 0; token < kPageTokens; ++token) {
-        const auto offset = static_cast<uint32_t>(tags[token].position - start);
+        const auto offset = static_cast<uint32_t>(tags[token].packed.position - start);
         if (index * kPageTokens + token < row.packed_tokens && offset < kPageTokens) held |= 1U << offset;
       }
     }

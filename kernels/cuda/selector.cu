@@ -1,3 +1,4 @@
+#include "kernels/common/selector_math.h"
 #include "kernels/cuda/selector_stages.cuh"
 
 namespace sfi::cuda {
@@ -24,11 +25,13 @@ __global__ void __launch_bounds__(kSelectorThreads) PackKernel(const __grid_cons
     int64_t source = 0;  // of the key of token `lane`
     if (Lane() < count) {
       const int32_t place = index * kPageTokens + Lane();
-      const int32_t* chosen =
-          layer.scratch.ChosenPositions(job.policy) + PositionOffset(job, layout.num_kv_heads, head);
-      const int32_t position = place < job.policy.sink ? place : chosen[place - job.policy.sink];
-      layer.pool.tags[KvLayout::TagOffset(cell, Lane())].position = position;
+      const int64_t offset = PositionOffset(job, layout.num_kv_heads, head);
+      const bool is_sink = place < job.policy.sink;
+      const int32_t position =
+          is_sink ? place : layer.scratch.ChosenPositions(job.policy)[offset + place - job.policy.sink];
+      const float score = is_sink ? 0 : layer.scratch.FinalScores(job.policy)[offset + position];
       const int64_t source_cell = ContextCell(layer, job.slot, position, head);
+      layer.pool.tags[KvLayout::TagOffset(cell, Lane())].packed = {static_cast<uint32_t>(position), ScoreCode(score)};
       source = layout.KeyOffset(source_cell, position % kPageTokens);
       if (kIsFp8<Element>) {
         layer.pool.scales[KvLayout::TagOffset(cell, Lane())] =

@@ -71,13 +71,17 @@ __device__ __forceinline__ int32_t ScoreBin(uint32_t key) {
   return key == 0 ? 0 : static_cast<int32_t>(fmaxf(fminf(FromOrderedKey(key) * 64 + kRadixBins, kRadixBins - 1), 1));
 }
 
+__device__ inline uint16_t RunBin(int32_t sink, int32_t position, const Run& run) {
+  uint32_t best = 0;
+#pragma unroll
+  for (int i = 0; i < kRun; ++i) best = Max(best, ScoreKey(sink, position + i, run[i]));
+  return ScoreBin(best);
+}
+
 __device__ inline void StoreScores(const SelectorLayer& layer, const Chunk& chunk, int32_t position, const Run& run,
                                    float* scores) {
   run.Store(scores + chunk.Offset(position));
-  uint32_t best = 0;
-#pragma unroll
-  for (int i = 0; i < kRun; ++i) best = Max(best, ScoreKey(chunk.job.policy.sink, position + i, run[i]));
-  layer.scratch.run_bins[chunk.Offset(position) / kRun] = ScoreBin(best);
+  layer.scratch.run_bins[chunk.Offset(position) / kRun] = RunBin(chunk.job.policy.sink, position, run);
 }
 
 __device__ inline int32_t GroupSize(const SelectorLayer& layer) {
@@ -96,7 +100,7 @@ inline LaunchShape SelectorShape(int32_t threads = kSelectorThreads) {
 void GatherEvidence(const SelectorLayer& layer, const SelectorExchanges& exchanges, cudaStream_t stream);
 // Fusion, reach, soft-NMS and cross-head exclusivity: writes the final scores and `run_bins`.
 void ScoreCandidates(const SelectorLayer& layer, const SelectorExchanges& exchanges, cudaStream_t stream);
-// Top-K: writes the chosen positions. It also adds this layer to the rows' coverage.
+// Top-K: writes the chosen positions. It first adds this layer to the rows' coverage, and applies `memory`.
 void ChoosePositions(const SelectorLayer& layer, cudaStream_t stream);
 // For the policies that have a summary. It follows packing, which clears the rest of the last page.
 void Summarise(const SelectorLayer& layer, cudaStream_t stream);

@@ -1,3 +1,4 @@
+#include "kernels/common/selector_math.h"
 #include "kernels/cuda/selector_stages.cuh"
 
 // One block chooses for one KV head of one job. The K best runs hold K candidates in the K-th one's bin or above,
@@ -12,15 +13,15 @@ constexpr int kWarps = kThreads / kWarpSize;
 struct Head {
   const SelectorJob& job;
   int32_t index;
-  const float* scores;
-  const uint32_t* run_bins;  // in pairs
+  float* scores;
+  uint16_t* run_bins;
   int32_t* listed_runs;
   int32_t num_runs;
 
-  __device__ int32_t PackedPosition(const SelectorLayer& layer, int32_t place) const {
+  __device__ PackedTag PackedAt(const SelectorLayer& layer, int32_t place) const {
     const int64_t cell =
         layer.pool.layout.Cell(layer.layer, layer.slots.PackedPages(job.slot)[place / kPageTokens], index);
-    return layer.pool.tags[KvLayout::TagOffset(cell, place % kPageTokens)].position;
+    return layer.pool.tags[KvLayout::TagOffset(cell, place % kPageTokens)].packed;
   }
 };
 
@@ -36,7 +37,7 @@ __device__ void AddCoverage(const SelectorLayer& layer, const Head& head) {
     for (int i = 0; i < kBatch; ++i) {
       const int32_t place = Min(first + i * kThreads, count - 1);
       positions[i] = place < job.outgoing.packed_tokens
-                         ? head.PackedPosition(layer, place)
+                         ? head.PackedAt(layer, place).position
                          : job.outgoing.window_start + place - job.outgoing.packed_tokens;
     }
 #pragma unroll 2
@@ -54,6 +55,37 @@ __device__ void AddCoverage(const SelectorLayer& layer, const Head& head) {
   // In fixed point, so that the order of the blocks does not matter.
   if (threadIdx.x == 0)
     atomicAdd(&layer.step.rows[job.row].coverage, __float2int_rn(__saturatef(share) * kFullCoverage));
+}
+
+// Raises the scores of the outgoing tokens, and then the bins of their runs.
+__device__ void RememberScores(const SelectorLayer& layer, const Head& head) {
+  constexpr int kBatch = 3;  // loads in flight
+  const Policy& policy = head.job.policy;
+  const int32_t end = head.job.outgoing.packed_tokens;
+  for (int32_t first = policy.sink; first < end; first += kBatch * kThreads) {
+    PackedTag held[kBatch];
+    float fresh[kBatch];
+    const auto place = [&](int i) { return first + i * kThreads + static_cast<int32_t>(threadIdx.x); };
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) held[i] = head.PackedAt(layer, Min(place(i), end - 1));
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) fresh[i] = place(i) < end ? head.scores[held[i].position] : 0;
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      if (place(i) < end)
+        head.scores[held[i].position] = fmaxf(fresh[i], RememberedScore(held[i].score_code, policy.memory));
+    }
+    __syncthreads();
+    uint16_t bins[kBatch];
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      const int32_t start = held[i].position / kRun * kRun;
+      bins[i] = RunBin(policy.sink, start, Run::Load(head.scores + start));
+    }
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) head.run_bins[held[i].position / kRun] = bins[i];
+    __syncthreads();
+  }
 }
 
 __shared__ int32_t histogram[kRadixBins];
@@ -80,7 +112,7 @@ __device__ void ForEachRunPair(const Head& head, Visit visit) {
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
       const int32_t pair = first + i * kWarpSize + Lane();
-      pairs[i] = pair < end ? head.run_bins[pair] : 0;
+      pairs[i] = pair < end ? reinterpret_cast<const uint32_t*>(head.run_bins)[pair] : 0;
     }
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
@@ -179,10 +211,11 @@ __global__ void __launch_bounds__(kThreads, 3) ChooseKernel(const __grid_constan
     const Head head{job,
                     item % kv_heads,
                     scratch.FinalScores(job.policy) + offset,
-                    reinterpret_cast<const uint32_t*>(scratch.run_bins + offset / kRun),
+                    scratch.run_bins + offset / kRun,
                     scratch.listed_runs + offset / kRun,
                     job.EndCandidate() / kRun};
-    if (job.measures_coverage) AddCoverage(layer, head);
+    if (job.has_outgoing) AddCoverage(layer, head);
+    if (job.has_outgoing && job.policy.memory > 0) RememberScores(layer, head);
     const int32_t k = job.policy.NumPacked(job.length) - job.policy.sink;
     if (k > 0) Choose(head, k, scratch.ChosenPositions(job.policy) + offset);
   }

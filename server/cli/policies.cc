@@ -53,6 +53,7 @@ constexpr Field kFields[] = {
     {"reach", [](Text text, Policy& policy) { return Store(ParseInteger(text, 0, kMaxReach), policy.reach); }},
     {"exclusivity",
      [](Text text, Policy& policy) { return Store(ParseNumber(text, 0, kMaxWeight), policy.exclusivity); }},
+    {"memory", [](Text text, Policy& policy) { return Store(ParseNumber(text, 0, 1), policy.memory); }},
     {"max_drafts",
      [](Text text, Policy& policy) { return Store(ParseInteger(text, 0, kMaxDrafts), policy.max_drafts); }},
 };

@@ -100,6 +100,7 @@ Json JsonOf(const Policy& policy) {
           {"nms", policy.nms},
           {"reach", policy.reach},
           {"exclusivity", policy.exclusivity},
+          {"memory", policy.memory},
           {"max_drafts", policy.max_drafts}};
 }
 

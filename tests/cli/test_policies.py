@@ -19,6 +19,7 @@ def test_each_field_is_set(settings):
         "nms": 0.75,
         "reach": 256,
         "exclusivity": 1.5,
+        "memory": 0.125,
         "max_drafts": 0,
     }
     assert settings("tiny", *settings.file(f"policies: {{mine: {fields}}}"))["policies"]["mine"] == fields | {
@@ -65,6 +66,7 @@ def test_the_largest_values_cannot_overflow(settings):
         ("a: {reach: 257}", "from 0 to 256"),
         ("a: {max_gap: 0}", "'never' is allowed too"),
         ("a: {prior_clip: 1.5}", "from 0 to 1,"),
+        ("a: {memory: 2}", "a: memory: expected"),
         ("a: {nms: .nan}", "a: nms: expected"),
         ("a: {anchored: sometimes}", "true or false"),
         ("a: {min_gap: 1, min-gap: 2}", "'min_gap' is given twice"),

@@ -125,8 +125,8 @@ class AttentionTest : public GpuTest, public testing::WithParamInterface<Heads> 
                                         const std::vector<TokenTag>& tags) const {
     std::set<int32_t> positions;
     for (int32_t place = 0; place < row.packed_tokens; ++place) {
-      positions.insert(
-          tags[KvLayout::TagOffset(scene_->PackedCell(kLayer, index, place, kv_head), place % kPageTokens)].position);
+      positions.insert(tags[KvLayout::TagOffset(scene_->PackedCell(kLayer, index, place, kv_head), place % kPageTokens)]
+                           .packed.position);
     }
     EXPECT_EQ(positions.size(), row.packed_tokens);
     for (const int32_t page : Download(state().step.EchoPages(index), row.echo_found)) {

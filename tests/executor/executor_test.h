@@ -60,7 +60,8 @@ inline constexpr Policy kSmallPaper{.anchored = false,
                                     .min_gap = 0,
                                     .max_gap = 9,
                                     .reach = 0,
-                                    .exclusivity = 0.35F};
+                                    .exclusivity = 0.35F,
+                                    .memory = 0};
 // Its packed tokens fill their pages, so the summary has one to itself.
 inline constexpr Policy kSummarising{
     .selected = 92, .recent = 32, .echo_pages = 4, .min_gap = 5, .max_gap = 12, .reach = 8};

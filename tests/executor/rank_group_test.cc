@@ -69,7 +69,7 @@ Positions Select(const Policy& policy, int32_t kv_heads, int32_t ranks) {
     for (int32_t i = 0; i < own_heads; ++i) {
       const HeadView packed{pool, row.packed_pages, 0, i * own_kv_heads / own_heads};
       for (int32_t j = 0; j < policy.NumPacked(kLength); ++j)
-        positions[first_head + i].push_back(packed.TagOf(j).position);
+        positions[first_head + i].push_back(packed.TagOf(j).packed.position);
     }
   });
   return positions;

@@ -17,7 +17,7 @@
 namespace sfi {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Policy, sparse, anchored, summary, sink, selected, recent, echo_pages, min_gap,
-                                   max_gap, reach, prior_clip, nms, exclusivity)
+                                   max_gap, reach, prior_clip, nms, exclusivity, memory)
 NLOHMANN_JSON_SERIALIZE_ENUM(StepKind, {{StepKind::kPrefill, "prefill"},
                                         {StepKind::kFast, "fast"},
                                         {StepKind::kVerified, "verified"},

@@ -34,7 +34,7 @@ class Bench {
     Selection selection{.scores = selector_.scores()};
     for (int32_t head = 0; head < pool_.layout().num_kv_heads; ++head) {
       const HeadView packed{pool_, row_.packed_pages, 0, head};
-      for (int32_t i = 0; i < num_packed_; ++i) selection.positions.push_back(packed.TagOf(i).position);
+      for (int32_t i = 0; i < num_packed_; ++i) selection.positions.push_back(packed.TagOf(i).packed.position);
     }
     return selection;
   }

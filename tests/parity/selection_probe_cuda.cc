@@ -47,7 +47,7 @@ Selection Select(const Scene& scene, const Policy& policy, int32_t length, const
                       std::back_inserter(selection.scores));
     for (int32_t place = 0; place < policy.NumPacked(length); ++place) {
       const int64_t cell = scene.PackedCell(0, 0, place, head);
-      selection.positions.push_back(tags[KvLayout::TagOffset(cell, place % kPageTokens)].position);
+      selection.positions.push_back(tags[KvLayout::TagOffset(cell, place % kPageTokens)].packed.position);
     }
   }
   return selection;

@@ -13,7 +13,9 @@ from tests.support.random_models import VOCAB_SIZE, relative_errors, repetitive_
 
 BOUNDARY_TOKENS = set(range(0, VOCAB_SIZE, 13))
 NEVER = 2**31 - 1
-SMALL_FAST = replace(FAST, summary=False, selected=90, recent=32, echo_pages=4, min_gap=6, max_gap=14, reach=8)
+SMALL_FAST = replace(
+    FAST, summary=False, memory=0.0, selected=90, recent=32, echo_pages=4, min_gap=6, max_gap=14, reach=8
+)
 SMALL_PAPER = replace(PAPER, selected=107, recent=24, max_gap=20)
 SUMMARISING = replace(SMALL_FAST, summary=True)
 
@@ -28,6 +30,8 @@ CASES = {
     "no_sink": (replace(SMALL_FAST, sink=0, selected=0, anchored=False), 301, {"fast", "boundary", "max_gap"}),
     "sink_inside_window": (replace(SMALL_PAPER, selected=0, min_gap=NEVER, max_gap=NEVER), 29, {"fast"}),
     "summary": (SUMMARISING, 613, {"fast", "boundary", "max_gap"}),
+    "memory": (replace(SUMMARISING, memory=0.5), 613, {"fast", "boundary", "max_gap"}),
+    "memory_with_exclusivity": (replace(SMALL_PAPER, memory=1.0), 500, {"fast", "boundary", "max_gap"}),
     "summary_of_every_candidate": (replace(SUMMARISING, selected=0), 150, {"fast", "boundary", "max_gap"}),
     "summary_on_its_own_page": (replace(SMALL_PAPER, summary=True, selected=44), 500, {"fast", "boundary", "max_gap"}),
 }

@@ -29,11 +29,22 @@ class Policy:
     prior_clip: float = 0.02
     nms: float = 0.5
     exclusivity: float = 0.0
+    memory: float = 0.5
 
 
 FAST = Policy()
 DENSE = Policy(sparse=False)
-PAPER = Policy(anchored=False, summary=False, selected=2048, recent=256, echo_pages=0, min_gap=0, reach=0, exclusivity=0.35)
+PAPER = Policy(
+    anchored=False,
+    summary=False,
+    selected=2048,
+    recent=256,
+    echo_pages=0,
+    min_gap=0,
+    reach=0,
+    exclusivity=0.35,
+    memory=0.0,
+)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -48,21 +48,27 @@ class Summary(NamedTuple):
     readers: list[int]  # the positions of the queries that see it
 
 
-def select(
-    policy: Policy, queries: np.ndarray, keys: np.ndarray, norms: np.ndarray
-) -> tuple[np.ndarray, Summary | None]:
-    """Packed positions for each KV head, from queries [KV heads, rows, dim] and keys [KV heads, length, dim]."""
+class Selection(NamedTuple):
+    packed: np.ndarray  # [KV heads, tokens]: positions
+    summary: Summary | None = None
+    scores: np.ndarray | None = None  # [KV heads, candidates]
+
+
+def select(policy: Policy, queries: np.ndarray, keys: np.ndarray, norms: np.ndarray, last: Selection) -> Selection:
+    """From queries [KV heads, rows, dim] and keys [KV heads, length, dim]."""
     sink = np.tile(np.arange(policy.sink), (len(keys), 1))
     candidates = keys[:, policy.sink : oracle.window_start(keys.shape[1], policy.recent)]
     if candidates.shape[1] == 0:
-        return sink, None
+        return Selection(sink)
     logits = queries @ candidates.transpose(0, 2, 1) / np.sqrt(keys.shape[-1])
     norms = norms[:, policy.sink : policy.sink + candidates.shape[1]]
     scores = oracle.scores(logits, norms, policy.prior_clip, policy.reach, policy.nms, policy.exclusivity)
+    if policy.memory and last.scores is not None:
+        scores = oracle.remembered(scores, last.scores, last.packed[:, policy.sink :] - policy.sink, policy.memory)
     chosen = oracle.top_k(scores, policy.selected)
     leaves_some = candidates.shape[1] > policy.selected
     summary = Summary(*oracle.summary(logits, chosen), []) if policy.summary and leaves_some else None
-    return np.concatenate([sink, policy.sink + chosen], axis=1), summary
+    return Selection(np.concatenate([sink, policy.sink + chosen], axis=1), summary, scores)
 
 
 def coverage(queries: np.ndarray, keys: np.ndarray, packed: np.ndarray, window_start: int) -> float:
@@ -89,18 +95,19 @@ class Replay:
         policy, tokens = self.job.policy, self.job.prompt + self.job.forced
         kv_heads, total, head_dim = keys.shape
         mask = np.tile(np.tri(total, dtype=bool), (kv_heads, 1, 1))
-        packed, summary, selected_at = np.zeros((kv_heads, 0), int), None, 0
+        selection, selected_at = Selection(np.zeros((kv_heads, 0), int)), 0
         self.steps, self.summaries = [], []
         for length, (kind, selects) in enumerate(self.plan, start=len(self.job.prompt)):
             read = length
+            packed, summary, _ = selection
             start = oracle.window_start(selected_at if policy.anchored else length, policy.recent)
             if selects and selected_at:
                 share = coverage(queries[:, :, length - 1], keys[:, :length], packed, start)
                 self.coverages[len(self.steps)].append(share)
             if selects:
                 rows = queries[:, :, length - (PROMPT_QUERIES if kind == "prefill" else 1) : length]
-                packed, summary = select(policy, rows.reshape(kv_heads, -1, head_dim), keys[:, :length], norms)
-                self.summaries += [summary] if summary else []
+                selection = select(policy, rows.reshape(kv_heads, -1, head_dim), keys[:, :length], norms, selection)
+                self.summaries += [selection.summary] if selection.summary else []
                 selected_at = length
             if kind == "fast":
                 pages = oracle.echo_pages(tokens[:length], start, policy.echo_pages)

@@ -69,7 +69,7 @@ TEST_F(ChannelTest, CarriesEveryFieldOfTheHandshake) {
 
 TEST_F(ChannelTest, CarriesEveryFieldOfCommands) {
   const SamplingParams sampling{0.0F, 2, 0.3F, 0.4F, 1.5F, -0.6F, 0.7F, 8, 9, UINT64_MAX, 0.9F};
-  const Policy policy{false, false, true, 0, 2, 3, 5, 6, kNever, 7, 0.1F, 0.2F, 0.3F, 4};
+  const Policy policy{false, false, true, 0, 2, 3, 5, 6, kNever, 7, 0.1F, 0.2F, 0.3F, 0.4F, 4};
   const TokenRequest request{UINT64_MAX - 1, {1, 2}, {3}, 4,          {5, 6}, sampling,
                              {{7, -8.5F}},   policy, -9,  "a\0\xff"s, true,   {"{}", true, "regex"},
                              10ULL << 40U};

@@ -8,6 +8,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "common/status_macros.h"
+#include "kernels/common/kv_layout.h"
 #include "worker/model/rotary.h"
 #include "worker/model/weight_tensor.h"
 
@@ -20,8 +21,8 @@ using Json = nlohmann::json;
 constexpr int32_t kMaxWidth = 1 << 22;
 constexpr int32_t kMaxCount = 1 << 12;
 constexpr int32_t kMaxExpertWidth = 1 << 18;
-constexpr int32_t kMaxExperts = 1 << 16;  // over all layers
-constexpr int32_t kMaxContext = 1 << 24;  // positions are exact in a float up to here
+constexpr int32_t kMaxExperts = 1 << 16;             // over all layers
+constexpr int32_t kMaxContext = 1 << kPositionBits;  // positions are exact in a float up to here, too
 
 template <typename... Parts>
 absl::Status Refuse(const Parts&... parts) {
