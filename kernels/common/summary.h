@@ -23,6 +23,13 @@ SFI_HOST_DEVICE constexpr int32_t SampledCandidate(int32_t sample, int32_t candi
   return static_cast<int32_t>(first + ((end - first) * fraction >> 32));
 }
 
+// The sample whose stretch holds this candidate. Contexts are short enough for 32 bits.
+SFI_HOST_DEVICE constexpr int32_t SampleAround(int32_t candidate, int32_t candidates) {
+  const auto samples = static_cast<uint32_t>(NumSummarySamples(candidates));
+  return static_cast<int32_t>((static_cast<uint32_t>(candidate) * samples + samples - 1) /
+                              static_cast<uint32_t>(candidates));
+}
+
 SFI_HOST_DEVICE inline float EntropyTerm(float weight) { return weight > 0 ? -weight * logf(weight) : 0; }
 
 // What is added to the summary's logit, given the entropy of the samples' weights.

@@ -1,6 +1,5 @@
 #include "kernels/cpu/summary.h"
 
-#include <algorithm>
 #include <cmath>
 #include <numeric>
 
@@ -18,8 +17,9 @@ Summary::Summary(std::span<const float> evidence) : candidates_(static_cast<int3
 void Summary::Write(std::span<const int32_t> chosen, const HeadView& context, int32_t first_position, KvPool& pool,
                     int64_t cell, int32_t token) const {
   std::vector<float> weights = evidence_;
-  for (int32_t sample = 0; sample < std::ssize(weights); ++sample) {
-    if (std::ranges::binary_search(chosen, SampledCandidate(sample, candidates_))) weights[sample] = 0;
+  for (const int32_t candidate : chosen) {
+    const int32_t sample = SampleAround(candidate, candidates_);
+    if (SampledCandidate(sample, candidates_) == candidate) weights[sample] = 0;
   }
   const float total = std::reduce(weights.begin(), weights.end());
   const bool has_weight = total > kLeastSummaryEvidence;

@@ -14,7 +14,7 @@ class Summary {
   // `evidence` has every candidate's, in any unit. Only the samples' is kept.
   explicit Summary(std::span<const float> evidence);
 
-  // `chosen` are candidates, in ascending order. Candidate 0 is at `first_position` of the context.
+  // `chosen` are candidates. Candidate 0 is at `first_position` of the context.
   void Write(std::span<const int32_t> chosen, const HeadView& context, int32_t first_position, KvPool& pool,
              int64_t cell, int32_t token) const;
 

@@ -45,6 +45,8 @@ __device__ StepRow AdvanceRow(const PlannedRow& planned, const Slots& slots, con
     const FastView view = ViewOfFastStep(policy, row.length, state.selected_at);
     row.packed_tokens = view.packed_tokens;
     row.summaries = view.summaries;
+    // An earlier step filled this entry of the table.
+    if (view.summaries > 0) row.summary_page = slots.PackedPages(row.slot)[view.packed_tokens / kPageTokens];
     row.window_start = view.window_start;
     row.echo_entries = policy.echo_pages;
   }

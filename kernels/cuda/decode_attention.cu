@@ -44,10 +44,8 @@ struct Piece {
     piece.newest_page = layer.slots.ContextPages(piece.row.slot)[(piece.row.length - 1) / kPageTokens];
     piece.has_newest = item <= piece.newest_item && piece.newest_item < piece.end_item;
     if (piece.row.summaries > 0) {
-      const int32_t index = piece.row.packed_tokens / kPageTokens;
-      const int32_t page = layer.slots.PackedPages(piece.row.slot)[index];
-      const int64_t cell = layer.pool.layout.Cell(layer.layer, page, piece.segment.kv_head);
-      piece.summary_item = piece.segment.first_item + index;
+      const int64_t cell = layer.pool.layout.Cell(layer.layer, piece.row.summary_page, piece.segment.kv_head);
+      piece.summary_item = piece.segment.first_item + piece.row.packed_tokens / kPageTokens;
       piece.summary_bias = layer.pool.tags[KvLayout::TagOffset(cell, piece.SummaryToken())].logit_bias;
     }
     return piece;
@@ -190,8 +188,9 @@ __global__ void __launch_bounds__(kThreads, 3)
 
     softmax.Store(partials + Warp() * segment.num_heads * kPartialFloats<kHeadDim>, segment.num_heads);
     __syncthreads();
-    SegmentMerger<kHeadDim>(layer, segment, stretch.items_per_block).Finish(partials);
-    if (piece.end_item == stretch.end_item) return;
+    const SegmentMerger<kHeadDim> merger(layer, segment, stretch.items_per_block);
+    merger.Post(partials);
+    if (piece.end_item == stretch.end_item) return merger.MergeShare();
     SeekItem(layer.step, row, piece.end_item);
     piece = Piece::From(layer, row, piece.end_item, stretch.end_item);
   }

@@ -49,7 +49,7 @@ class SlicePost {
   Words* words_;
 };
 
-// The whole block calls Finish, once its warps have stored their partial results.
+// The whole block calls each method.
 template <int kHeadDim>
 class SegmentMerger {
  public:
@@ -60,19 +60,23 @@ class SegmentMerger {
         num_blocks_((segment.end_item - 1) / items_per_block - first_block_ + 1),
         begins_within_block_(segment.first_item > first_block_ * items_per_block) {}
 
-  __device__ void Finish(const float* warp_partials) const {
-    const int32_t num_slices = segment_.num_heads * kHeadSlices;
-    const int32_t own = static_cast<int32_t>(blockIdx.x) - first_block_;
-    for (int32_t slice = threadIdx.x; slice < num_slices; slice += kThreads) {
+  // After each piece, once the warps have stored their partial results. A segment that is not shared is then finished.
+  __device__ void Post(const float* warp_partials) const {
+    for (int32_t slice = threadIdx.x; slice < NumSlices(); slice += kThreads) {
       const MergedSlice merged = MergeWarps(warp_partials, slice);
-      num_blocks_ == 1 ? Output(merged, slice) : PostOf(own, slice).Put(merged);
+      num_blocks_ == 1 ? Output(merged, slice) : PostOf(OwnBlock(), slice).Put(merged);
     }
+  }
+
+  // After the block's last piece.
+  __device__ void MergeShare() const {
+    const int32_t own = OwnBlock();
     const int32_t mergers = Min(Max((num_blocks_ - 1) / 2, 1), kMaxMergers);
     if (num_blocks_ == 1 || own >= mergers) return;
 
     // Neighbouring lanes share a slice's posts, if there are threads to spare.
-    const int32_t share = CeilDiv(num_slices, mergers);
-    const int32_t end = Min((own + 1) * share, num_slices);
+    const int32_t share = CeilDiv(NumSlices(), mergers);
+    const int32_t end = Min((own + 1) * share, NumSlices());
     int lane_bits = 0;
     while (share << (lane_bits + 1) <= kThreads && 2 << lane_bits <= Min(num_blocks_ / 2, kWarpSize)) ++lane_bits;
     const int lanes = 1 << lane_bits;
@@ -89,6 +93,9 @@ class SegmentMerger {
   static constexpr int kThreads = kAttentionWarps * kWarpSize;
   static constexpr int kHeadSlices = kHeadDim / 4;
   static constexpr int kMaxMergers = 16;
+
+  __device__ int32_t NumSlices() const { return segment_.num_heads * kHeadSlices; }
+  __device__ int32_t OwnBlock() const { return static_cast<int32_t>(blockIdx.x) - first_block_; }
 
   // A block has at most two shared segments: the one that it begins in, and one that begins in it.
   __device__ SlicePost PostOf(int32_t block, int32_t slice) const {

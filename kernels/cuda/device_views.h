@@ -110,8 +110,9 @@ struct StepRow {
   int32_t first_candidate;
   int32_t end_candidate;
   int64_t scratch_token;
-  int32_t coverage;   // in units of 1 / kFullCoverage, added up over the layers; negative if it is not measured
-  int32_t summaries;  // see FastView
+  int32_t coverage;      // in units of 1 / kFullCoverage, added up over the layers; negative if it is not measured
+  int32_t summaries;     // see FastView
+  int32_t summary_page;  // of the pool, if it has one
 
   SFI_HOST_DEVICE int32_t NumListedPages() const {
     return PagesFor(packed_tokens + summaries) + echo_entries + PagesFor(length - window_start);

@@ -57,10 +57,13 @@ __global__ void __launch_bounds__(kSelectorThreads) PackKernel(const __grid_cons
 
 }  // namespace
 
-void SelectAndPack(const SelectorLayer& layer, const SelectorExchanges& exchanges, cudaStream_t stream) {
+void Select(const SelectorLayer& layer, const SelectorExchanges& exchanges, cudaStream_t stream) {
   GatherEvidence(layer, exchanges, stream);
   ScoreCandidates(layer, exchanges, stream);
   ChoosePositions(layer, stream);
+}
+
+void Pack(const SelectorLayer& layer, cudaStream_t stream) {
   WithPoolFormat(layer.pool, [&]<int kHeadDim, typename Element>() {
     Launch(PackKernel<kHeadDim, Element>, SelectorShape(), stream, layer);
   });

@@ -64,6 +64,13 @@ struct SelectorExchanges {
   bool any() const { return sum_over_replicas != nullptr || gather_from_ranks != nullptr; }
 };
 
-void SelectAndPack(const SelectorLayer& layer, const SelectorExchanges& exchanges, cudaStream_t stream);
+// Only this half reads `recorded` and `queries`.
+void Select(const SelectorLayer& layer, const SelectorExchanges& exchanges, cudaStream_t stream);
+void Pack(const SelectorLayer& layer, cudaStream_t stream);
+
+inline void SelectAndPack(const SelectorLayer& layer, const SelectorExchanges& exchanges, cudaStream_t stream) {
+  Select(layer, exchanges, stream);
+  Pack(layer, stream);
+}
 
 }  // namespace sfi::cuda

@@ -37,7 +37,7 @@ void ForwardPass::Run(const BatchShape& batch) const {
     RunWithBlas(batch);
   }
   if (ranks_ != nullptr && batch.sampling_rows > 0) ranks_->GatherLogits(batch.sampling_rows);
-  for (int32_t back = kSelectorLanes; back > 0; --back) AwaitSelection(batch, config_.num_layers - back);
+  AwaitPacking(batch);
 }
 
 // Five kernels a layer, on one rank and without experts.
@@ -202,13 +202,21 @@ void ForwardPass::StartSelection(const BatchShape& batch, int32_t layer) const {
   const SelectorLane& lane = lanes_[turn];
   SFI_CUDA_CHECK(cudaEventRecord(attended_.get(), stream_));
   SFI_CUDA_CHECK(cudaStreamWaitEvent(lane.stream.get(), attended_.get()));
-  SelectAndPack(selection, {}, lane.stream.get());
+  Select(selection, {}, lane.stream.get());
+  SFI_CUDA_CHECK(cudaEventRecord(lane.selected.get(), lane.stream.get()));
+  Pack(selection, lane.stream.get());
   SFI_CUDA_CHECK(cudaEventRecord(lane.packed.get(), lane.stream.get()));
 }
 
 void ForwardPass::AwaitSelection(const BatchShape& batch, int32_t layer) const {
   if (!OverlapsSelection(batch) || layer < 0) return;
-  SFI_CUDA_CHECK(cudaStreamWaitEvent(stream_, lanes_[layer % kSelectorLanes].packed.get()));
+  SFI_CUDA_CHECK(cudaStreamWaitEvent(stream_, lanes_[layer % kSelectorLanes].selected.get()));
+}
+
+void ForwardPass::AwaitPacking(const BatchShape& batch) const {
+  for (int32_t lane = 0; OverlapsSelection(batch) && lane < std::min(kSelectorLanes, config_.num_layers); ++lane) {
+    SFI_CUDA_CHECK(cudaStreamWaitEvent(stream_, lanes_[lane].packed.get()));
+  }
 }
 
 }  // namespace sfi::cuda

@@ -42,6 +42,7 @@ class ForwardPass {
   struct SelectorLane {
     // Without priority its blocks would wait behind attention, which fills the GPU.
     Stream stream = CreateStream(/*priority=*/-1);
+    Event selected = CreateEvent();
     Event packed = CreateEvent();
   };
 
@@ -56,6 +57,7 @@ class ForwardPass {
   bool OverlapsSelection(const BatchShape& batch) const;
   void StartSelection(const BatchShape& batch, int32_t layer) const;
   void AwaitSelection(const BatchShape& batch, int32_t layer) const;
+  void AwaitPacking(const BatchShape& batch) const;
 
   const ModelConfig& config_;
   const DeviceWeights& weights_;
