@@ -1,7 +1,7 @@
 # Two baselines for `sfi eval`, which compares them, `fast` and `paper` with dense. See docs/quality.md.
 #
-#   sfi eval MODEL --config config/eval.yaml                  # each reads 2,308 tokens in a fast step
-#   sfi eval MODEL --config config/eval.yaml --budget 1540    # each reads 1,540, and `fast` selects 768
+#   sfi eval MODEL --config config/eval.yaml                  # each reads about 2,300 tokens in a fast step
+#   sfi eval MODEL --config config/eval.yaml --budget 1540    # each reads 1,540, and `fast` selects 767
 
 policies:
   # StreamingLLM's pattern: the first tokens and a sliding window.

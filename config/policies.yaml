@@ -20,6 +20,7 @@ policies:
     recent: 2304
     echo_pages: 0
     anchored: false
+    summary: false
     min_gap: never
     max_gap: never
 

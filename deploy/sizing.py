@@ -34,7 +34,7 @@ class Shape:
         return self.layers * self.kv_heads * PAGE_TOKENS * per_token
 
     def pool_pages(self, kv_type: str, granted_bytes: float, weight_bytes: float) -> int:
-        selector_bytes = 64 * (8 * self.heads + 13 * self.kv_heads)
+        selector_bytes = 64 * (8 * self.heads + 26 * self.kv_heads)
         return max(int((granted_bytes - weight_bytes - FIXED_BYTES) // (self.page_bytes(kv_type) + selector_bytes)), 0)
 
 

@@ -7,8 +7,9 @@
 // How the blocks that share a segment of decode attention merge their results. Each posts its slices, and the first few
 // wait for all posts and merge a share each. A posted word is its own flag, so this takes one trip through L2.
 //
-// The wait ends. Only blocks whose last piece this is wait, and only after they have posted. So none waits for
-// another's wait, and those that wait for a block yet to start are fewer than the multiprocessors.
+// Only blocks whose last piece this is wait, and only after they have posted, so none waits for another's wait. GPUs
+// start blocks in order, though CUDA does not promise it. So only one segment can lack a block that has yet to start,
+// and its mergers are fewer than the multiprocessors.
 namespace sfi::cuda {
 
 // Where one block's MergedSlice crosses to another. All zero while empty.

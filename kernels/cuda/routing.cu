@@ -166,9 +166,11 @@ TileList RouteTokens(const Routing& routing, const DeferredNorm* norm, cudaStrea
 
 void AddExpertOutputs(const Routing& routing, const Bf16* outputs, float* residual, const Bf16* next_gain,
                       const DeferredNorm& next, cudaStream_t stream) {
-  Launch(AddOutputsKernel,
-         {dim3(routing.tokens, CeilDiv(routing.hidden, 4 * kAddThreads)), kAddThreads, 0, Start::kEarly}, stream,
-         routing, outputs, residual, next_gain, next);
+  const int32_t parts = CeilDiv(routing.hidden, 4 * kAddThreads);
+  // The next product must overwrite every part of the norm that this fills.
+  SFI_CHECK(next_gain == nullptr || parts <= Min(Gpu().multiprocessors, kSquareSumParts));
+  Launch(AddOutputsKernel, {dim3(routing.tokens, parts), kAddThreads, 0, Start::kEarly}, stream, routing, outputs,
+         residual, next_gain, next);
 }
 
 }  // namespace sfi::cuda

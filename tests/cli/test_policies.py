@@ -47,6 +47,13 @@ policies:
     assert policies["full"] == policies["dense"]
 
 
+@pytest.mark.parametrize("name", ["policies.yaml", "eval.yaml"])
+def test_the_example_baselines_have_none_of_our_additions(settings, pytestconfig, name):
+    policies = settings("tiny", "--config", pytestconfig.rootpath / "config" / name)["policies"]
+    for baseline in (policies["streaming"], policies["snapkv"]):
+        assert (baseline["summary"], baseline["echo_pages"], baseline["max_gap"]) == (False, 0, NEVER)
+
+
 def test_the_largest_values_cannot_overflow(settings):
     file = settings.file("policies: {huge: {sink: 16M, selected: 16M, recent: 16M, echo_pages: 64, max_gap: 16M}}")
     huge = settings("tiny", *file)["policies"]["huge"]
