@@ -5,6 +5,7 @@
 #include <functional>
 #include <numeric>
 
+#include "common/check.h"
 #include "kernels/common/selector_math.h"
 #include "kernels/cpu/attention_kernel.h"
 #include "kernels/cpu/vector_math.h"
@@ -55,7 +56,9 @@ Selector::Selector(KvPool& pool, ThreadPool& threads, const Policy& policy, int3
       candidates_(policy.NumCandidates(row.length)),
       scores_(int64_t{pool.layout().num_kv_heads} * candidates_),
       coverages_(pool.layout().num_kv_heads),
-      summaries_(pool.layout().num_kv_heads) {}
+      summaries_(pool.layout().num_kv_heads) {
+  SFI_CHECK(std::ssize(row.packed_pages) >= policy.PackedPages());
+}
 
 void Selector::AddEvidenceFromQueries(const QueryBatch& queries, int32_t count, std::optional<FastView> outgoing) {
   if (outgoing) outgoing_tokens_ = outgoing->packed_tokens;

@@ -13,7 +13,7 @@ namespace {
 class Bench {
  public:
   Bench(const Policy& policy, int32_t length, int32_t kv_heads, int32_t head_dim)
-      : pages_(PagesFor(length) + PagesFor(policy.NumPacked(length))),
+      : pages_(PagesFor(length) + policy.PackedPages()),
         pool_(KvPool::Create({1, static_cast<int32_t>(pages_.size()), kv_heads, head_dim}).value()),
         threads_(2),
         row_{.num_tokens = kPromptQueries,
