@@ -67,9 +67,9 @@ size_t Characters(const std::string& bytes) {
 void DropOutput(OutputDelta& delta) {
   delta.text.clear();
   delta.tokens.clear();
-  if (!delta.completion) return;
-  const Usage usage = delta.completion->usage;
-  delta.completion = Completion{.usage = {.prompt_tokens = usage.prompt_tokens, .cached_tokens = usage.cached_tokens}};
+  const Usage made = delta.usage_so_far;
+  delta.usage_so_far = {.prompt_tokens = made.prompt_tokens, .cached_tokens = made.cached_tokens};
+  if (delta.completion) delta.completion = Completion{.usage = delta.usage_so_far};
 }
 
 template <typename Call>
@@ -149,7 +149,9 @@ std::string ReplyWriter::Events(OutputDelta delta) {
   const bool has_words = !delta.text.empty() || (options_.include_reasoning && !delta.reasoning.empty());
   if (has_words || !delta.call_parts.empty() || delta.completion || options_.logprobs) {
     silent_tokens_ = 0;
-    return Event(Envelope(Json::array({ChoiceJson(delta)})));
+    Json chunk = Envelope(Json::array({ChoiceJson(delta)}));
+    if (options_.include_usage && options_.continuous_usage_stats) chunk["usage"] = UsageJson(delta.usage_so_far);
+    return Event(chunk);
   }
   silent_tokens_ += delta.tokens.size();
   if (silent_tokens_ < kMaxSilentTokens) return "";

@@ -98,6 +98,9 @@ void ReadStreaming(Fields& fields, ReplyOptions& reply) {
   if (Json& usage = options["include_usage"]; !usage.is_null()) {
     fields.Convert(usage, "stream_options.include_usage", reply.include_usage);
   }
+  if (Json& continuous = options["continuous_usage_stats"]; !continuous.is_null()) {
+    fields.Convert(continuous, "stream_options.continuous_usage_stats", reply.continuous_usage_stats);
+  }
 }
 
 SharedJson ReadTools(Fields& fields) {

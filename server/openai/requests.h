@@ -33,6 +33,7 @@ struct ReplyOptions {
   std::string model;
   bool stream = false;
   bool include_usage = false;
+  bool continuous_usage_stats = false;  // counts only with `include_usage`
   bool include_reasoning = true;
   bool logprobs = false;
   size_t prompts = 1;

@@ -77,6 +77,24 @@ def test_events_are_framed_as_openai_frames_them(server):
             connection.request("POST", "/v1/completions", json.dumps(body))
 
 
+def test_continuous_usage_counts_each_choice_as_it_goes(client):
+    def stream(**options):
+        fields = {"model": "toy", "prompt": [7, 8, 9], "max_tokens": 40, "n": 2, "logprobs": 0, "stream": True}
+        return list(client.completions.create(**fields, stream_options=options, extra_body={"ignore_eos": True}))
+
+    *chunks, last = stream(include_usage=True, continuous_usage_stats=True)
+    seen = [0, 0]
+    for chunk in chunks:
+        (choice,) = chunk.choices
+        seen[choice.index] += len(choice.logprobs.tokens)
+        assert (chunk.usage.prompt_tokens, chunk.usage.completion_tokens) == (3, seen[choice.index])
+    assert seen == [40, 40]
+    assert (last.usage.prompt_tokens, last.usage.completion_tokens) == (3, 80)
+    assert {chunk.usage for chunk in stream(continuous_usage_stats=True)} == {None}
+    with pytest.raises(openai.BadRequestError, match=r"stream_options\.continuous_usage_stats"):
+        stream(continuous_usage_stats="yes")
+
+
 def test_choices_differ_by_seed_and_share_one_prefill(server, client):
     fields = {"model": "toy", "prompt": list(range(500, 700)), "max_tokens": 6}
     hits = server.metric("vllm:prefix_cache_hits_total")
