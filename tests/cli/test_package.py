@@ -1,8 +1,10 @@
 """The tarball runs from any folder, on its own libraries. A fresh clone builds and serves from any folder too."""
 
+import json
 import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -64,6 +66,13 @@ def test_it_holds_its_documents(package):
         assert (package / name).is_file()
     if Path("/etc/debian_version").exists():
         assert list(package.glob("licenses/libcurl*.txt"))
+
+
+def test_its_load_tests_have_what_they_need(package):
+    subprocess.run([sys.executable, "-E", "-m", "loadtest.run_ghz", "--help"], cwd=package, check=True)
+    configs = [json.loads(path.read_text()) for path in package.glob("loadtest/*.json")]
+    assert configs
+    assert all((package / config["data-file"]).is_file() for config in configs)
 
 
 def test_it_serves_with_its_own_worker(package, loader_env, smollm2_dir, tmp_path, monkeypatch):
