@@ -17,8 +17,9 @@ endforeach()
 install(PROGRAMS "$<TARGET_FILE:sfi>" "$<TARGET_FILE:sfi-worker>" DESTINATION bin)
 install(CODE [[set(programs "$<TARGET_FILE:sfi>" "$<TARGET_FILE:sfi-worker>")]])
 install(SCRIPT "${CMAKE_CURRENT_LIST_DIR}/BundleLibraries.cmake")
-install(DIRECTORY benchmarks config deploy docs examples loadtest
-        DESTINATION . USE_SOURCE_PERMISSIONS PATTERN __pycache__ EXCLUDE)
+install(DIRECTORY config deploy docs examples loadtest DESTINATION . USE_SOURCE_PERMISSIONS PATTERN __pycache__ EXCLUDE)
+# loadtest/ imports it. The benchmarks themselves need a checkout.
+install(FILES benchmarks/harness.py DESTINATION benchmarks)
 install(DIRECTORY proto/sfi/v1 DESTINATION proto/sfi)
 install(FILES README.md DESTINATION . OPTIONAL)
 
