@@ -6,8 +6,9 @@
 namespace sfi::cuda {
 namespace {
 
-constexpr int kWarps = kTileHeads;
-constexpr int kThreads = kWarps * kWarpSize;
+constexpr int kMaxWarps = kTileHeads;
+constexpr int kMaxThreads = kMaxWarps * kWarpSize;
+constexpr int kMergeThreads = 256;
 constexpr int kTileTokens = kMaxDrafts + 1;
 
 static_assert(kTileTokens == 8, "the columns of a tile");
@@ -17,11 +18,12 @@ struct Verifying {
   float* partials;  // [y][x][warp][token][kPartialFloats]
   int32_t num_verifies;
   int32_t num_segments;
+  int32_t num_warps;  // of a block of VerifyKernel
 
   __device__ float* Partial(int32_t segment, int32_t split, int warp, int token) const {
     const int64_t block = int64_t{split} * num_segments + segment;
     return partials +
-           ((block * kWarps + warp) * kTileTokens + token) * (layer.pool.layout.head_dim + kSoftmaxSumFloats);
+           ((block * num_warps + warp) * kTileTokens + token) * (layer.pool.layout.head_dim + kSoftmaxSumFloats);
   }
 };
 
@@ -31,6 +33,7 @@ struct VerifyWork {
   RowItems items;
   Segment segment;
   int32_t split_pages;
+  int32_t turns;  // warps for each head: those that a small group leaves over divide each round of pages among them
 
   __device__ VerifyWork(const Verifying& verifying, const Verify& verify, int32_t segment_index) {
     constexpr int32_t kFewestPages = 16;  // that are worth a partial result
@@ -41,9 +44,8 @@ struct VerifyWork {
     items = {{.slot = row.slot, .length = row.length + row.role.NumTokens()}, index, 0, pages * verifying.num_segments};
     segment = Segment::Of(verifying.layer, items, segment_index * pages);
     split_pages = Max(CeilDiv(pages, verify.num_splits), kFewestPages);
+    turns = Min(verifying.num_warps / segment.num_heads, kAttentionWarps);
   }
-  // Warps that a small group leaves over divide each round of pages among them.
-  __device__ int WarpsPerHead() const { return Min(kWarps / segment.num_heads, kAttentionWarps); }
 };
 
 // A token's zero weight for a later one would not hide that one's NaN. Its key still tells the tokens that do see it.
@@ -57,7 +59,8 @@ __device__ void ZeroNonFiniteValues(char* page) {
 }
 
 template <int kHeadDim, typename Element>
-__global__ void __launch_bounds__(kThreads, kLongStepBlocks) VerifyKernel(const __grid_constant__ Verifying verifying) {
+__global__ void __launch_bounds__(kMaxThreads, kLongStepBlocks)
+    VerifyKernel(const __grid_constant__ Verifying verifying) {
   using Stream = PageStream<kHeadDim, Element>;
   constexpr int kRingBytes = Stream::kStages * Stream::kStageBytes;
   extern __shared__ __align__(128) char shared[];
@@ -75,7 +78,7 @@ __global__ void __launch_bounds__(kThreads, kLongStepBlocks) VerifyKernel(const 
   const bool fetches = Warp() < kAttentionWarps;
   Stream pages(layer, {work.items, first_item, fetches ? end_item : first_item}, shared + Warp() * kRingBytes);
   const int32_t head = work.segment.first_head + Warp() % work.segment.num_heads;
-  const int turns = work.WarpsPerHead();
+  const int turns = work.turns;
   const int turn = Warp() / work.segment.num_heads;
   const int32_t token_stride = (layer.num_heads + 2 * layer.pool.layout.num_kv_heads) * kHeadDim;
   WarpSoftmax<kHeadDim, Element> softmax(layer.qkv + int64_t{row.last_token} * token_stride + head * kHeadDim,
@@ -107,9 +110,9 @@ __global__ void __launch_bounds__(kThreads, kLongStepBlocks) VerifyKernel(const 
 
 // Block (token, head, verify). Each thread merges four dimensions of some of the partial results.
 template <int kHeadDim>
-__global__ void __launch_bounds__(kThreads) MergeKernel(const __grid_constant__ Verifying verifying) {
+__global__ void __launch_bounds__(kMergeThreads) MergeKernel(const __grid_constant__ Verifying verifying) {
   constexpr int kSlices = kHeadDim / 4;
-  __shared__ float4 of_thread[2][kThreads];
+  __shared__ float4 of_thread[2][kMergeThreads];
   const DecodeLayer& layer = verifying.layer;
   const int32_t group = layer.num_heads / layer.pool.layout.num_kv_heads;
   const int32_t member = blockIdx.y % group;
@@ -118,11 +121,11 @@ __global__ void __launch_bounds__(kThreads) MergeKernel(const __grid_constant__ 
   const VerifyWork work(verifying, verify, segment);
   if (blockIdx.x > work.row.role.drafts) return;
 
-  const int turns = work.WarpsPerHead();
+  const int turns = work.turns;
   const int32_t num_parts = CeilDiv(work.segment.end_item - work.segment.first_item, work.split_pages) * turns;
   MergedSlice merged;
 #pragma unroll 4
-  for (int32_t index = threadIdx.x / kSlices; index < num_parts; index += kThreads / kSlices) {
+  for (int32_t index = threadIdx.x / kSlices; index < num_parts; index += kMergeThreads / kSlices) {
     const int warp = index % turns * work.segment.num_heads + member % kTileHeads;
     const auto* part = reinterpret_cast<const float4*>(
         verifying.Partial(segment, verify.first_split + index / turns, warp, blockIdx.x));
@@ -132,7 +135,7 @@ __global__ void __launch_bounds__(kThreads) MergeKernel(const __grid_constant__ 
   of_thread[1][threadIdx.x] = {merged.sums.largest, merged.sums.total, merged.sums.of_candidates, 0};
   __syncthreads();
   if (threadIdx.x >= kSlices) return;
-  for (int other = threadIdx.x + kSlices; other < kThreads; other += kSlices) {
+  for (int other = threadIdx.x + kSlices; other < kMergeThreads; other += kSlices) {
     merged.Add(of_thread[0][other], of_thread[1][other]);
   }
   const int64_t head = int64_t{work.items.index + blockIdx.x} * layer.num_heads + blockIdx.y;
@@ -145,21 +148,28 @@ dim3 Grid(int32_t num_verifies, int32_t num_heads, const KvLayout& layout) {
   return dim3(segments, VerifySplits(Gpu().multiprocessors, segments) + num_verifies);
 }
 
+// As few as the group needs: two blocks of kMaxWarps take all of a multiprocessor's registers, so one of them would
+// start late wherever the Selector runs.
+int32_t NumWarps(int32_t num_heads, const KvLayout& layout) {
+  return Min(Max(num_heads / layout.num_kv_heads, kAttentionWarps), kMaxWarps);
+}
+
 }  // namespace
 
 int64_t VerifyPartialFloats(int32_t max_verifies, int32_t num_heads, const KvLayout& layout) {
   const dim3 grid = Grid(max_verifies, num_heads, layout);
-  return int64_t{grid.x} * grid.y * kWarps * kTileTokens * (layout.head_dim + kSoftmaxSumFloats);
+  return int64_t{grid.x} * grid.y * NumWarps(num_heads, layout) * kTileTokens * (layout.head_dim + kSoftmaxSumFloats);
 }
 
 void VerifyAttention(const DecodeLayer& layer, int32_t num_verifies, float* partials, cudaStream_t stream) {
   const dim3 grid = Grid(num_verifies, layer.num_heads, layer.pool.layout);
-  const Verifying verifying{layer, partials, num_verifies, static_cast<int32_t>(grid.x)};
+  const int32_t warps = NumWarps(layer.num_heads, layer.pool.layout);
+  const Verifying verifying{layer, partials, num_verifies, static_cast<int32_t>(grid.x), warps};
   WithPoolFormat(layer.pool, [&]<int kHeadDim, typename Element>() {
     using Stream = PageStream<kHeadDim, Element>;
     const size_t shared_bytes = kAttentionWarps * Stream::Stages(Gpu().code_architecture) * Stream::kStageBytes;
-    Launch(VerifyKernel<kHeadDim, Element>, {grid, kThreads, shared_bytes}, stream, verifying);
-    Launch(MergeKernel<kHeadDim>, {dim3(kTileTokens, layer.num_heads, num_verifies), kThreads}, stream, verifying);
+    Launch(VerifyKernel<kHeadDim, Element>, {grid, warps * kWarpSize, shared_bytes}, stream, verifying);
+    Launch(MergeKernel<kHeadDim>, {dim3(kTileTokens, layer.num_heads, num_verifies), kMergeThreads}, stream, verifying);
   });
 }
 
