@@ -99,7 +99,7 @@ Options GridOptions(BenchSettings& settings) {
                    workload.sampling.temperature),
       IntegerOption("top-k", "Of the sampler. 0 keeps all tokens.", 0, INT32_MAX, workload.sampling.top_k),
       NumberOption("top-p", "Of the sampler.", 0.0001, 1, workload.sampling.top_p),
-      TextOption("json", "FILE", "Also write the results here, after each case.", settings.json_path),
+      JsonOutputOption("Also write the results here, after each case.", settings.json_path),
   };
 }
 

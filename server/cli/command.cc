@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <cstdlib>
+#include <filesystem>
 #include <iostream>
 #include <map>
 #include <set>
@@ -58,6 +59,7 @@ class CommandParser {
       SFI_ASSIGN_OR_RETURN(GivenValues from_file, ReadConfigFile(config_->results().back(), command_.options));
       given.merge(from_file);  // keeps what is there
     }
+    SFI_RETURN_IF_ERROR(CheckNoInputIsOverwritten(given));
     for (const Option& option : command_.options) {
       for (const std::string& variable : option.variables) {
         const char* value = std::getenv(variable.c_str());
@@ -75,6 +77,30 @@ class CommandParser {
     const Option* option;
     bool negated = false;
   };
+
+  absl::Status CheckNoInputIsOverwritten(const GivenValues& given) const {
+    std::vector<GivenValue> inputs;
+    const GivenValue* output = nullptr;
+    if (config_ != nullptr) inputs.push_back({config_->results(), "--config"});
+    for (const Option& option : command_.options) {
+      const auto entry = given.find(option.name);
+      if (entry == given.end() || entry->second.values.empty() || option.value_name != "FILE") continue;
+      if (option.overwrites_file) {
+        output = &entry->second;
+      } else {
+        inputs.push_back(entry->second);
+      }
+    }
+    if (output == nullptr) return absl::OkStatus();
+    for (const GivenValue& input : inputs) {
+      for (const std::string& path : input.values) {
+        if (std::error_code missing; !std::filesystem::equivalent(path, output->values.back(), missing)) continue;
+        return At(output->origin,
+                  absl::InvalidArgumentError(absl::StrCat("it would overwrite the file of ", input.origin)));
+      }
+    }
+    return absl::OkStatus();
+  }
 
   void Add(const Option& option) {
     std::string help = option.help;

@@ -1,12 +1,9 @@
 #include "server/cli/eval_command.h"
 
 #include <algorithm>
-#include <cerrno>
 #include <chrono>
 #include <cstdio>
-#include <fstream>
 #include <memory>
-#include <system_error>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -14,6 +11,7 @@
 #include "absl/strings/str_split.h"
 #include "common/status_context.h"
 #include "common/status_macros.h"
+#include "server/cli/json_output.h"
 #include "server/cli/policies.h"
 #include "server/cli/shared_options.h"
 #include "server/cli/values.h"
@@ -78,7 +76,7 @@ Options PlanOptions(EvalSettings& settings) {
       TokensOption("tokens", "The most output of a case.", 2, plan.tokens),
       TokensOption("drift-tokens", "The output of the drift task.", 2, plan.drift_tokens),
       IntegerOption("seed", "Of the generated cases, and of sampling.", 0, INT32_MAX, plan.seed),
-      TextOption("json", "FILE", "Also write the results and all outputs here, as cases end.", settings.json_path),
+      JsonOutputOption("Also write the results and all outputs here, as cases end.", settings.json_path),
   };
 }
 
@@ -94,14 +92,19 @@ absl::Status ChooseTasks(EvalSettings& settings) {
 }
 
 absl::Status ChoosePolicies(EvalSettings& settings) {
-  if (settings.policy_names.empty()) {
-    settings.policy_names = {"fast", "paper"};
-    const NamedPolicies built_in = ServerOptions().policies;
-    for (const auto& [name, policy] : settings.policies) {
-      if (!built_in.contains(name)) settings.policy_names.push_back(name);
-    }
+  const NamedPolicies built_in = ServerOptions().policies;
+  Names names = settings.policy_names.empty() ? Names{"fast", "paper"} : Distinct(settings.policy_names);
+  Names left_out;
+  for (const auto& [name, policy] : settings.policies) {
+    if (built_in.contains(name) || std::ranges::count(names, name) > 0) continue;
+    (settings.policy_names.empty() ? names : left_out).push_back(name);
   }
-  for (const std::string& name : Distinct(settings.policy_names)) {
+  // A server's file has a `policy` key too, where it only sets the default.
+  if (!left_out.empty()) {
+    absl::FPrintF(stderr, "Not compared, since --policy or the file's `policy` leaves them out: %s\n",
+                  absl::StrJoin(left_out, ", "));
+  }
+  for (const std::string& name : names) {
     absl::StatusOr<Policy> policy = FindPolicy(settings.policies, name);
     SFI_RETURN_IF_ERROR(At("--policy", policy.status()));
     if (!policy->sparse) continue;  // dense always runs
@@ -123,15 +126,10 @@ absl::Status Run(EvalSettings& settings) {
   SFI_RETURN_IF_ERROR(PrepareModel(settings.model, plan.worker));
 
   eval::Report report;
-  // Before the first case this only tries the path, and leaves earlier results there.
-  const auto save = [&, &path = settings.json_path] {
-    if (path.empty()) return absl::OkStatus();
-    std::ofstream file(path, report.cases.empty() ? std::ios::app : std::ios::trunc);
-    if (!report.cases.empty()) file << FormatJson(plan, report);
-    if (file.flush()) return absl::OkStatus();
-    return At("--json: cannot write " + path, absl::FailedPreconditionError(std::generic_category().message(errno)));
+  const auto save = [&] {
+    return report.cases.empty() ? absl::OkStatus() : WriteJsonOutput(settings.json_path, FormatJson(plan, report));
   };
-  SFI_RETURN_IF_ERROR(save());
+  SFI_RETURN_IF_ERROR(TryJsonOutput(settings.json_path));
   const auto show = [](const std::string& line) { absl::FPrintF(stderr, "%s\n", line); };
   auto saved = std::chrono::steady_clock::now();
   const auto save_now_and_then = [&] {

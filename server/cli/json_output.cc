@@ -3,6 +3,7 @@
 #include <cerrno>
 #include <fstream>
 #include <system_error>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 
@@ -17,6 +18,12 @@ absl::Status Write(const std::string& path, const std::string& text, std::ios::o
 }
 
 }  // namespace
+
+Option JsonOutputOption(std::string help, std::string& path) {
+  Option option = TextOption("json", "FILE", std::move(help), path);
+  option.overwrites_file = true;
+  return option;
+}
 
 absl::Status TryJsonOutput(const std::string& path) { return Write(path, "", std::ios::app); }
 

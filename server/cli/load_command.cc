@@ -76,7 +76,7 @@ Options LoadOptions(LoadSettings& settings) {
                    plan.force_replies),
       IntegerOption("seed", "Of the text, the pauses and the starts.", 0, INT32_MAX, workload.seed),
       SecondsOption("timeout", "A turn that takes longer fails.", 0.001, plan.timeout_s),
-      TextOption("json", "FILE", "Also write the results here, after each policy.", settings.json_path),
+      JsonOutputOption("Also write the results here, after each policy.", settings.json_path),
   };
 }
 

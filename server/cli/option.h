@@ -34,6 +34,7 @@ struct Option {
   std::vector<std::string> variables;  // of the environment, read in this order if no flag or key gives a value
   // Called at most once, with the value that wins. An error need not say which option it is about.
   std::function<absl::Status(const Values&)> set;
+  bool overwrites_file = false;  // which no other FILE may then name
 };
 
 using Options = std::vector<Option>;

@@ -75,7 +75,7 @@ Options EngineOptions(WorkerOptions& worker) {
       ChoiceOption("kv-cache-dtype", "The type of cached keys and values. `auto` is bfloat16, and `fp8` is fp8_e4m3.",
                    {"auto", "bfloat16", "fp8", "fp8_e4m3"},
                    [&worker](size_t choice) { worker.kv_type = kKvTypes.at(choice); }),
-      IntegerOption("tensor-parallel-size", "The ranks over which each worker splits the model. Only 1 on a GPU.", 1,
+      IntegerOption("tensor-parallel-size", "The ranks over which each worker splits the model. Each takes a GPU.", 1,
                     kMaxRanks, worker.tensor_parallel_size),
       SwitchOption("enable-prefix-caching", "Reuse the KV of earlier prompts that begin the same.",
                    worker.prefix_caching),

@@ -154,6 +154,22 @@ def test_bad_settings_are_refused_before_any_case_runs(tiny_eval, flags, cause):
     assert run.stdout == ""
 
 
+def test_the_results_never_overwrite_an_input(tiny_eval, prompts, tmp_path):
+    path = prompts('{"prompt": "a"}')
+    (tmp_path / "link").symlink_to(path)
+    run = tiny_eval("", "--prompts", path, "--json", tmp_path / "link", fails=True)
+    assert "--json: it would overwrite the file of --prompts" in run.stderr
+    config = tmp_path / "eval.yaml"
+    config.write_text("cases: 1")
+    assert "the file of --config" in tiny_eval("", "--config", config, "--json", config, fails=True).stderr
+    assert (path.read_text(), config.read_text()) == ('{"prompt": "a"}', "cases: 1")
+
+
+def test_policies_of_the_file_that_are_left_out_are_named(tiny_eval):
+    run = tiny_eval(f"{SMALL} --task lookup", "--config", CONFIG.with_name("policies.yaml"))
+    assert "leaves them out: snapkv, streaming, wide" in run.stderr
+
+
 def test_the_prompts_of_real_text_load_and_fill_their_length(tiny_eval, prompts, smollm2_dir):
     script = [sys.executable, "-m", "benchmarks.eval_prompts", smollm2_dir / "tokenizer.json", "--length", "1000"]
     lines = subprocess.run([*script, "--cases", "1"], cwd=CONFIG.parents[1], capture_output=True, check=True).stdout
