@@ -70,10 +70,13 @@ def test_a_generation_task_is_scored(lm_eval, smollm2, tmp_path, model, route, f
     url = f"http://{smollm2.http_address}/v1/{route}"
     arguments = f"model=smol,base_url={url},num_concurrent=4,tokenizer_backend=None,tokenized_requests=False"
     command = [lm_eval, "--model", model, "--model_args", arguments, "--tasks", "capitals", *flags]
+    command += ["--gen_kwargs", "sfi_policy=exact,temperature=0"]
     offline = {"HF_HOME": str(tmp_path), "HF_HUB_OFFLINE": "1", "no_proxy": "127.0.0.1"}
+    before = smollm2.metric("sfi_decode_steps_total", policy="exact")
     subprocess.run(
         [*command, "--include_path", tmp_path, "--output_path", tmp_path], env=os.environ | offline, check=True
     )
 
     (results,) = tmp_path.rglob("results_*.json")
     assert json.loads(results.read_text())["results"]["capitals"]["exact_match,city"] >= 0.75
+    assert smollm2.metric("sfi_decode_steps_total", policy="exact") > before
