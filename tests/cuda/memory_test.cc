@@ -2,6 +2,8 @@
 
 #include "tests/cuda/gpu_test.h"
 #include "tests/cuda/scene.h"
+#include "worker/cuda/cuda_limits.h"
+#include "worker/rpc/model_fit.h"
 
 namespace sfi::cuda {
 namespace {
@@ -10,20 +12,43 @@ using testing::HasSubstr;
 
 class MemoryTest : public GpuTest {
  protected:
-  static absl::StatusOr<std::unique_ptr<Executor>> Create(const WorkerOptions& options,
-                                                          int32_t intermediate_size = 64) {
+  static ModelConfig Config(int32_t intermediate_size = 64, int32_t max_context = 4096) {
     ModelConfig config = AttentionConfig(28, 16, 8, 128);
     config.hidden_size = 256;
     config.intermediate_size = intermediate_size;
-    config.max_context = 4096;
+    config.max_context = max_context;
     config.rotary.inverse_frequencies.assign(64, 0.01F);
-    return CreateCudaExecutor(options, config, RandomWeights(config), {});
+    return config;
+  }
+
+  static absl::StatusOr<std::unique_ptr<Executor>> Create(const WorkerOptions& options,
+                                                          const ModelConfig& config = Config(),
+                                                          const LoadProgressCallback& on_progress = {}) {
+    return CreateCudaExecutor(options, config, RandomWeights(config), on_progress);
   }
 };
 
 TEST_F(MemoryTest, AModelThatIsTooLargeIsRefusedBeforeItLoads) {
-  EXPECT_THAT(std::string{Create({}, 1 << 26).status().message()},
+  EXPECT_THAT(std::string{Create({}, Config(1 << 26)).status().message()},
               AllOf(HasSubstr("the model does not fit"), HasSubstr("--gpu-memory-utilization")));
+}
+
+TEST_F(MemoryTest, TheCheckOfAConfigAgreesWithTheExecutorOnTheLongestContext) {
+  const ModelConfig config = Config(4096, 1 << 20);
+  cudaDeviceProp properties{};
+  SFI_CUDA_CHECK(cudaGetDeviceProperties(&properties, 0));
+  const GpuMemory gpu{properties.name, static_cast<int64_t>(properties.totalGlobalMem), BufferBytes};
+  constexpr int32_t kMargin = 256;  // tokens, for the padding between weights
+  for (const KvType type : {KvType::kBf16, KvType::kFp8}) {
+    WorkerOptions options{.max_model_len = kMargin, .gpu_memory_utilization = 0.25F, .kv_type = type};
+    while (CheckFitsGpus(options, config, gpu).ok()) options.max_model_len += kMargin;
+    bool loaded = false;
+    EXPECT_THAT(std::string{Create(options, config, [&](int64_t, int64_t) { loaded = true; }).status().message()},
+                HasSubstr("fewer than one context"));
+    EXPECT_FALSE(loaded);
+    options.max_model_len -= 2 * kMargin;
+    EXPECT_EQ(Create(options, config).status(), absl::OkStatus());
+  }
 }
 
 TEST_F(MemoryTest, APoolThatIsTooLargeIsRefusedAndTheGpuStaysUsable) {

@@ -13,8 +13,11 @@ namespace sfi {
 namespace {
 
 constexpr int64_t kGiB = int64_t{1} << 30;
-constexpr int64_t kH100 = 79 * kGiB;
-constexpr int64_t kH200 = 140 * kGiB;
+
+// tests/cuda/memory_test.cc holds the real size of the buffers to an executor's.
+GpuMemory Card(const char* name, int64_t gibibytes) {
+  return {name, gibibytes * kGiB, [](const WorkerOptions&, const ModelConfig&, int32_t) { return 2 * kGiB; }};
+}
 
 ModelConfig Shape(const char* name, const std::string& overrides = "") {
   return ParseModelConfig(ShapeConfig(name, kShapeContext, overrides).value_or("")).value();
@@ -78,35 +81,41 @@ TEST(ShardingTest, SizesThatDoNotDivideAreRefusedWithThoseThatDo) {
   EXPECT_TRUE(CheckDivides(Shape("Qwen3-30B-A3B", R"({"intermediate_size": 8})"), 8).ok()) << "no layer has that width";
 }
 
-TEST(ModelFitTest, CountsTheGpusForTheWeightsAndOneContext) {
-  EXPECT_EQ(GpusNeeded({}, Shape("Qwen3-30B-A3B"), kH100), 1);
-  EXPECT_EQ(GpusNeeded({}, Shape("Qwen3-235B-A22B"), kH100), 8);
-  EXPECT_EQ(GpusNeeded({}, Shape("Qwen3-235B-A22B"), kH200), 4);
-  EXPECT_EQ(GpusNeeded({}, Shape("Qwen3-235B-A22B-FP8"), kH100), 4);
-  EXPECT_EQ(GpusNeeded({}, Shape("Qwen3-235B-A22B-FP8"), kH200), 2);
+TEST(ModelFitTest, CountsTheGpusForTheWeightsTheBuffersAndOneContext) {
+  EXPECT_EQ(GpusNeeded({}, Shape("Qwen3-30B-A3B"), Card("H100", 79)), 1);
+  EXPECT_EQ(GpusNeeded({}, Shape("Qwen3-235B-A22B"), Card("H100", 79)), 8);
+  EXPECT_EQ(GpusNeeded({}, Shape("Qwen3-235B-A22B"), Card("H200", 140)), 4);
+  EXPECT_EQ(GpusNeeded({}, Shape("Qwen3-235B-A22B-FP8"), Card("H100", 79)), 4);
+  EXPECT_EQ(GpusNeeded({}, Shape("Qwen3-235B-A22B-FP8"), Card("H200", 140)), 2);
 
   const ModelConfig config = Shape("Qwen3-8B");  // 16.4 GB, and 6.1 GB for its context
-  EXPECT_EQ(GpusNeeded({}, config, 24 * kGiB), 2);
-  EXPECT_EQ(GpusNeeded({.gpu_memory_utilization = 0.95F}, config, 24 * kGiB), 1);
-  EXPECT_EQ(GpusNeeded({.max_model_len = 16384}, config, 24 * kGiB), 1);
-  EXPECT_EQ(GpusNeeded({.max_model_len = kLongestThatFits}, config, 24 * kGiB), 1);
-  EXPECT_EQ(GpusNeeded({.kv_type = KvType::kFp8}, config, 24 * kGiB), 1);
-  EXPECT_EQ(GpusNeeded({}, config, kGiB), std::nullopt);
+  const GpuMemory a10 = Card("A10", 24);
+  EXPECT_EQ(GpusNeeded({}, config, a10), 2);
+  EXPECT_EQ(GpusNeeded({.gpu_memory_utilization = 0.95F}, config, a10), 2) << "all but the buffers would fit";
+  EXPECT_EQ(GpusNeeded({.gpu_memory_utilization = 1}, config, a10), 1);
+  EXPECT_EQ(GpusNeeded({.max_model_len = 16384}, config, a10), 1);
+  EXPECT_EQ(GpusNeeded({.max_model_len = kLongestThatFits}, config, a10), 1);
+  EXPECT_EQ(GpusNeeded({.kv_type = KvType::kFp8}, config, a10), 1);
+  EXPECT_EQ(GpusNeeded({}, config, Card("toy", 1)), std::nullopt);
 }
 
 TEST(ModelFitTest, AGpuRefusalSaysWhatWouldDo) {
   const ModelConfig dense = Shape("Qwen3-8B");
-  EXPECT_TRUE(CheckFitsGpus({}, dense, {"H100", kH100}).ok());
-  ExpectRefused(CheckFitsGpus({}, dense, {"A10", 24 * kGiB}), {"16.4 GB and a context of 40960 tokens 6.1 GB", "of A10",
-                                                               "lower --max-model-len", "need 2 such GPUs"});
-  ExpectRefused(CheckFitsGpus({.gpu_memory_utilization = 0.1F}, dense, {"H100", kH100}),
+  EXPECT_TRUE(CheckFitsGpus({}, dense, Card("H100", 79)).ok());
+  ExpectRefused(CheckFitsGpus({}, dense, Card("A10", 24)),
+                {"16.4 GB, its buffers 2.1 GB and a context of 40960 tokens 6.1 GB", "of A10", "lower --max-model-len",
+                 "need 2 such GPUs"});
+  ExpectRefused(CheckFitsGpus({.gpu_memory_utilization = 0.1F}, dense, Card("H100", 79)),
                 {"raise --gpu-memory-utilization"});
-  ExpectRefused(CheckFitsGpus({}, dense, {"toy", kGiB}), {"no --tensor-parallel-size"});
-  ExpectRefused(CheckFitsGpus({.max_model_len = 1 << 20}, dense, {"H100", kH100}), {"more than the model's context"});
-  ExpectRefused(CheckFitsGpus({}, Shape("Qwen3-235B-A22B"), {"H100", kH100}),
+  ExpectRefused(CheckFitsGpus({.max_model_len = kLongestThatFits}, dense, Card("small", 19)),
+                {"its buffers 2.1 GB, and", "--max-num-batched-tokens"});
+  EXPECT_TRUE(CheckFitsGpus({.num_pages_override = 8}, dense, Card("small", 19)).ok());
+  ExpectRefused(CheckFitsGpus({}, dense, Card("toy", 1)), {"no --tensor-parallel-size"});
+  ExpectRefused(CheckFitsGpus({.max_model_len = 1 << 20}, dense, Card("H100", 79)), {"more than the model's context"});
+  ExpectRefused(CheckFitsGpus({}, Shape("Qwen3-235B-A22B"), Card("H100", 79)),
                 {"470.2 GB", "need 8 such GPUs (--tensor-parallel-size 8)"});
-  EXPECT_TRUE(CheckFitsGpus({.tensor_parallel_size = 8}, Shape("Qwen3-235B-A22B"), {"H100", kH100}).ok());
-  EXPECT_TRUE(CheckFitsGpus({}, Shape("Qwen3-8B-FP8"), {"A10", 24 * kGiB}).ok());
+  EXPECT_TRUE(CheckFitsGpus({.tensor_parallel_size = 8}, Shape("Qwen3-235B-A22B"), Card("H100", 79)).ok());
+  EXPECT_TRUE(CheckFitsGpus({}, Shape("Qwen3-8B-FP8"), Card("A10", 24)).ok());
 }
 
 TEST(ModelFitTest, ACpuRefusalSpeaksOfRam) {

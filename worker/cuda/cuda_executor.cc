@@ -9,6 +9,7 @@
 #include "absl/strings/str_format.h"
 #include "common/status_macros.h"
 #include "kernels/cuda/memory_ops.h"
+#include "worker/cuda/cuda_limits.h"
 #include "worker/cuda/nccl_links.h"
 #include "worker/cuda/step_runner.h"
 #include "worker/model/footprint.h"
@@ -21,13 +22,8 @@ namespace sfi {
 namespace cuda {
 namespace {
 
-constexpr int32_t kDefaultMaxSeqs = 256;
-constexpr int32_t kDefaultBatchedTokens = 8192;
-constexpr int32_t kFullVerifies = 32;  // that one step has room for
 // For the CUDA context, the graphs, and the code that CUDA loads at first use.
 constexpr int64_t kReservedBytes = int64_t{1} << 30U;
-// Rows that share a prefix add up to more tokens than the pool holds, and each needs scratch of its own.
-constexpr int64_t kSelectorTokensPerPoolToken = 4;
 
 double Gigabytes(int64_t bytes) { return static_cast<double>(bytes) / 1e9; }
 
@@ -80,22 +76,26 @@ class CudaExecutor final : public Executor {
 
     // The fixed arrays grow with the context, so one that may be cut is first cut to the largest pool there could be.
     const auto pages_in = [&](int64_t bytes) {
-      return options.num_pages_override > 0 ? options.num_pages_override
-                                            : PagesThatFit(bytes, options.tensor_parallel_size);
+      return options.num_pages_override > 0 ? options.num_pages_override : PagesThatFit(options, bytes);
     };
     limits_.max_model_len = FitContextToPool(options, limits_.max_model_len, pages_in(usable - model_bytes))
                                 .value_or(limits_.max_model_len);
     state_ = AllocateFixedState(config_, options, limits_, memory_);
     if (ranks_) AllocateGatheredLogits(config_, options.tensor_parallel_size, limits_, memory_, state_);
     blas_.emplace(memory_, stream_.get());
+    const auto size_pool = [&](int64_t bytes_to_come) -> absl::Status {
+      limits_.num_pages = pages_in(usable - memory_.bytes() - bytes_to_come);
+      if (memory_.exhausted() || limits_.num_pages <= 0) {
+        return does_not_fit("no memory is left for the KV cache",
+                            "raise --gpu-memory-utilization, or lower --max-model-len, --max-num-batched-tokens or "
+                            "--max-num-seqs");
+      }
+      SFI_ASSIGN_OR_RETURN(limits_.max_model_len, FitContextToPool(options, limits_.max_model_len, limits_.num_pages));
+      return absl::OkStatus();
+    };
+    SFI_RETURN_IF_ERROR(size_pool(model_bytes));  // so that a refusal need not wait for the load
     weights_ = UploadWeights(config_, weights, memory_, on_progress);
-    limits_.num_pages = pages_in(usable - memory_.bytes());
-    if (memory_.exhausted() || limits_.num_pages <= 0) {
-      return does_not_fit("no memory is left for the KV cache",
-                          "raise --gpu-memory-utilization, or lower --max-model-len, --max-num-batched-tokens or "
-                          "--max-num-seqs");
-    }
-    SFI_ASSIGN_OR_RETURN(limits_.max_model_len, FitContextToPool(options, limits_.max_model_len, limits_.num_pages));
+    SFI_RETURN_IF_ERROR(size_pool(0));
     limits_.selector_tokens = kPageTokens * std::min(kSelectorTokensPerPoolToken * limits_.num_pages,
                                                      int64_t{limits_.max_num_seqs} * PagesFor(limits_.max_model_len));
     AllocatePool(config_, options, limits_, memory_, state_);
@@ -123,24 +123,16 @@ class CudaExecutor final : public Executor {
           "this build has no code for %s (sm_%d); it needs sm_80 or later, listed in SFI_CUDA_ARCHITECTURES",
           properties.name, Gpu().compute_capability));
     }
-    limits_.device = Device::kCuda;
+    SFI_ASSIGN_OR_RETURN(const int32_t context, RequestedContext(options, config_.max_context));
+    limits_ = BatchLimits(options, config_, context);
     limits_.device_name = properties.name;
     limits_.granted_bytes =
         static_cast<int64_t>(static_cast<double>(properties.totalGlobalMem) * options.gpu_memory_utilization);
-    limits_.vocab_size = config_.vocab_size;
-    limits_.max_num_batched_tokens =
-        options.max_num_batched_tokens > 0 ? options.max_num_batched_tokens : kDefaultBatchedTokens;
-    limits_.max_num_seqs = options.max_num_seqs > 0 ? options.max_num_seqs : kDefaultMaxSeqs;
-    // Each costs four floats for every token of the vocabulary.
-    limits_.max_sampled_tokens =
-        std::max(limits_.max_num_seqs, std::min(limits_.max_num_seqs, kFullVerifies) * (kMaxDrafts + 1));
-    limits_.page_bytes = LayoutOf(config_, 0).PageBytes(options.kv_type);
-    SFI_ASSIGN_OR_RETURN(limits_.max_model_len, RequestedContext(options, config_.max_context));
     return absl::OkStatus();
   }
 
-  int32_t PagesThatFit(int64_t bytes, int32_t ranks) const {
-    const int64_t scratch_per_page = kSelectorTokensPerPoolToken * kPageTokens * SelectorBytesPerToken(config_, ranks);
+  int32_t PagesThatFit(const WorkerOptions& options, int64_t bytes) const {
+    const int64_t scratch_per_page = ScratchBytesPerPage(options, config_);
     // Decode attention numbers a layer's cells in 32 bits.
     return static_cast<int32_t>(std::min<int64_t>(bytes / (limits_.page_bytes + scratch_per_page),
                                                   INT32_MAX / kPageTokens / config_.num_kv_heads));

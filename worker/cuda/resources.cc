@@ -27,8 +27,10 @@ size_t FreeDeviceBytes() {
 
 // Our streams do not wait for the default one, so these two finish their work before they return.
 void* DeviceArena::AllocateBytes(size_t bytes) {
-  if (exhausted_) return nullptr;
+  constexpr size_t kLargePage = size_t{2} << 20U;  // small arrays share one
   bytes = std::max<size_t>(bytes, 1);
+  bytes_ += static_cast<int64_t>(bytes < kLargePage / 2 ? bytes : RoundUp(bytes, kLargePage));
+  if (exhausted_) return nullptr;
   void* array = nullptr;
   const cudaError_t allocated = cudaMalloc(&array, bytes);
   if (allocated == cudaErrorMemoryAllocation) {
@@ -38,8 +40,6 @@ void* DeviceArena::AllocateBytes(size_t bytes) {
   }
   SFI_CUDA_CHECK(allocated);
   arrays_.emplace_back(array);
-  constexpr size_t kLargePage = size_t{2} << 20U;  // small arrays share one
-  bytes_ += static_cast<int64_t>(bytes < kLargePage / 2 ? bytes : RoundUp(bytes, kLargePage));
   SFI_CUDA_CHECK(cudaMemset(array, 0, bytes));
   SFI_CUDA_CHECK(cudaStreamSynchronize(nullptr));
   return array;

@@ -36,6 +36,13 @@ size_t FreeDeviceBytes();
 // `exhausted` says so, so a caller checks once, after allocating all that it needs.
 class DeviceArena {
  public:
+  // Its arrays are all null, and `bytes` says what they would take.
+  static DeviceArena ThatOnlyCounts() {
+    DeviceArena arena;
+    arena.exhausted_ = true;
+    return arena;
+  }
+
   template <typename T>
   T* Allocate(int64_t count) {
     return static_cast<T*>(AllocateBytes(sizeof(T) * static_cast<size_t>(count)));
@@ -47,7 +54,7 @@ class DeviceArena {
     return copy;
   }
   bool exhausted() const { return exhausted_; }
-  // Counted here, since the GPU's free memory also moves with other processes.
+  // All that has been asked for. Counted here, since the GPU's free memory also moves with other processes.
   int64_t bytes() const { return bytes_; }
 
  private:

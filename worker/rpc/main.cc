@@ -28,6 +28,7 @@
 #include <cuda_runtime_api.h>
 
 #include "worker/cuda/cuda_executor.h"
+#include "worker/cuda/cuda_limits.h"
 #include "worker/cuda/nccl_links.h"
 #endif
 
@@ -47,10 +48,12 @@ absl::StatusOr<int> CountGpus() {
 absl::StatusOr<GpuMemory> DescribeGpu([[maybe_unused]] int index) {
 #ifdef SFI_WITH_CUDA
   cudaDeviceProp properties{};
-  if (const cudaError_t error = cudaGetDeviceProperties(&properties, index); error != cudaSuccess) {
+  cudaError_t error = cudaSetDevice(index);
+  if (error == cudaSuccess) error = cudaGetDeviceProperties(&properties, index);
+  if (error != cudaSuccess) {
     return absl::UnavailableError(absl::StrCat("cannot use GPU ", index, ": ", cudaGetErrorString(error)));
   }
-  return GpuMemory{properties.name, static_cast<int64_t>(properties.totalGlobalMem)};
+  return GpuMemory{properties.name, static_cast<int64_t>(properties.totalGlobalMem), cuda::BufferBytes};
 #else
   return CountGpus().status();
 #endif

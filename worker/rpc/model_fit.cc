@@ -1,6 +1,9 @@
 #include "worker/rpc/model_fit.h"
 
+#include <vector>
+
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "common/status_macros.h"
 #include "worker/cpu/cpu_limits.h"
 #include "worker/model/footprint.h"
@@ -16,7 +19,10 @@ constexpr double kGibibyte = 1 << 30;
 // Of one GPU, in bytes.
 struct Need {
   double weights = 0;
+  double buffers = 0;
   double context = 0;
+
+  double total() const { return weights + buffers + context; }
 };
 
 // That the pool must hold, or zero if it may be cut.
@@ -25,16 +31,34 @@ int32_t RequiredContext(const WorkerOptions& options, const ModelConfig& config)
   return options.max_model_len > 0 ? options.max_model_len : config.max_context;
 }
 
-Need NeedOf(const WorkerOptions& options, const ModelConfig& config, const ModelWeights& weights, int32_t ranks) {
+Need NeedOf(WorkerOptions options, const ModelConfig& config, const ModelWeights& weights, int32_t ranks,
+            const GpuMemory& gpu) {
+  options.tensor_parallel_size = ranks;
   const Footprint own = FootprintOf(config, ShardWeights(config, weights, ranks - 1, ranks), Device::kCuda);
-  const int64_t page_bytes = LayoutOf(ShardConfig(config, ranks), 1).PageBytes(options.kv_type);
-  return {static_cast<double>(own.held_bytes),
-          static_cast<double>(page_bytes) * PagesFor(RequiredContext(options, config))};
+  const ModelConfig share = ShardConfig(config, ranks);
+  const int32_t context = RequiredContext(options, config);
+  // With a pool that is sized by hand, only the weights are held to the grant.
+  const int64_t buffers = options.num_pages_override > 0 ? 0 : gpu.buffer_bytes(options, share, Max(context, 1));
+  return {static_cast<double>(own.held_bytes), static_cast<double>(buffers),
+          static_cast<double>(LayoutOf(share, 1).PageBytes(options.kv_type)) * PagesFor(context)};
 }
 
 // The CUDA executor sets a gibibyte of its grant aside for the runtime.
 double UsableBytes(const WorkerOptions& options, int64_t gpu_bytes) {
   return Max(static_cast<double>(gpu_bytes) * options.gpu_memory_utilization - kGibibyte, 0.0);
+}
+
+std::string SayRemedy(const Need& need, double usable, int64_t gpu_bytes) {
+  std::vector<const char*> remedies;
+  if (need.total() <= static_cast<double>(gpu_bytes) - kGibibyte) remedies.push_back("raise --gpu-memory-utilization");
+  if (need.weights + need.buffers < usable) {
+    remedies.push_back("lower --max-model-len (or set it to auto)");
+  } else if (need.weights < usable) {
+    remedies.push_back("lower --max-model-len, --max-num-batched-tokens and --max-num-seqs");
+  } else if (remedies.empty() && need.weights < static_cast<double>(gpu_bytes) - kGibibyte) {
+    remedies.push_back("raise --gpu-memory-utilization and lower --max-model-len");
+  }
+  return remedies.empty() ? "" : absl::StrJoin(remedies, ", or ") + "; as it is, ";
 }
 
 std::string SayGpusNeeded(std::optional<int32_t> needed) {
@@ -44,12 +68,12 @@ std::string SayGpusNeeded(std::optional<int32_t> needed) {
 
 }  // namespace
 
-std::optional<int32_t> GpusNeeded(const WorkerOptions& options, const ModelConfig& config, int64_t gpu_bytes) {
+std::optional<int32_t> GpusNeeded(const WorkerOptions& options, const ModelConfig& config, const GpuMemory& gpu) {
   const ModelWeights weights = RandomWeights(config);
   for (int32_t ranks = 1; ranks <= kMaxRanks; ++ranks) {
     if (!CheckDivides(config, ranks).ok()) continue;
-    const Need need = NeedOf(options, config, weights, ranks);
-    if (need.weights + need.context <= UsableBytes(options, gpu_bytes)) return ranks;
+    const Need need = NeedOf(options, config, weights, ranks, gpu);
+    if (need.total() <= UsableBytes(options, gpu.bytes)) return ranks;
   }
   return std::nullopt;
 }
@@ -58,23 +82,21 @@ absl::Status CheckFitsGpus(const WorkerOptions& options, const ModelConfig& conf
   const int32_t ranks = options.tensor_parallel_size;
   SFI_RETURN_IF_ERROR(CheckDivides(config, ranks));
   SFI_RETURN_IF_ERROR(RequestedContext(options, config.max_context).status());
-  const Need need = NeedOf(options, config, RandomWeights(config), ranks);
+  const Need need = NeedOf(options, config, RandomWeights(config), ranks, gpu);
   const double usable = UsableBytes(options, gpu.bytes);
-  if (need.weights + need.context <= usable) return absl::OkStatus();
+  if (need.total() <= usable) return absl::OkStatus();
 
-  const bool weights_fit = need.weights < usable;
-  const std::string context = weights_fit ? absl::StrFormat(" and a context of %d tokens %.1f GB",
-                                                            RequiredContext(options, config), need.context / kGigabyte)
-                                          : "";
-  const char* remedy = weights_fit ? "lower --max-model-len (or set it to auto); as it is, "
-                       : need.weights < static_cast<double>(gpu.bytes) - kGibibyte
-                           ? "raise --gpu-memory-utilization; as it is, "
-                           : "";
-  return absl::ResourceExhaustedError(absl::StrFormat(
-      "the model does not fit: %sits weights take %.1f GB%s, and --gpu-memory-utilization %g leaves %.1f GB of %s; "
-      "%s%s",
-      ranks > 1 ? "on each GPU " : "", need.weights / kGigabyte, context, options.gpu_memory_utilization,
-      usable / kGigabyte, gpu.name, remedy, SayGpusNeeded(GpusNeeded(options, config, gpu.bytes))));
+  std::string parts =
+      absl::StrFormat("%sits weights take %.1f GB", ranks > 1 ? "on each GPU " : "", need.weights / kGigabyte);
+  if (need.weights < usable) absl::StrAppendFormat(&parts, ", its buffers %.1f GB", need.buffers / kGigabyte);
+  if (need.weights < usable && need.context > 0) {
+    absl::StrAppendFormat(&parts, " and a context of %d tokens %.1f GB", RequiredContext(options, config),
+                          need.context / kGigabyte);
+  }
+  return absl::ResourceExhaustedError(
+      absl::StrFormat("the model does not fit: %s, and --gpu-memory-utilization %g leaves %.1f GB of %s; %s%s", parts,
+                      options.gpu_memory_utilization, usable / kGigabyte, gpu.name, SayRemedy(need, usable, gpu.bytes),
+                      SayGpusNeeded(GpusNeeded(options, config, gpu))));
 }
 
 absl::Status CheckFitsRam(const WorkerOptions& options, const ModelConfig& config, const HostMemory& ram) {

@@ -1,0 +1,47 @@
+#include "worker/cuda/cuda_limits.h"
+
+#include <algorithm>
+
+#include "worker/cuda/blas.h"
+#include "worker/cuda/device_state.h"
+
+namespace sfi::cuda {
+namespace {
+
+constexpr int32_t kDefaultMaxSeqs = 256;
+constexpr int32_t kDefaultBatchedTokens = 8192;
+constexpr int32_t kFullVerifies = 32;  // that one step has room for
+
+}  // namespace
+
+WorkerLimits BatchLimits(const WorkerOptions& options, const ModelConfig& config, int32_t max_model_len) {
+  WorkerLimits limits;
+  limits.device = Device::kCuda;
+  limits.vocab_size = config.vocab_size;
+  limits.max_model_len = max_model_len;
+  limits.max_num_batched_tokens =
+      options.max_num_batched_tokens > 0 ? options.max_num_batched_tokens : kDefaultBatchedTokens;
+  limits.max_num_seqs = options.max_num_seqs > 0 ? options.max_num_seqs : kDefaultMaxSeqs;
+  // Each costs four floats for every token of the vocabulary.
+  limits.max_sampled_tokens =
+      std::max(limits.max_num_seqs, std::min(limits.max_num_seqs, kFullVerifies) * (kMaxDrafts + 1));
+  limits.page_bytes = LayoutOf(config, 0).PageBytes(options.kv_type);
+  return limits;
+}
+
+int64_t ScratchBytesPerPage(const WorkerOptions& options, const ModelConfig& config) {
+  return kSelectorTokensPerPoolToken * kPageTokens * SelectorBytesPerToken(config, options.tensor_parallel_size);
+}
+
+int64_t BufferBytes(const WorkerOptions& options, const ModelConfig& config, int32_t context) {
+  const WorkerLimits limits = BatchLimits(options, config, context);
+  DeviceArena counted = DeviceArena::ThatOnlyCounts();
+  DeviceState state = AllocateFixedState(config, options, limits, counted);
+  if (options.tensor_parallel_size > 1) {
+    AllocateGatheredLogits(config, options.tensor_parallel_size, limits, counted, state);
+  }
+  const Blas blas(counted, nullptr);
+  return counted.bytes() + PagesFor(context) * ScratchBytesPerPage(options, config);
+}
+
+}  // namespace sfi::cuda

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+
+#include "common/worker_options.h"
+#include "worker/model/model_config.h"
+
+// What a rank's batches may hold, and what that costs in GPU memory. `config` is the rank's share of the model.
+namespace sfi::cuda {
+
+// Rows that share a prefix add up to more tokens than the pool holds, and each needs scratch of its own.
+inline constexpr int64_t kSelectorTokensPerPoolToken = 4;
+
+// The limits that depend neither on the GPU nor on the size of the pool.
+WorkerLimits BatchLimits(const WorkerOptions& options, const ModelConfig& config, int32_t max_model_len);
+
+// The Selector's scratch that comes with each page of the pool.
+int64_t ScratchBytesPerPage(const WorkerOptions& options, const ModelConfig& config);
+
+// What the current GPU would hold besides the weights and the KV, with a pool of just one context. Allocates nothing.
+int64_t BufferBytes(const WorkerOptions& options, const ModelConfig& config, int32_t context);
+
+}  // namespace sfi::cuda
