@@ -22,7 +22,7 @@ struct SamplerScratch {
   int32_t* shortlist;       // the tokens that a filter could keep
   ChunkSummary* summaries;  // [row][chunk]
   int32_t* choices;         // [row], for verifies: the token that was sampled, or -1 if the logits were not finite
-  uint32_t* masks;          // [masked row][MaskWords]
+  uint32_t* masks;          // [masked token][MaskWords]
 };
 
 // Samples a token for each of the step's first `num_rows` rows from logits[row][vocab_size], appends it to the slot

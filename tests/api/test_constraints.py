@@ -74,7 +74,7 @@ def test_200_samples_over_varied_schemas_validate_under_every_policy(client, bri
         policy = ["dense", "small", "drafting"][index % 3]
         extra = NO_THINKING | {"sfi_policy": policy}
         reply = ask(client, extra, response_format=as_format(schema), n=20, temperature=1, logit_bias=brief)
-        assert (reply.usage.sfi["fast_steps"] > 0) == (policy == "small")
+        assert (reply.usage.sfi["fast_steps"] > 0) == (policy != "dense")
         values = [json.loads(choice.message.content) for choice in reply.choices if choice.finish_reason == "stop"]
         for value in values:
             jsonschema.validate(value, schema)

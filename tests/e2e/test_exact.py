@@ -1,6 +1,7 @@
 """The `exact` policy against `dense`, and the metrics of drafts and of coverage."""
 
 import json
+import re
 
 import pytest
 
@@ -44,6 +45,17 @@ def test_tokens_and_logprobs_are_those_of_dense_beside_other_policies(server, de
     for ours, theirs in zip(reply.tokens, dense.tokens, strict=True):
         assert ours.logprob == pytest.approx(theirs.logprob, abs=tolerance)
         assert ours.top_logprobs[1].logprob == pytest.approx(theirs.top_logprobs[1].logprob, abs=tolerance)
+
+
+def test_a_constraint_holds_at_verification(server):
+    # The model would count on without the semicolons, so some drafts break the pattern.
+    pattern = r"( [0-9]{1,2}, [0-9]{1,2}, [0-9]{1,2};){3}"
+    fields = {"text": STORY + " counted: 1, 2, 3, 4,", "sampling": GREEDY, "constraint": {"regex": pattern}}
+    reply = server.generate(**fields, stop={"max_tokens": 60}, sfi_policy="drafting")
+    assert re.fullmatch(pattern, reply.text)
+    verified = sum(token.step == server.enum("STEP_KIND_VERIFIED") for token in reply.tokens)
+    assert 0 < verified < reply.usage.fast_steps
+    assert reply.ids == server.generate(**fields, stop={"max_tokens": 60}, sfi_policy="dense").ids
 
 
 def test_stops_cut_the_accepted_drafts(server, device):

@@ -89,7 +89,7 @@ class Driver {
   bool SubmitStep() {
     StepPlan plan;
     std::vector<SubmittedRow> rows;
-    std::vector<uint32_t> masks;
+    std::vector<SubmittedRow> masked;
     std::vector<Running*> order;
     for (Running& running : running_) {
       if (!running.fully_submitted()) order.push_back(&running);
@@ -110,24 +110,33 @@ class Driver {
       samples_left -= samples ? role.NumTokens() : 0;
       selector_left -= selector_tokens;
       AddRow(*running, end, could_select, plan);
-      if (samples) AddMask(*running, plan, masks);
       rows.push_back({running, samples, role});
+      if (!samples || role.gear == Gear::kDraft || !IsMasked(*running)) continue;
+      masked.insert(masked.begin(), rows.back());  // not in the order of the rows
+      plan.masked_slots.insert(plan.masked_slots.begin(), running->slot);
     }
     if (rows.empty()) return false;
     executor_.Submit(plan);
     in_flight_.push_back(std::move(rows));
-    if (masks.empty()) return true;
+    if (masked.empty()) return true;
     while (in_flight_.size() > 1) CollectStep();
+    std::vector<uint32_t> masks;
+    for (const SubmittedRow& row : masked) AddMasks(row, masks);
     executor_.SupplyMasks(masks);
     return true;
   }
 
-  static void AddMask(const Running& running, StepPlan& plan, std::vector<uint32_t>& masks) {
+  // A verify in flight may return fewer tokens than planned, so the masks are chosen once earlier steps are collected.
+  static void AddMasks(const SubmittedRow& row, std::vector<uint32_t>& masks) {
+    const auto own =
+        std::span(row.running->job->masks).subspan(row.running->outcome->tokens.size(), row.role.NumTokens());
+    for (const std::vector<uint32_t>& mask : own) masks.insert(masks.end(), mask.begin(), mask.end());
+  }
+
+  static bool IsMasked(const Running& running) {
     const std::vector<std::vector<uint32_t>>& own = running.job->masks;
     const int32_t token = running.length - running.prefill_length;
-    if (token >= std::ssize(own) || own[token].empty()) return;
-    plan.masked_slots.insert(plan.masked_slots.begin(), running.slot);  // not in the order of the rows
-    masks.insert(masks.begin(), own[token].begin(), own[token].end());
+    return token < std::ssize(own) && !own[token].empty();
   }
 
   int32_t EndOfNextRow(const Running& running, int32_t tokens_left) const {
@@ -186,7 +195,10 @@ class Driver {
       const auto count = static_cast<int32_t>(row.tokens.size());
       const bool returns = rows[i].samples && role.gear != Gear::kDraft && !row.non_finite;
       SFI_CHECK(returns ? 1 <= count && count <= role.NumTokens() : count == 0);
-      if (role.gear == Gear::kDraft) running.outcome->draft_tokens_read.push_back(row.draft_tokens_read);
+      if (role.gear == Gear::kDraft) {
+        running.outcome->draft_tokens_read.push_back(row.draft_tokens_read);
+        running.outcome->drafted.push_back(row.draft);
+      }
       if (returns) {
         row.tokens.front().drafts = role.drafts;
         row.tokens.front().accepted_drafts = count - 1;

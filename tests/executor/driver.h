@@ -32,7 +32,8 @@ struct Job {
   bool return_logits = true;
   std::vector<int32_t> cached_pages;                  // already hold the start of the prompt
   std::vector<int32_t> draft_lengths = {kMaxDrafts};  // taken in turn, if the policy verifies
-  std::vector<std::vector<uint32_t>> masks;  // for each of the first tokens; an empty one leaves its token free
+  // For each of the first tokens; an empty one leaves its token free. A policy that verifies needs all or none.
+  std::vector<std::vector<uint32_t>> masks;
 };
 
 struct Outcome {
@@ -40,6 +41,7 @@ struct Outcome {
   int32_t non_finite_steps = 0;            // a job is stepped to its end regardless
   std::vector<int32_t> context_pages;      // intact until another job takes them
   std::vector<int32_t> draft_tokens_read;  // of each draft row
+  std::vector<int32_t> drafted;            // likewise
 };
 
 struct Schedule {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <random>
 
 #include "kernels/cpu/sampler.h"
 #include "tests/executor/executor_test.h"
@@ -61,8 +62,12 @@ class ExactTest : public ExecutorTest {
     ASSERT_EQ(outcome.tokens.size(), dense.tokens.size());
     for (size_t i = 0; i < outcome.tokens.size(); ++i) {
       OutputToken& token = outcome.tokens[i];
-      const SamplingContext past{job.sampling, job.logit_biases, job.stop_tokens, job.prompt,
-                                 std::span(follower.forced).first(i)};
+      const SamplingContext past{job.sampling,
+                                 job.logit_biases,
+                                 job.stop_tokens,
+                                 job.prompt,
+                                 std::span(follower.forced).first(i),
+                                 job.masks.empty() ? nullptr : job.masks[i].data()};
       EXPECT_EQ(token.sampled_token, SampleToken(token.logits, past)) << i;
       EXPECT_EQ(token.token, i < job.forced.size() ? job.forced[i] : token.sampled_token) << i;
       const double log_sum = token.logits[token.token] - token.logprob;
@@ -98,6 +103,30 @@ TEST_P(ExactTest, GivesTheTokensOfDense) {
     }
   }
   EXPECT_GT(rejected, 0);
+}
+
+TEST_P(ExactTest, EachVerifiedTokenHasItsOwnMaskAndTheHostSeesTheDrafts) {
+  std::mt19937 random(1);
+  std::vector<Job> jobs = {FreeJob(300, {.temperature = 0}, 1), FreeJob(290, {.temperature = 3, .seed = 2}, 2),
+                           WithPolicy(FreeJob(40, {.temperature = 3, .seed = 3}, 3), kDensePolicy)};
+  for (Job& job : jobs) {
+    job.masks.assign(job.num_tokens, std::vector<uint32_t>(MaskWords(config_.vocab_size)));
+    for (std::vector<uint32_t>& mask : job.masks) {
+      for (uint32_t& word : mask) word = random() | random();  // three tokens in four
+    }
+  }
+  const std::vector<Outcome> outcomes = RunJobs(*executor_, jobs, {.steps_in_flight = 2});
+  for (size_t index = 0; index < jobs.size(); ++index) {
+    const Outcome& outcome = outcomes[index];
+    ExpectDense(jobs[index], outcome);
+    EXPECT_EQ(Total(outcome, &OutputToken::accepted_drafts) > 0, jobs[index].policy.Verifies());
+    for (size_t at = 0, first_draft = 0; at < outcome.tokens.size(); first_draft += outcome.tokens[at++].drafts) {
+      const OutputToken& first = outcome.tokens[at];
+      for (int32_t i = 0; i < Min(first.accepted_drafts + 1, first.drafts); ++i) {
+        EXPECT_EQ(outcome.drafted.at(first_draft + i) == outcome.tokens[at + i].token, i < first.accepted_drafts);
+      }
+    }
+  }
 }
 
 TEST_P(ExactTest, SharesStepsWithOtherPoliciesAndPrefills) {

@@ -21,6 +21,7 @@ using testing::HasSubstr;
 using testing::MatchesRegex;
 
 constexpr int32_t kEnd = 0;
+constexpr Policy kDrafting{.selected = 8, .recent = 8, .echo_pages = 0, .max_drafts = kMaxDrafts};
 constexpr const char* kConfig = R"({"model_type": "qwen3", "num_hidden_layers": 1, "hidden_size": 64,
   "intermediate_size": 64, "num_attention_heads": 1, "vocab_size": 140, "max_position_embeddings": 128,
   "rope_theta": 1e4})";
@@ -84,6 +85,8 @@ struct Results {
   std::map<RequestId, std::string> texts;
   std::map<RequestId, RequestUpdate> endings;
   int64_t preemptions = 0;
+  int32_t drafts = 0;
+  int32_t accepted_drafts = 0;
   int masked_steps_ahead = 0;
 
   std::string Error(RequestId id) const { return endings.at(id).error.ToString(); }
@@ -92,7 +95,10 @@ struct Results {
 // `later` is sent once a token has come.
 Results RunToEnd(const wire::Commands& commands, GrammarOptions grammars = {}, int depth = 1, int32_t pages = 64,
                  wire::Commands later = {}) {
-  const WorkerOptions options{.cpu_threads = 1, .num_pages_override = pages, .token_bytes = AsciiTokens()};
+  const WorkerOptions options{.cpu_threads = 1,
+                              .num_pages_override = pages,
+                              .max_packed_pages = kDrafting.PackedPages(),
+                              .token_bytes = AsciiTokens()};
   Pipelined executor(options, depth);
   Mailbox<wire::Commands> inbox;
   Mailbox<wire::FromWorker> outbox;
@@ -107,6 +113,8 @@ Results RunToEnd(const wire::Commands& commands, GrammarOptions grammars = {}, i
       results.preemptions = report.load.preemptions;
       for (const RequestUpdate& update : report.updates) {
         for (const OutputToken& token : update.tokens) {
+          results.drafts += token.drafts;
+          results.accepted_drafts += token.accepted_drafts;
           if (token.token != kEnd) results.texts[update.id] += static_cast<char>(token.token);
         }
         if (update.finish) results.endings[update.id] = update;
@@ -133,6 +141,52 @@ TEST(Grammars, HoldWhileStepsAreSubmittedAheadAndRequestsArePreempted) {
       EXPECT_EQ(results.endings.at(id).finish, FinishReason::kStop);
     }
     EXPECT_NE(results.texts.at(1), results.texts.at(2));
+  }
+}
+
+// Strong biases make the model draft much of what the grammars want, and much that they forbid.
+wire::Commands AfterALongPrompt(const Policy& policy, const std::vector<GrammarSpec>& grammars) {
+  wire::Commands commands;
+  for (const GrammarSpec& grammar : grammars) {
+    for (int copy = 0; copy < 6; ++copy) {
+      TokenRequest& request = commands.add.emplace_back(Request(commands.add.size() + 1, grammar));
+      request.prompt.assign(40, 1 + static_cast<int32_t>(request.id));
+      request.max_tokens = 80;
+      request.policy = policy;
+      request.logit_biases = {{'a', 21}, {'b', 20}, {kEnd, 19}};
+    }
+  }
+  return commands;
+}
+
+TEST(Grammars, GiveVerifiedDraftsTheOutputAndTheEndingOfDense) {
+  const GrammarSpec budgeted{
+      R"({"type": "structural_tag", "format": {"type": "grammar", "grammar":
+          "root ::= (word \"c\"){6}\nword[max_tokens=5] ::= [ab]*"}})",
+      true, "grammar"};
+  // The third has dead ends, since no token spells its last letter. A draft that leads into one must cost nothing.
+  const std::vector grammars = {Regex("(a{1,3}b){12}"), Regex("[ab]{70,78}"), Regex("[ab]{5}(a{9}|a*bé)"), budgeted};
+  const Results dense = RunToEnd(AfterALongPrompt(kDensePolicy, grammars));
+  for (const auto& [depth, pages] : {std::pair{1, 256}, {kMaxStepsInFlight, 256}, {kMaxStepsInFlight, 14}}) {
+    const Results exact = RunToEnd(AfterALongPrompt(kDrafting, grammars), {}, depth, pages);
+    EXPECT_EQ(exact.preemptions > 0, pages == 14);
+    EXPECT_GT(exact.accepted_drafts, 50);
+    EXPECT_GT(exact.drafts, exact.accepted_drafts + 50);
+    EXPECT_EQ(exact.texts, dense.texts);
+    for (const auto& [id, ending] : dense.endings) {
+      EXPECT_EQ(exact.endings.at(id).finish, ending.finish) << id;
+      EXPECT_EQ(exact.Error(id), dense.Error(id));
+    }
+  }
+}
+
+TEST(Grammars, AForcedTokenThatBreaksOneIsNotPassedAsADraft) {
+  wire::Commands commands = AfterALongPrompt(kDrafting, {Regex("a*")});
+  for (TokenRequest& request : commands.add) request.forced_tokens = {'a', 'a', 'a', 'a', 'b'};
+  const Results results = RunToEnd(commands);
+  for (const auto& [id, text] : results.texts) {
+    EXPECT_EQ(text, "aaaab");
+    EXPECT_THAT(results.Error(id), HasSubstr("the forced token 98 breaks it"));
   }
 }
 

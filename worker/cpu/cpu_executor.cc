@@ -29,7 +29,7 @@ struct PendingRow {
   int32_t first_sample = -1;  // its index in Batch::sampled_tokens, or -1 if the row does not sample
   int32_t refresh = -1;       // its index in Batch::selections, if it replaces a selection
   OutputToken first_token;    // how the row attended
-  int32_t mask = -1;          // its index in StepPlan::masked_slots
+  int32_t mask = -1;          // the index of its first mask
 };
 
 std::span<const int32_t> AssignedPages(const std::vector<int32_t>& table, int32_t count) {
@@ -77,10 +77,11 @@ class CpuExecutor final : public Executor {
       has_row[row.slot] = true;
     }
 
-    for (size_t i = 0; i < plan.masked_slots.size(); ++i) {
-      const auto row = std::ranges::find(rows, plan.masked_slots[i], &PendingRow::slot);
-      SFI_CHECK(row != rows.end() && row->first_sample >= 0 && row->role.gear == Gear::kTriggered);
-      row->mask = static_cast<int32_t>(i);
+    int32_t num_masks = 0;
+    for (const int32_t slot : plan.masked_slots) {
+      const auto row = std::ranges::find(rows, slot, &PendingRow::slot);
+      SFI_CHECK(row != rows.end() && row->first_sample >= 0 && row->role.gear != Gear::kDraft);
+      row->mask = std::exchange(num_masks, num_masks + row->role.NumTokens());
     }
 
     logits_ = forward_.Run(batch);
@@ -216,10 +217,12 @@ class CpuExecutor final : public Executor {
     Slot& slot = slots_[row.slot];
     if (row.role.gear == Gear::kDraft) {
       slot.Draft(logits);
-      return {.slot = row.slot, .draft_tokens_read = row.first_token.tokens_read};
+      return {.slot = row.slot,
+              .draft_tokens_read = row.first_token.tokens_read,
+              .draft = slot.request.tokens[slot.length]};
     }
     const int64_t words = MaskWords(limits_.vocab_size);
-    SFI_CHECK((row.mask + 1) * words <= std::ssize(masks));
+    SFI_CHECK(row.mask < 0 || (row.mask + row.role.NumTokens()) * words <= std::ssize(masks));
     std::vector<OutputToken> tokens =
         slot.Sample(logits, row.first_token, row.mask < 0 ? nullptr : &masks[row.mask * words]);
     if (tokens.empty()) return {.slot = row.slot, .non_finite = true};

@@ -30,13 +30,15 @@ void Slot::Draft(std::span<const float> logits) {
   ++drafts;
 }
 
-std::vector<OutputToken> Slot::Sample(std::span<const float> logits, const OutputToken& first, const uint32_t* mask) {
+std::vector<OutputToken> Slot::Sample(std::span<const float> logits, const OutputToken& first, const uint32_t* masks) {
   const size_t vocab_size = logits.size() / (drafts + 1);
   const int32_t last_length = length;
   std::vector<OutputToken> tokens;
   for (length -= std::exchange(drafts, 0);; ++length) {
     const std::span<const float> own = logits.subspan(tokens.size() * vocab_size, vocab_size);
     const double log_sum = LogSumExp(own);
+    const uint32_t* mask =
+        masks == nullptr ? nullptr : masks + tokens.size() * MaskWords(static_cast<int32_t>(vocab_size));
     const int32_t choice = ChooseNext(*this, own, std::isfinite(log_sum), mask);
     if (!std::isfinite(log_sum)) return {};
 

@@ -13,9 +13,9 @@ struct Slot {
   // Ends a draft row, whose token `length` already counts.
   void Draft(std::span<const float> logits);
   // Ends any other row that samples, and leaves `length` after the last draft that stands. `logits` are
-  // [drafts + 1][vocabulary], and `first` says how the row attended. `mask` may be null. No tokens if it met logits
-  // that are not finite.
-  std::vector<OutputToken> Sample(std::span<const float> logits, const OutputToken& first, const uint32_t* mask);
+  // [drafts + 1][vocabulary], and `first` says how the row attended. `masks` are one for each, or null. No tokens if it
+  // met logits that are not finite.
+  std::vector<OutputToken> Sample(std::span<const float> logits, const OutputToken& first, const uint32_t* masks);
 
   SlotStart request;         // its tokens grow as they are sampled; rejected drafts stay until they are overwritten
   int32_t given_tokens = 0;  // that came with the SlotStart, and are never overwritten

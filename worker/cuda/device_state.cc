@@ -131,7 +131,7 @@ DeviceState AllocateFixedState(const ModelConfig& config, const WorkerOptions& o
                    memory.Allocate<int32_t>(logits),
                    memory.Allocate<ChunkSummary>(samples * CeilDiv(config.vocab_size, kSamplerChunk)),
                    memory.Allocate<int32_t>(samples),
-                   memory.Allocate<uint32_t>(rows * MaskWords(config.vocab_size))};
+                   memory.Allocate<uint32_t>(samples * MaskWords(config.vocab_size))};
   return state;
 }
 

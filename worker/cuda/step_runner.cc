@@ -45,8 +45,7 @@ void StepRunner::Submit(const StepPlan& plan) {
   const std::span entries = ListTableEntries(plan, step.memory);
   const std::span rows = ListRows(plan, step);
   const BatchShape& batch = step.batch;
-  for (int32_t mask = 0; mask < std::ssize(plan.masked_slots); ++mask) slots_[plan.masked_slots[mask]].mask = mask;
-  for (PlannedRow& row : rows.first(batch.sampling_rows)) row.mask = std::exchange(slots_[row.slot].mask, -1);
+  step.awaited_masks = AssignMasks(plan, rows.first(batch.sampling_rows));
   // BeginStep reads these straight from host memory, which is quicker than a copy for so few bytes.
   const StepInput input{
       .entries = entries.data(),
@@ -61,7 +60,6 @@ void StepRunner::Submit(const StepPlan& plan) {
   BeginStep(input, state_.slots, state_.step, stream_);
   Forward(plan, batch, step.memory);
   if (ranks_ != nullptr) ranks_->Meet();
-  step.awaited_masks = plan.masked_slots.size();
   if (step.awaited_masks == 0) SampleRows(step);
 }
 
@@ -86,7 +84,8 @@ StepResult StepRunner::Collect() {
 RowResult StepRunner::ResultOf(const PendingRow& row, std::span<const RowOutput> outputs) const {
   if (row.first_output < 0) return {.slot = row.slot};
   const RowOutput& first = outputs[row.first_output];
-  if (row.role.gear == Gear::kDraft) return {.slot = row.slot, .draft_tokens_read = first.tokens_read};
+  if (row.role.gear == Gear::kDraft)
+    return {.slot = row.slot, .draft_tokens_read = first.tokens_read, .draft = first.token};
   RowResult result{.slot = row.slot, .non_finite = first.non_finite != 0};
   const size_t num_logits = row.logits.empty() ? 0 : config_.vocab_size;
   for (int32_t i = 0; !result.non_finite && i < first.num_tokens; ++i) {
@@ -168,6 +167,21 @@ std::span<PlannedRow> StepRunner::ListRows(const StepPlan& plan, PendingStep& st
   }
   batch.sampling_rows = next;
   return rows;
+}
+
+size_t StepRunner::AssignMasks(const StepPlan& plan, std::span<PlannedRow> rows) const {
+  if (plan.masked_slots.empty()) return 0;
+  std::vector<int32_t> first_row(slots_.size(), -1);
+  for (int32_t index = 0; index < std::ssize(rows); index += rows[index].role.NumTokens()) {
+    first_row[rows[index].slot] = index;
+  }
+  int32_t num_masks = 0;
+  for (const int32_t slot : plan.masked_slots) {
+    const int32_t first = first_row.at(slot);
+    SFI_CHECK(first >= 0 && rows[first].role.gear != Gear::kDraft);
+    for (PlannedRow& row : rows.subspan(first, rows[first].role.NumTokens())) row.mask = num_masks++;
+  }
+  return num_masks;
 }
 
 void StepRunner::Forward(const StepPlan& plan, BatchShape batch, PinnedArena& memory) {

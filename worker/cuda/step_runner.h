@@ -34,7 +34,6 @@ class StepRunner {
     Policy policy;
     int32_t prefill_length = 0;
     bool return_logits = false;
-    int32_t mask = -1;  // only while a step is being listed
   };
   struct PendingRow {
     int32_t slot;
@@ -55,6 +54,8 @@ class StepRunner {
   std::span<TableEntry> ListTableEntries(const StepPlan& plan, PinnedArena& memory) const;
   // Puts the plan's rows in the order of StepRow, and describes them in `step` too.
   std::span<PlannedRow> ListRows(const StepPlan& plan, PendingStep& step) const;
+  // Numbers the masks in the order of SupplyMasks, and returns how many there are.
+  size_t AssignMasks(const StepPlan& plan, std::span<PlannedRow> rows) const;
   void Forward(const StepPlan& plan, BatchShape batch, PinnedArena& memory);
   // Waits until the GPU has planned the latest step.
   StepHeader ReadHeader(PinnedArena& memory) const;

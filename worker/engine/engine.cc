@@ -89,9 +89,9 @@ bool Engine::SubmitSteps() {
 
 void Engine::SupplyMasks() {
   while (in_flight_.size() > 1) FinishOldestStep();
-  auto failures = constraints_.FillMasks(scheduler_.masked_requests(), masks_);
+  std::vector<MaskFailure> failures = constraints_.FillMasks(scheduler_.MaskedRows(), masks_);
   executor_.SupplyMasks(masks_);
-  for (auto& [id, error] : failures) scheduler_.Cancel(id, std::move(error));
+  for (MaskFailure& failure : failures) scheduler_.Fail(std::move(failure));
 }
 
 void Engine::FinishOldestStep() {

@@ -13,6 +13,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "kernels/cpu/thread_pool.h"
+#include "worker/grammar/follower.h"
 #include "worker/grammar/grammar_cache.h"
 #include "worker/grammar/time_limit.h"
 
@@ -33,38 +34,23 @@ struct Held {
 };
 
 struct Followed {
-  xgrammar::GrammarMatcher matcher;
+  Follower follower;
   std::string field;
   ClientId client = 0;
-  std::vector<int32_t> unmatched;  // output that the matcher has not seen
   double debt_seconds = 0;
 
   // Every other request of the step waits for this. `step_debt` is what its client has run over in this step.
-  absl::Status Fill(std::span<uint32_t> mask, double mask_seconds, std::atomic<double>& step_debt) {
+  Follower::Filled Fill(std::span<const int32_t> drafts, std::span<uint32_t> masks, double mask_seconds,
+                        std::atomic<double>& step_debt) {
     const double credit = std::min(kMasksOfCredit * mask_seconds - debt_seconds,
                                    std::max(kMasksOfCreditInAStep * mask_seconds - step_debt, 0.0));
-    const ParserTimeLimit limit(mask_seconds + credit);
-    absl::Status filled = Match(mask);
+    const ParserTimeLimit limit(mask_seconds * static_cast<double>(drafts.size() + 1) + credit);
+    Follower::Filled filled = follower.Fill(drafts, masks);
     const double excess = credit - limit.seconds_left();
     step_debt += std::max(excess, 0.0);
     debt_seconds = std::max(debt_seconds + excess, 0.0);
     if (excess <= credit) return filled;
-    return absl::InvalidArgumentError(absl::StrCat("it is too slow, at over ", mask_seconds * 1e3, " ms a token"));
-  }
-
-  absl::Status Match(std::span<uint32_t> mask) try {
-    for (const int32_t token : std::exchange(unmatched, {})) {
-      if (!matcher.AcceptToken(token))
-        return absl::InvalidArgumentError(absl::StrCat("the forced token ", token, " breaks it"));
-    }
-    int64_t words = std::ssize(mask);
-    DLTensor tensor{
-        .data = mask.data(), .device = {kDLCPU, 0}, .ndim = 1, .dtype = xgrammar::GetBitmaskDLType(), .shape = &words};
-    matcher.FillNextTokenBitmask(&tensor);
-    if (std::ranges::count(mask, 0U) == words) return absl::InvalidArgumentError("no token can continue the output");
-    return absl::OkStatus();
-  } catch (const std::exception& error) {
-    return absl::InvalidArgumentError(error.what());
+    return {absl::InvalidArgumentError(absl::StrCat("it is too slow, at over ", mask_seconds * 1e3, " ms a token"))};
   }
 };
 
@@ -107,8 +93,8 @@ std::vector<std::pair<TokenRequest, absl::Status>> Constraints::TakeReady() {
     absl::Status status = absl::CancelledError();
     if (compilation) status = Unenforceable(request.grammar.field, compilation->grammar.status());
     if (status.ok()) {
-      xgrammar::GrammarMatcher matcher(*compilation->grammar, request.stop_tokens);
-      impl_->followed.emplace(request.id, Followed{std::move(matcher), request.grammar.field, request.client});
+      Follower follower(xgrammar::GrammarMatcher(*compilation->grammar, request.stop_tokens));
+      impl_->followed.emplace(request.id, Followed{std::move(follower), request.grammar.field, request.client});
     }
     ready.emplace_back(std::move(request), std::move(status));
     held = impl_->held.erase(held);
@@ -121,29 +107,32 @@ void Constraints::Observe(std::span<const RequestUpdate> updates) {
   for (const RequestUpdate& update : updates) {
     const auto entry = impl_->followed.find(update.id);
     if (entry == impl_->followed.end()) continue;
-    for (const OutputToken& token : update.tokens) entry->second.unmatched.push_back(token.token);
+    for (const OutputToken& token : update.tokens) entry->second.follower.Observe(token.token);
     if (update.finish) impl_->followed.erase(entry);
   }
 }
 
-std::vector<std::pair<RequestId, absl::Status>> Constraints::FillMasks(std::span<const RequestId> ids,
-                                                                       std::vector<uint32_t>& masks) {
+std::vector<MaskFailure> Constraints::FillMasks(std::span<const MaskedRow> rows, std::vector<uint32_t>& masks) {
   const size_t words = MaskWords(impl_->options.vocab_size);
-  masks.resize(ids.size() * words);
-  std::vector<std::pair<RequestId, absl::Status>> failures(ids.size());
+  std::vector<size_t> offsets = {0};
+  for (const MaskedRow& row : rows) offsets.push_back(offsets.back() + (row.drafts.size() + 1) * words);
+  masks.resize(offsets.back());
+  std::vector<MaskFailure> failures(rows.size());
   std::map<ClientId, std::atomic<double>> step_debts;
   for (const auto& [id, followed] : impl_->followed) step_debts[followed.client] = 0;
-  impl_->threads.ForEach(static_cast<int32_t>(ids.size()), [&](int32_t row) {
-    const std::span mask = std::span(masks).subspan(row * words, words);
-    if (const auto entry = impl_->followed.find(ids[row]); entry != impl_->followed.end()) {
+  impl_->threads.ForEach(static_cast<int32_t>(rows.size()), [&](int32_t index) {
+    const MaskedRow& row = rows[index];
+    const std::span own = std::span(masks).subspan(offsets[index], offsets[index + 1] - offsets[index]);
+    if (const auto entry = impl_->followed.find(row.id); entry != impl_->followed.end()) {
       Followed& followed = entry->second;
-      const absl::Status filled = followed.Fill(mask, impl_->options.mask_seconds, step_debts.at(followed.client));
-      if (filled.ok()) return;
-      failures[row] = {ids[row], Unenforceable(followed.field, filled)};
+      const auto [status, sound_masks] =
+          followed.Fill(row.drafts, own, impl_->options.mask_seconds, step_debts.at(followed.client));
+      failures[index] = {row.id, sound_masks, status.ok() ? status : Unenforceable(followed.field, status)};
+      if (status.ok() || sound_masks > 0) return;
     }
-    std::ranges::fill(mask, ~0U);
+    std::ranges::fill(own, ~0U);
   });
-  std::erase_if(failures, [](const auto& failure) { return failure.second.ok(); });
+  std::erase_if(failures, [](const MaskFailure& failure) { return failure.error.ok(); });
   return failures;
 }
 

@@ -10,6 +10,7 @@
 #include "absl/status/status.h"
 #include "common/generation.h"
 #include "worker/grammar/compiler_process.h"
+#include "worker/step/masked_row.h"
 
 namespace sfi {
 
@@ -29,10 +30,9 @@ class Constraints {
 
   // Must see every update, in order.
   void Observe(std::span<const RequestUpdate> updates);
-  // Sets `masks` for the next token of each of `ids`, as Executor::SupplyMasks takes them. A request that has ended, or
-  // must end, allows every token; the latter are returned, each with its error.
-  std::vector<std::pair<RequestId, absl::Status>> FillMasks(std::span<const RequestId> ids,
-                                                            std::vector<uint32_t>& masks);
+  // Sets the rows' `masks`, as Executor::SupplyMasks takes them. Where a request has ended or must end, they allow
+  // every token.
+  std::vector<MaskFailure> FillMasks(std::span<const MaskedRow> rows, std::vector<uint32_t>& masks);
 
  private:
   struct Impl;

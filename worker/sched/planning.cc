@@ -27,7 +27,6 @@ const StepPlan* Scheduler::Plan() {
   plan_.decode_roles.clear();
   plan_.prefills.clear();
   plan_.masked_slots.clear();
-  masked_requests_.clear();
   const WorkerLimits& limits = options_.limits;
   budget_ = {.tokens = limits.max_num_batched_tokens,
              .samples = std::max(limits.max_sampled_tokens, limits.max_num_seqs),
@@ -185,9 +184,7 @@ void Scheduler::AddRow(const Row& row) {
   sequence.residency.tokens_in_flight += row.max_tokens;
   sequence.residency.last_step = steps_;
   rows_.push_back(row);
-  if (row.max_tokens == 0 || sequence.request.grammar.empty()) return;
-  plan_.masked_slots.push_back(sequence.residency.slot);
-  masked_requests_.push_back(sequence.request.id);
+  if (row.masked()) plan_.masked_slots.push_back(sequence.residency.slot);
 }
 
 }  // namespace sfi

@@ -1,5 +1,6 @@
 #include "worker/sched/scheduler.h"
 
+#include <algorithm>
 #include <numeric>
 #include <utility>
 
@@ -21,8 +22,6 @@ Scheduler::Scheduler(SchedulerOptions options)
 void Scheduler::Add(TokenRequest request) {
   const RequestId id = request.id;
   SFI_CHECK(!sequences_.contains(id));
-  // A verify row's masks would depend on drafts that the host has not seen.
-  if (request.policy.Verifies() && !request.grammar.empty()) request.policy = kDensePolicy;
   if (absl::Status refusal = CheckFits(request); !refusal.ok()) {
     updates_.push_back({.id = id, .finish = FinishReason::kError, .error = std::move(refusal)});
     return;
@@ -65,6 +64,27 @@ void Scheduler::Cancel(RequestId id, absl::Status why) {
   ReleaseIfDrained(found->second);
 }
 
+std::vector<MaskedRow> Scheduler::MaskedRows() const {
+  SFI_CHECK(uncommitted_.size() == 1);
+  std::vector<MaskedRow> masked;
+  for (const Row& row : uncommitted_.front()) {
+    if (!row.masked()) continue;
+    const std::vector<int32_t>& drafts = row.sequence->residency.unverified;
+    SFI_CHECK(std::ssize(drafts) == row.role.drafts);
+    masked.push_back({row.sequence->request.id, drafts});
+  }
+  return masked;
+}
+
+void Scheduler::Fail(MaskFailure failure) {
+  if (failure.sound_tokens == 0) return Cancel(failure.id, std::move(failure.error));
+  SFI_CHECK(uncommitted_.size() == 1);
+  std::vector<Row>& rows = uncommitted_.front();
+  const auto row = std::ranges::find(rows, failure.id, [](const Row& own) { return own.sequence->request.id; });
+  SFI_CHECK(row != rows.end());
+  row->failure = std::move(failure);
+}
+
 void Scheduler::Commit(StepResult result) {
   SFI_CHECK(!uncommitted_.empty() && uncommitted_.front().size() == result.rows.size());
   const std::vector<Row>& rows = uncommitted_.front();
@@ -82,6 +102,11 @@ void Scheduler::CommitRow(const Row& row, RowResult& result) {
   SFI_CHECK(result.slot == residency.slot && std::ssize(result.tokens) <= row.max_tokens);
   --residency.rows_in_flight;
   residency.tokens_in_flight -= row.max_tokens;
+  if (row.role.gear == Gear::kDraft) {
+    residency.unverified.push_back(result.draft);
+  } else {
+    residency.unverified.clear();
+  }
   const bool running = sequence.state == Sequence::State::kRunning;
 
   if (result.non_finite) {
@@ -103,6 +128,11 @@ void Scheduler::CommitRow(const Row& row, RowResult& result) {
     RequestUpdate update{.id = sequence.request.id, .tokens = std::move(result.tokens)};
     size_t kept = 0;
     while (kept < update.tokens.size() && !update.finish) {
+      if (row.failure && std::cmp_equal(kept, row.failure->sound_tokens)) {
+        update.finish = FinishReason::kError;
+        update.error = row.failure->error;
+        break;
+      }
       const OutputToken& output = update.tokens[kept++];
       if (output.kind == StepKind::kFast) residency.exact = false;
       if (residency.exact) residency.exact_length = sequence.length();

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <deque>
 #include <map>
+#include <optional>
 #include <set>
 #include <vector>
 
@@ -12,6 +13,7 @@
 #include "common/worker_options.h"
 #include "worker/kv/kv_cache.h"
 #include "worker/sched/sequence.h"
+#include "worker/step/masked_row.h"
 #include "worker/step/step_plan.h"
 
 namespace sfi {
@@ -45,8 +47,9 @@ class Scheduler {
   void Cancel(RequestId id, absl::Status why = absl::CancelledError());
   // The next step, valid until the next call. Null if nothing can run before a Commit or an Add.
   const StepPlan* Plan();
-  // The request in each of that step's masked_slots.
-  const std::vector<RequestId>& masked_requests() const { return masked_requests_; }
+  // One for each of that step's masked_slots. For both calls it must be the only uncommitted step.
+  std::vector<MaskedRow> MaskedRows() const;
+  void Fail(MaskFailure failure);
   // Takes the result of the oldest uncommitted step.
   void Commit(StepResult result);
 
@@ -61,6 +64,9 @@ class Scheduler {
     int32_t max_tokens;   // that it can return
     int32_t prefill_end;  // zero for a decode row
     DecodeRole role;
+    std::optional<MaskFailure> failure;
+
+    bool masked() const { return max_tokens > 0 && !sequence->request.grammar.empty(); }
   };
   // What is left of the step that is being planned.
   struct Budget {
@@ -124,7 +130,6 @@ class Scheduler {
 
   // The step that is being planned.
   StepPlan plan_;
-  std::vector<RequestId> masked_requests_;
   Budget budget_;
   std::vector<Sequence*> decodable_;
   std::vector<Row> rows_;

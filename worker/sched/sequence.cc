@@ -45,7 +45,9 @@ DecodeRole Sequence::NextRole() const {
   // Until the first selection every row returns one token, so up to there the bound is the length itself.
   const bool has_selection = policy.SelectsAt(length_bound() - 1);
   const DecodeRole draft{.gear = Gear::kDraft};
-  if (has_selection && residency.drafts < draft_length.Choose(policy.max_drafts) &&
+  // A forced draft could stand although it breaks the grammar, and what follows it would then have no mask.
+  const bool awaits_forced = !request.grammar.empty() && length() - prompt_length < std::ssize(request.forced_tokens);
+  if (has_selection && !awaits_forced && residency.drafts < draft_length.Choose(policy.max_drafts) &&
       ContextToReserve(draft) <= last_context()) {
     return draft;
   }

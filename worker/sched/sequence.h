@@ -29,10 +29,11 @@ struct Residency {
   int64_t last_step = 0;         // the latest step with a row of this sequence
 
   // What has been committed.
-  int32_t exact_length = 0;       // positions whose KV is what a prefill would give
-  bool exact = true;              // false from the first fast step on, or after logits that were not finite
-  int32_t published_pages = 0;    // leading context pages that are in the prefix index
-  int32_t draft_tokens_read = 0;  // by the draft rows since the last verify row
+  int32_t exact_length = 0;         // positions whose KV is what a prefill would give
+  bool exact = true;                // false from the first fast step on, or after logits that were not finite
+  int32_t published_pages = 0;      // leading context pages that are in the prefix index
+  int32_t draft_tokens_read = 0;    // by the draft rows since the last verify row
+  std::vector<int32_t> unverified;  // their tokens
 
   int32_t held_pages() const { return static_cast<int32_t>(context_pages.size() + packed_pages.size()); }
   bool resident() const { return prefill_length > 0; }

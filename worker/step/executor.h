@@ -24,8 +24,9 @@ class Executor {
   // row of that step samples until SupplyMasks, and the only calls before that are Collects of earlier steps, which
   // must not wait for it. So the host can compute masks from the last step's tokens while the device works.
   virtual void Submit(const StepPlan& plan) = 0;
-  // Lets that step sample, and keeps no reference to `masks`, which are [masked_slots][MaskWords(vocab_size)]. A mask
-  // changes nothing but the sampler's choice, and always leaves it a token. Bits past the vocabulary mean nothing.
+  // Lets that step sample, and keeps no reference to `masks`, which are [masked_slots][the row's
+  // NumTokens][MaskWords(vocab_size)]. A mask changes nothing but the sampler's choice, and always leaves it a token.
+  // Bits past the vocabulary mean nothing.
   virtual void SupplyMasks(std::span<const uint32_t> masks) = 0;
   // Waits for the oldest uncollected step.
   virtual StepResult Collect() = 0;

@@ -19,8 +19,8 @@
 //
 // kDraft, only once the slot has a selection: forwards token n as a fast step, whatever the trigger says, and samples
 // for n + 1. It notes its choice in the slot's DraftChoices, leaves the penalty counts alone, and returns only
-// draft_tokens_read. It is never non_finite: it then drafts any token of the vocabulary. Drafts decide nothing but the
-// speed, so their penalties may ignore the drafts before them.
+// `draft` and draft_tokens_read. It is never non_finite: it then drafts any token of the vocabulary. Drafts decide
+// nothing but the speed, so they have no masks, and their penalties may ignore the drafts before them.
 //
 // kVerify of d drafts, where d is the number of kDraft rows since the slot's last other row. With m = n - d:
 // 1. It forwards tokens m to m + d with dense causal attention, and writes their KV anew.
@@ -80,7 +80,7 @@ struct StepPlan {
   std::vector<int32_t> decode_slots;         // each has context pages for all that it forwards
   std::vector<PrefillChunk> prefills;
   std::vector<DecodeRole> decode_roles;  // one for each of decode_slots, or none if all are kTriggered
-  // Those whose sampling waits for Executor::SupplyMasks. Each has a kTriggered row, or a chunk that ends its prefill.
+  // Those whose sampling waits for Executor::SupplyMasks. Each has a row that returns tokens.
   std::vector<int32_t> masked_slots;
 
   DecodeRole RoleOf(size_t decode_row) const { return decode_roles.empty() ? DecodeRole{} : decode_roles[decode_row]; }
@@ -91,6 +91,7 @@ struct RowResult {
   bool non_finite = false;          // the logits held NaN or infinity: no tokens, and the slot may still be stepped
   std::vector<OutputToken> tokens;  // none for a draft row, or a chunk that does not end its prefill
   int32_t draft_tokens_read = 0;    // of a draft row: what a fast step gives as tokens_read
+  int32_t draft = 0;                // of a draft row: the slot's token n + 1
 };
 
 struct StepResult {

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "common/generation.h"
+
+// What the scheduler and the grammars say to each other about a step's constrained rows.
+namespace sfi {
+
+// It needs a mask for its request's next token, and one for the token after each draft.
+struct MaskedRow {
+  RequestId id = 0;
+  std::vector<int32_t> drafts;
+};
+
+struct MaskFailure {
+  RequestId id = 0;
+  int32_t sound_tokens = 0;  // that the row may still return; the request fails only if it returns more
+  absl::Status error;
+};
+
+}  // namespace sfi
