@@ -112,7 +112,7 @@ TEST_P(ExactTest, EachVerifiedTokenHasItsOwnMaskAndTheHostSeesTheDrafts) {
   for (Job& job : jobs) {
     job.masks.assign(job.num_tokens, std::vector<uint32_t>(MaskWords(config_.vocab_size)));
     for (std::vector<uint32_t>& mask : job.masks) {
-      for (uint32_t& word : mask) word = random() | random();  // three tokens in four
+      for (int32_t id = 0; id < config_.vocab_size; ++id) mask[id / 32] |= (random() % 4 > 0 ? 1U : 0U) << (id % 32);
     }
   }
   const std::vector<Outcome> outcomes = RunJobs(*executor_, jobs, {.steps_in_flight = 2});

@@ -26,7 +26,7 @@ void Scheduler::Add(TokenRequest request) {
     updates_.push_back({.id = id, .finish = FinishReason::kError, .error = std::move(refusal)});
     return;
   }
-  Sequence& sequence = sequences_.try_emplace(id, std::move(request), arrivals_++).first->second;
+  Sequence& sequence = sequences_.emplace(id, Sequence(std::move(request), arrivals_++)).first->second;
   sequence.arrival_step = steps_;
   CountRequest(sequence.request.client, 1);
   waiting_.insert(&sequence);
