@@ -32,6 +32,7 @@ class FakeExecutor : public Executor {
   void Expect(const TokenRequest& request) { requests_[request.id] = request; }
   // The request of each row of the latest step.
   const std::vector<RequestId>& last_rows() const { return last_rows_; }
+  RequestId RequestIn(int32_t slot) const { return slots_.at(slot).request->id; }
   int64_t prefilled_tokens() const { return prefilled_tokens_; }
 
   const WorkerLimits& limits() const override { return limits_; }

@@ -71,6 +71,11 @@ const StepPlan* Harness::Submit() {
   executor_.Submit(*plan);
   ++in_flight_;
   for (const RequestId id : executor_.last_rows()) Require(!transcripts_.at(id).finish, "no row follows the end");
+  if (plan->masked_slots.empty()) return plan;
+  while (in_flight_ > 1) Collect();
+  const auto request_in = [this](int32_t slot) { return executor_.RequestIn(slot); };
+  Require(std::ranges::equal(scheduler_.MaskedRows(), plan->masked_slots, {}, &MaskedRow::id, request_in),
+          "each mask goes to its own request");
   return plan;
 }
 

@@ -44,6 +44,7 @@ class Harness {
   void Add(const TokenRequest& request);
   void Cancel(RequestId id);
   // Plans and submits a step, if one can run and the executor has room. The plan is valid until the next call.
+  // As the engine does, it collects the earlier steps if this one has masks.
   const StepPlan* Submit();
   void Collect();
   // Fills the pipeline, and then commits one step.

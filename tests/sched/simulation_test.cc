@@ -79,6 +79,7 @@ class Simulation {
       request.sampling.forced_acceptance = static_cast<float>(Between(2, 10)) / 10;
     }
     if (OneIn(4)) request.policy.selected = Between(0, kTinyPolicy.selected);
+    if (grammars_ && OneIn(2)) request.grammar.structural_tag = "{}";
     if (OneIn(5)) request.cache_salt = "tenant";
     if (OneIn(4)) request.stop_tokens = {Between(0, 9), Between(0, 9)};
     if (priorities_) request.priority = Between(-1, 1);
@@ -166,6 +167,7 @@ class Simulation {
   bool priorities_ = OneIn(3);
   int32_t clients_ = OneIn(3) ? Between(2, 4) : 1;
   bool cancels_ = OneIn(2);
+  bool grammars_ = OneIn(4);
   int32_t added_ = 0;
   std::map<RequestId, int32_t> steps_without_row_;
 };

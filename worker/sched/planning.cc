@@ -47,6 +47,9 @@ const StepPlan* Scheduler::Plan() {
   if (rows_.empty()) return nullptr;
   // Results list the decode rows first.
   if (serves_overdue) std::rotate(rows_.begin(), rows_.begin() + 1, rows_.begin() + 1 + std::ssize(plan_.decode_slots));
+  for (const Row& row : rows_) {
+    if (row.masked()) plan_.masked_slots.push_back(row.sequence->residency.slot);
+  }
   uncommitted_.push_back(std::exchange(rows_, {}));
   return &plan_;
 }
@@ -184,7 +187,6 @@ void Scheduler::AddRow(const Row& row) {
   sequence.residency.tokens_in_flight += row.max_tokens;
   sequence.residency.last_step = steps_;
   rows_.push_back(row);
-  if (row.masked()) plan_.masked_slots.push_back(sequence.residency.slot);
 }
 
 }  // namespace sfi
