@@ -1,1 +1,3 @@
-sfi_library(sfi_base PUBLIC absl::cord absl::status absl::statusor absl::strings absl::str_format)
+sfi_library(sfi_base
+  SOURCES host_resources.cc lazy_memory.cc
+  PUBLIC absl::cord absl::status absl::statusor absl::strings absl::str_format)

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -36,7 +37,8 @@ struct WorkerOptions {
   std::vector<std::string> token_bytes;  // by id, for grammars, which never allow a token that has none
   int32_t tensor_parallel_size = 1;      // the ranks that share the model, each with a GPU of its own
   bool check_only = false;               // load nothing: refuse as a start would, or else give empty limits, and exit
-  double kv_offloading_gib = 0;          // host memory for pages that the pool evicts, over all ranks; zero means none
+  // Host memory for pages that the pool evicts, over all ranks. Zero means none, and unset leaves it to the device.
+  std::optional<double> kv_offloading_gib;
 
   bool operator==(const WorkerOptions&) const = default;
 };
@@ -61,7 +63,7 @@ struct WorkerLimits {
   // Anything below max_num_seqs means max_num_seqs.
   int32_t max_sampled_tokens = 0;
   int32_t max_drafts = 0;  // that one row can verify: at most kMaxDrafts
-  // The lengths of the other stores in worker/step/block_copy.h. With both at zero, a plan has no copies.
+  // The lengths of the other stores in worker/step/block_copy.h. With both at zero, a plan copies nothing.
   int32_t num_host_pages = 0;
   int32_t num_snapshots = 0;  // above zero if, and only if, the model has state outside its pages
 

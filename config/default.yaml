@@ -48,7 +48,7 @@ max_num_seqs: auto
 max_num_batched_tokens: auto
 gpu_memory_utilization: 0.9
 num_gpu_blocks_override: auto     # pages of 16 tokens
-kv_offloading_size: 0             # GiB; only CPU workers
+kv_offloading_size: auto          # GiB of host memory for each worker
 kv_cache_dtype: auto              # or fp8
 tensor_parallel_size: 1
 enable_prefix_caching: true

@@ -126,11 +126,17 @@ void Prefill(benchmark::State& state) {
   const PrefillShape shape = PrefillShapeOf(scene.config(), device.pool.layout.num_pages);
   const PrefillSchedule schedule = SchedulePrefill(shape, {{{0, 0, tokens, length}}});
   Upload(device.prefill_schedules, schedule.words);
-  const PrefillOperands operands{device.prefill_schedules,  device.slots.context_pages, device.pool.Key<Bf16>(0, 0),
-                                 device.activations.qkv[0], scene.config().qkv_width(), device.activations.attended};
+  const PrefillOperands operands{device.prefill_schedules,
+                                 device.slots.context_pages,
+                                 device.pool.Key<Bf16>(0, 0),
+                                 device.activations.qkv[0],
+                                 scene.config().qkv_width(),
+                                 device.activations.attended,
+                                 device.prefill};
   const Stream stream = CreateStream();
   TimeLaunches(state, stream.get(), [&](int32_t) { PrefillAttention(shape, schedule, operands, stream.get()); });
   SetRate(state, "flop", 4.0 * scene.config().query_width() * tokens * (length - tokens / 2.0));
+  SetRate(state, "bytes", 2.0 * sizeof(Bf16) * scene.config().kv_width() * length);
 }
 
 void Sampling(benchmark::State& state) {
@@ -165,7 +171,10 @@ void RegisterAll() {
                            {"EchoSearch", EchoSearch}}) {
     Register(name, run, {"rows", "context"})->Args({1, 8192})->Args({32, 8192})->Args({3, 131'072});
   }
-  Register("Prefill", Prefill, {"tokens", "context"})->Args({8192, 8192})->Args({8192, 32'768})->Args({64, 131'072});
+  Register("Prefill", Prefill, {"tokens", "context"})
+      ->Args({8192, 8192})
+      ->Args({8192, 32'768})
+      ->ArgsProduct({{16, 32, 50, 64, 200, 500, 1100}, {32'768, 131'072}});
   Register("Sampling", Sampling, {"rows", "top_k", "top_p"})->ArgsProduct({{1, 32}, {0, 20}, {100, 95}});
 }
 

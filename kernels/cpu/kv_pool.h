@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "base/lazy_memory.h"
 #include "kernels/common/kv_layout.h"
-#include "kernels/cpu/lazy_memory.h"
 
 namespace sfi {
 

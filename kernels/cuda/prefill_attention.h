@@ -26,20 +26,41 @@ struct PrefillShape {
   PrefillKernel kernel;
   int32_t num_heads;
   KvLayout layout;
+
+  int32_t group_size() const { return num_heads / layout.num_kv_heads; }
 };
 
-// The kernel's list of work. It is made once a step and copied to the device, and every layer reads it.
-struct PrefillSchedule {
-  std::vector<int32_t> words;
+// One launch of the kernel.
+struct PrefillPass {
+  int32_t first_word = 0;  // of its list of work, in PrefillSchedule::words
   int32_t num_spans = 0;
   int32_t num_tiles = 0;
-  int32_t end_token = 0;  // in the batch
+  int32_t end_token = 0;  // of its queries
+};
+
+// The lists of work. They are made once a step and copied to the device, and every layer reads them.
+struct PrefillSchedule {
+  std::vector<int32_t> words;
+  PrefillPass chunks;  // causal; a chunk that is split leaves its prefix out
+  PrefillPass pieces;  // of those prefixes, with no mask; see prefill_split.h
+  // The SplitChunks, which end `words`.
+  int32_t num_splits = 0;
+  int32_t most_split_tokens = 0;
 };
 
 PrefillSchedule SchedulePrefill(const PrefillShape& shape, std::span<const PrefillSpan> spans);
 
 // An upper bound on the words of all schedules, however the spans are divided among them.
 int64_t MaxPrefillScheduleWords(const PrefillShape& shape, int32_t max_spans, int32_t max_tokens);
+
+// Log-sum-exps are in base 2.
+struct PrefillScratch {
+  float* chunk_lse;  // [batch token][num_heads]
+  Bf16* pieces;      // [MaxPieceVectors][head_dim]: the pieces' queries, and then their outputs
+  float* piece_lse;  // [MaxPieceVectors]
+
+  static int64_t MaxPieceVectors(const PrefillShape& shape);
+};
 
 struct PrefillOperands {
   const int32_t* schedule;  // PrefillSchedule::words on the device
@@ -48,6 +69,7 @@ struct PrefillOperands {
   const Bf16* queries;         // [batch token][query_stride], normed and rotated
   int32_t query_stride;
   Bf16* output;  // [batch token][num_heads * head_dim]
+  PrefillScratch scratch;
 };
 
 void PrefillAttention(const PrefillShape& shape, const PrefillSchedule& schedule, const PrefillOperands& operands,

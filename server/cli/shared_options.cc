@@ -35,6 +35,17 @@ Option MemoryShareOption(float& share) {
                       [&share](const std::string& text) { return Store(ParseNumber(text, 0.001, 1), share); });
 }
 
+Option OffloadingSizeOption(std::optional<double>& gib) {
+  return CustomOption("kv-offloading-size", "GIB",
+                      "A worker's host memory for the KV that its pool evicts; 0 is none. With `auto`, GPU workers "
+                      "share up to a quarter of the available RAM.",
+                      "auto", [&gib](const std::string& text) {
+                        gib.reset();
+                        if (absl::AsciiStrToLower(text) == "auto") return absl::OkStatus();
+                        return Store(ParseNumber(text, 0, 1 << 20), gib.emplace());
+                      });
+}
+
 Option HubTokenOption(std::string& token) {
   return CustomOption("hf-token", "TOKEN", "For gated and private models, in place of $HF_TOKEN.", "",
                       [&token](const std::string& text) {
@@ -75,11 +86,7 @@ Options EngineOptions(WorkerOptions& worker) {
       WithAliases({"--device-memory-utilization"}, MemoryShareOption(worker.gpu_memory_utilization)),
       AutoCountOption("num-gpu-blocks-override", "The KV pool of a worker in pages of 16 tokens, on the CPU too.", 1,
                       kMaxLength / kPageTokens, worker.num_pages_override),
-      CustomOption("kv-offloading-size", "GIB", "A worker's host memory for the KV that its pool evicts; 0 is none.",
-                   "0",
-                   [&worker](const std::string& text) {
-                     return Store(ParseNumber(text, 0, 1 << 20), worker.kv_offloading_gib);
-                   }),
+      OffloadingSizeOption(worker.kv_offloading_gib),
       ChoiceOption("kv-cache-dtype", "The type of cached keys and values. `auto` is bfloat16, and `fp8` is fp8_e4m3.",
                    {"auto", "bfloat16", "fp8", "fp8_e4m3"},
                    [&worker](size_t choice) { worker.kv_type = kKvTypes.at(choice); }),

@@ -131,7 +131,8 @@ absl::Status WorkerPool::Place(const PooledRequest& request, const std::vector<u
   if (!chosen) return absl::UnavailableError("no worker is running, and restarts are failing; see the server's log");
   Worker& worker = *workers_[*chosen];
   worker.requests.Add(request);
-  worker.prefixes.Remember(prefixes, standings[*chosen].max_tokens);
+  const int64_t host_tokens = worker.limits ? int64_t{worker.limits->num_host_pages} * kPageTokens : 0;
+  worker.prefixes.Remember(prefixes, standings[*chosen].max_tokens + host_tokens);
   worker.has_outgoing.notify_one();
   PublishLoad(worker);
   return absl::OkStatus();

@@ -11,6 +11,12 @@
 
 #include "server/cli/serve_options.h"
 
+template <>
+struct nlohmann::adl_serializer<std::optional<double>> {
+  static void to_json(json& target, const std::optional<double>& value) { target = value ? json(*value) : json(); }
+  static void from_json(const json& source, std::optional<double>& value) { value = source.get<double>(); }
+};
+
 namespace sfi {
 
 NLOHMANN_JSON_SERIALIZE_ENUM(Device, {{Device::kAuto, "auto"}, {Device::kCuda, "cuda"}, {Device::kCpu, "cpu"}})

@@ -192,9 +192,9 @@ class AttentionTest : public GpuTest, public testing::WithParamInterface<Heads> 
     return {.mode = mode, .drafts = std::vector<int32_t>(std::min(drafts, most)), .selection = selection};
   }
 
-  void CheckPrefill(PrefillKernel kernel) {
+  // Each chunk is its size and its context's length.
+  void CheckPrefill(PrefillKernel kernel, const std::vector<std::pair<int32_t, int32_t>>& chunks, int32_t splits) {
     constexpr int32_t kDecodeTokens = 3;
-    const std::vector<std::pair<int32_t, int32_t>> chunks = {{1, 1}, {54, 54}, {97, 700}, {1, 333}, {260, 261}};
     std::vector<SceneRow> rows;
     int32_t tokens = kDecodeTokens;
     for (const auto& [size, length] : chunks) {
@@ -212,12 +212,13 @@ class AttentionTest : public GpuTest, public testing::WithParamInterface<Heads> 
     const ModelConfig& config = scene_->config();
     const PrefillShape shape{kernel, config.num_heads, state().pool.layout};
     const PrefillSchedule schedule = SchedulePrefill(shape, spans);
-    ASSERT_LE(std::ssize(schedule.words), MaxPrefillScheduleWords(shape, schedule.num_spans, tokens));
+    ASSERT_EQ(schedule.num_splits, splits);
+    ASSERT_LE(std::ssize(schedule.words), MaxPrefillScheduleWords(shape, schedule.chunks.num_spans, tokens));
     Upload(state().prefill_schedules, schedule.words);
     PrefillAttention(shape, schedule,
                      {state().prefill_schedules, state().slots.context_pages,
                       state().pool.Key<Bf16>(shape.layout.Cell(kLayer, 0, 0), 0), state().activations.qkv[0],
-                      config.qkv_width(), state().activations.attended},
+                      config.qkv_width(), state().activations.attended, state().prefill},
                      nullptr);
     output_ = Download(state().activations.attended, size_t{1} * tokens * config.query_width());
     EXPECT_EQ(output_[kDecodeTokens * config.query_width() - 1], kBf16Nan) << "wrote over a decode row";
@@ -230,6 +231,11 @@ class AttentionTest : public GpuTest, public testing::WithParamInterface<Heads> 
         if (HasFatalFailure()) return;
       }
     }
+  }
+
+  void CheckPrefills(PrefillKernel kernel) {
+    CheckPrefill(kernel, {{1, 1}, {54, 54}, {97, 700}, {1, 333}, {260, 261}}, /*splits=*/0);
+    CheckPrefill(kernel, {{1, 1025}, {9, 40}, {17, 9001}, {20, 1030}, {70, 1500}}, /*splits=*/3);
   }
 
   const DeviceState& state() const { return scene_->state(); }
@@ -307,11 +313,11 @@ TEST_P(AttentionTest, AWideStepWithMoreRowsThanBlocks) {
   StepAndCheck(roles);
 }
 
-TEST_P(AttentionTest, PortablePrefill) { CheckPrefill(PrefillKernel::kPortable); }
+TEST_P(AttentionTest, PortablePrefill) { CheckPrefills(PrefillKernel::kPortable); }
 
 TEST_P(AttentionTest, HopperPrefill) {
   if (BestPrefillKernel() != PrefillKernel::kHopper) GTEST_SKIP() << "needs a Hopper GPU and a build for 90a";
-  CheckPrefill(PrefillKernel::kHopper);
+  CheckPrefills(PrefillKernel::kHopper);
 }
 
 INSTANTIATE_TEST_SUITE_P(Groups, AttentionTest, testing::Values(Heads{9, 3, 64}, Heads{8, 2, 128}, Heads{11, 1, 128}),

@@ -245,8 +245,7 @@ def test_soak(bin_dir, tmp_path, device, sanitized, rounds, each):
     write_model(tmp_path)
     workers = 2 if device == "cpu" else 1
     settings = {"workers": workers, "cpu_threads": 1, "max_num_seqs": 32, "num_gpu_blocks_override": POOL_TOKENS // 16}
-    if device == "cpu":
-        settings["kv_offloading_size"] = 0.0005  # as many pages again
+    settings["kv_offloading_size"] = 0.0005  # as many pages again, so the host tier is mostly full
     (tmp_path / "sfi.yaml").write_text(json.dumps(settings | {"log_level": "debug", "policies": POLICIES}))
     kills, outcomes, memory = rounds // 2, collections.Counter(), []
     with (
@@ -285,7 +284,7 @@ def test_soak(bin_dir, tmp_path, device, sanitized, rounds, each):
         preemptions = server.metric("vllm:num_preemptions_total")
         assert server.metric("sfi_worker_restarts_total") == kills
         assert server.metric("sfi_draft_tokens_total") > 0
-        assert device != "cpu" or server.metric("sfi_host_cache_hits_total") > 0
+        assert server.metric("sfi_host_cache_hits_total") > 0
 
     tokens, equal = map(sum, zip(*soak.compared, strict=True))
     parted = sum(length != same for length, same in soak.compared)

@@ -2,8 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include "base/host_resources.h"
 #include "tests/model/scratch_folder.h"
-#include "worker/cpu/host_resources.h"
 
 namespace sfi {
 namespace {
@@ -27,13 +27,13 @@ TEST(HostResourcesTest, ReadsVersionTwoMemoryLimits) {
   root.Write("proc/meminfo", "MemTotal: 9000 kB\nMemFree: 10 kB\nMemAvailable: 8000 kB\n");
   root.Write("proc/self/cgroup", "0::/\n");
   root.Write("sys/fs/cgroup/memory.max", "max\n");
-  EXPECT_EQ(AvailableMemory(root.path()), 8000 * 1024);
-  EXPECT_EQ(TotalMemory(root.path()), 9000 * 1024);
+  EXPECT_EQ(ReadHostMemory(root.path()).available_bytes, 8000 * 1024);
+  EXPECT_EQ(ReadHostMemory(root.path()).total_bytes, 9000 * 1024);
   root.Write("sys/fs/cgroup/memory.max", "5000\n");
   root.Write("sys/fs/cgroup/memory.current", "4000\n");
   root.Write("sys/fs/cgroup/memory.stat", "anon 1000\ninactive_file 2500\nactive_file 500\n");
-  EXPECT_EQ(AvailableMemory(root.path()), 4000);
-  EXPECT_EQ(TotalMemory(root.path()), 5000);
+  EXPECT_EQ(ReadHostMemory(root.path()).available_bytes, 4000);
+  EXPECT_EQ(ReadHostMemory(root.path()).total_bytes, 5000);
 }
 
 TEST(HostResourcesTest, ReadsVersionOneLimits) {
@@ -46,7 +46,7 @@ TEST(HostResourcesTest, ReadsVersionOneLimits) {
   root.Write("sys/fs/cgroup/memory/memory.stat", "inactive_file 1\ntotal_inactive_file 1000\n");
   root.Write("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "-1\n");
   root.Write("sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n");
-  EXPECT_EQ(AvailableMemory(root.path()), 5000);
+  EXPECT_EQ(ReadHostMemory(root.path()).available_bytes, 5000);
   EXPECT_EQ(UsableCores(root.path()), all);
   root.Write("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "100000\n");
   EXPECT_EQ(UsableCores(root.path()), 1);

@@ -141,6 +141,8 @@ class Driver {
       plan.masked_slots.insert(plan.masked_slots.begin(), running->slot);
     }
     if (rows.empty()) return false;
+    if (!std::exchange(has_submitted_, true)) plan.transfers = schedule_.transfers;
+    plan.awaited_transfers = std::ssize(schedule_.transfers);
     executor_.Submit(plan);
     in_flight_.push_back(std::move(rows));
     if (masked.empty()) return true;
@@ -271,6 +273,7 @@ class Driver {
   std::vector<int32_t> free_pages_;
   std::list<Running> running_;
   std::deque<std::vector<SubmittedRow>> in_flight_;
+  bool has_submitted_ = false;
 };
 
 }  // namespace

@@ -56,8 +56,9 @@ struct Schedule {
   int32_t chunk_tokens = INT32_MAX;  // of one row
   int32_t max_rows = INT32_MAX;
   int32_t steps_in_flight = 1;
-  int32_t first_page = 0;  // lower ones stay unused
-  uint32_t seed = 0;       // shuffles the pages and the slots
+  int32_t first_page = 0;            // lower ones stay unused
+  uint32_t seed = 0;                 // shuffles the pages and the slots
+  std::vector<BlockCopy> transfers;  // the Executor's first; the first step starts them and awaits them
 };
 
 // Runs the jobs to their ends, as many at once as there are slots. Pages are assigned as late as the contract allows,

@@ -63,6 +63,23 @@ TEST_P(RanksTest, TwoFourAndEightEqualOne) {
   }
 }
 
+TEST_P(RanksTest, APrefixThatWentThroughTheHostGivesTheSameLogits) {
+  constexpr int32_t kPages = 18;
+  options_.kv_offloading_gib = 0.1;
+  const auto executor = Create();
+  Job job = ForcedJob(kPages * kPageTokens + 20, 10, kSmallFast, 1);
+  const std::vector<int32_t> pages = RunJob(*executor, job, {.first_page = 400}).context_pages;
+  job.cached_pages = {pages.begin(), pages.begin() + kPages};
+  const Outcome resident = RunJob(*executor, job);
+  Schedule moved;
+  for (int32_t i = 0; i < kPages; ++i) {
+    moved.transfers.push_back({{Store::kDevicePages, pages[i]}, {Store::kHostPages, i}});
+    moved.transfers.push_back({{Store::kHostPages, i}, {Store::kDevicePages, i}});
+    job.cached_pages[i] = i;
+  }
+  EXPECT_EQ(SortedErrors(RunJob(*executor, job, moved), resident).back(), 0);
+}
+
 // With 2 KV heads, 4 and 8 ranks replicate them. No count of ranks divides the vocabulary.
 INSTANTIATE_TEST_SUITE_P(
     , RanksTest,

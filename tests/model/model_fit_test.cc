@@ -8,6 +8,7 @@
 #include "worker/model/footprint.h"
 #include "worker/model/sharding.h"
 #include "worker/rpc/device_choice.h"
+#include "worker/step/sizing.h"
 
 namespace sfi {
 namespace {
@@ -111,7 +112,6 @@ TEST(ModelFitTest, AGpuRefusalSaysWhatWouldDo) {
   ExpectRefused(CheckFitsGpus({.max_model_len = kLongestThatFits}, dense, Card("small", 19)),
                 {"its buffers 2.1 GB, and", "--max-num-batched-tokens"});
   EXPECT_TRUE(CheckFitsGpus({.num_pages_override = 8}, dense, Card("small", 19)).ok());
-  ExpectRefused(CheckFitsGpus({.kv_offloading_gib = 1}, dense, Card("H100", 79)), {"--kv-offloading-size"});
   ExpectRefused(CheckFitsGpus({}, dense, Card("toy", 1)), {"no --tensor-parallel-size"});
   ExpectRefused(CheckFitsGpus({.max_model_len = 1 << 20}, dense, Card("H100", 79)), {"more than the model's context"});
   ExpectRefused(CheckFitsGpus({}, Shape("Qwen3-235B-A22B"), Card("H100", 79)),
@@ -133,6 +133,17 @@ TEST(ModelFitTest, WorkersTimesRanksMustFitTheGpus) {
   ExpectRefused(ChooseDevice({.num_workers = 2, .tensor_parallel_size = 4}, 7).status(),
                 {"--workers 2 with --tensor-parallel-size 4 needs 8 GPUs, but only 7"});
   EXPECT_EQ(ChooseDevice({.device = Device::kCpu, .tensor_parallel_size = 4}, 1).value().device, Device::kCpu);
+}
+
+TEST(GpuHostTier, WorkersShareAQuarterOfTheAvailableMemoryUnlessToldOtherwise) {
+  constexpr int64_t kGiB = int64_t{1} << 30U;
+  const HostMemory ram{.total_bytes = 200 * kGiB, .available_bytes = 160 * kGiB};
+  EXPECT_EQ(GpuHostTierBytes({.num_workers = 4}, ram).value(), 10 * kGiB);
+  EXPECT_EQ(GpuHostTierBytes({.num_workers = 4, .kv_offloading_gib = 45}, ram).value(), 45 * kGiB);
+  EXPECT_EQ(GpuHostTierBytes({.kv_offloading_gib = 0}, ram).value(), 0);
+  EXPECT_EQ(GpuHostTierBytes({.prefix_caching = false}, ram).value(), 0);
+  ExpectRefused(GpuHostTierBytes({.num_workers = 4, .kv_offloading_gib = 51}, ram).status(), {"only 50.0 GiB"});
+  ExpectRefused(GpuHostTierBytes({.kv_offloading_gib = 170}, ram).status(), {"--kv-offloading-size", "only 160.0 GiB"});
 }
 
 }  // namespace

@@ -211,8 +211,11 @@ TEST(Drafting, HoldsNoStreamUpWhileAnotherPromptIsPrefilled) {
   run.Add(MakeRequest(2, 10'000, 1, /*text=*/2));
   while (!run[2].finish) {
     const size_t before = run[1].tokens.size();
+    const double began = run.seconds();
     run.Step();
-    EXPECT_GT(run[1].tokens.size(), before);
+    if (run[1].tokens.size() == before) {
+      EXPECT_LT(run.seconds() - began, GpuOptions().longest_step_seconds) << "a long step has only drafted";
+    }
   }
   const int32_t steps_before = run[1].draft_steps;
   run.Drain();

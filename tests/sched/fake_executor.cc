@@ -41,7 +41,8 @@ FakeExecutor::FakeExecutor(WorkerLimits limits, uint64_t seed)
       pages_(limits_.num_pages),
       host_pages_(limits_.num_host_pages),
       slot_states_(limits_.max_num_seqs),
-      snapshots_(limits_.num_snapshots) {}
+      snapshots_(limits_.num_snapshots),
+      page_transfers_(limits_.num_pages) {}
 
 void FakeExecutor::Submit(const StepPlan& plan) {
   Require(++submitted_ - collected_ <= kMaxStepsInFlight, "too many steps in flight");
@@ -51,7 +52,9 @@ void FakeExecutor::Submit(const StepPlan& plan) {
   step_selector_tokens_ = 0;
   last_rows_.clear();
   last_load_ = {};
-  for (const BlockCopy& copy : plan.copies) Copy(copy);
+  for (const BlockCopy& copy : plan.transfers) StartTransfer(copy);
+  FinishTransfersUpTo(plan.awaited_transfers);
+  for (const BlockCopy& copy : plan.state_copies) CopyState(copy);
   for (const SlotStart& start : plan.starts) Start(start);
   for (const PageAssignment& page : plan.context_pages) Assign(page, &Slot::context_pages);
   for (const PageAssignment& page : plan.packed_pages) Assign(page, &Slot::packed_pages);
@@ -70,25 +73,44 @@ StepResult FakeExecutor::Collect() {
   ++collected_;
   StepResult result = std::move(results_.front());
   results_.pop_front();
+  if (has_transfers() && !stalls_transfers_) {
+    FinishTransfersUpTo(finished_transfers_ + static_cast<int64_t>(random_() % (transfers_.size() + 1)));
+  }
+  result.finished_transfers = finished_transfers_;
+  result.host_memory_is_short = host_memory_is_short_;
   return result;
 }
 
-void FakeExecutor::Copy(const BlockCopy& copy) {
-  const auto page = [this](Block block) -> Page& {
-    return (block.store == Store::kDevicePages ? pages_ : host_pages_).at(block.index);
-  };
+void FakeExecutor::StartTransfer(const BlockCopy& copy) {
+  const auto [device, host] =
+      copy.from.store == Store::kDevicePages ? std::pair(copy.from, copy.to) : std::pair(copy.to, copy.from);
+  Require(device.store == Store::kDevicePages && host.store == Store::kHostPages,
+          "a transfer joins the stores of pages");
+  Require(pages_.at(device.index).last_step <= collected_, "a transfer has no page that a step in flight uses");
+  used_host_pages_ = std::max(used_host_pages_, host.index + 1);
+  ++page_transfers_[device.index];
+  ++copies_from_[copy.from.store];
+  transfers_.push_back(copy);
+}
+
+void FakeExecutor::FinishTransfersUpTo(int64_t count) {
+  for (; finished_transfers_ < count; ++finished_transfers_, transfers_.pop_front()) {
+    Require(has_transfers(), "a step awaits only transfers that were sent");
+    const auto [from, to] = transfers_.front();
+    const bool loads = to.store == Store::kDevicePages;
+    (loads ? pages_ : host_pages_).at(to.index) = (loads ? host_pages_ : pages_).at(from.index);
+    --page_transfers_[(loads ? to : from).index];
+  }
+}
+
+void FakeExecutor::CopyState(const BlockCopy& copy) {
   const auto state = [this](Block block) -> uint64_t& {
+    Require(block.store >= Store::kSlotStates && block.store <= Store::kSnapshots, "a state is no page");
     return (block.store == Store::kSlotStates ? slot_states_ : snapshots_).at(block.index);
   };
-  const auto is_page = [](Block block) { return block.store <= Store::kHostPages; };
-  Require(copy.from.store != copy.to.store && is_page(copy.from) == is_page(copy.to), "a copy joins two like stores");
+  Require(copy.from.store != copy.to.store, "a copy joins the stores of states");
   ++copies_from_[copy.from.store];
-  if (is_page(copy.to)) {
-    Require(page(copy.to).last_step <= collected_, "a copy overwrites no page that a step in flight uses");
-    page(copy.to) = page(copy.from);
-  } else {
-    state(copy.to) = state(copy.from);
-  }
+  state(copy.to) = state(copy.from);
 }
 
 void FakeExecutor::Start(const SlotStart& start) {
@@ -247,6 +269,7 @@ void FakeExecutor::Verify(Slot& slot, const DecodeRole& role, RowResult& row) {
 FakeExecutor::Page& FakeExecutor::Use(const Slot& slot, const std::vector<int32_t>& table, int32_t index, bool write) {
   Require(index < std::ssize(table), "a row has the pages that it needs");
   Page& page = pages_.at(table[index]);
+  Require(page_transfers_[table[index]] == 0, "a row uses no page that is being transferred");
   if (write) {
     Require(page.last_tenancy == slot.tenancy || page.last_step <= collected_,
             "a page is reused only after its steps were collected");

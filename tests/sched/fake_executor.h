@@ -25,6 +25,7 @@ std::vector<int32_t> SoloDenseOutput(const TokenRequest& request);
 // An Executor whose KV is a hash of everything before it, and whose token is a hash of the pages that it reads. So a
 // wrong, stale or overwritten page changes the output. It Requires every rule of step_plan.h. Its drafts are right
 // as often as the request's forced_acceptance says, forced or not, and the wrong ones have the smaller margins.
+// Transfers take a random number of steps.
 class FakeExecutor : public Executor {
  public:
   explicit FakeExecutor(WorkerLimits limits, uint64_t seed = 0);
@@ -36,6 +37,11 @@ class FakeExecutor : public Executor {
   const StepLoad& last_load() const { return last_load_; }
   RequestId RequestIn(int32_t slot) const { return slots_.at(slot).request->id; }
   int64_t CopiesFrom(Store store) const { return copies_from_.contains(store) ? copies_from_.at(store) : 0; }
+  // From now on, no transfer finishes unless a step awaits it.
+  void StallTransfers() { stalls_transfers_ = true; }
+  void RunShortOfHostMemory() { host_memory_is_short_ = true; }
+  bool has_transfers() const { return !transfers_.empty(); }
+  int32_t used_host_pages() const { return used_host_pages_; }
   int64_t prefilled_tokens() const { return prefilled_tokens_; }
 
   const WorkerLimits& limits() const override { return limits_; }
@@ -68,7 +74,9 @@ class FakeExecutor : public Executor {
     int64_t last_tenancy = 0;
   };
 
-  void Copy(const BlockCopy& copy);
+  void StartTransfer(const BlockCopy& copy);
+  void FinishTransfersUpTo(int64_t count);
+  void CopyState(const BlockCopy& copy);
   void Start(const SlotStart& start);
   void Assign(const PageAssignment& assignment, std::vector<int32_t> Slot::*table);
   Slot& BeginRow(int32_t index);
@@ -94,6 +102,12 @@ class FakeExecutor : public Executor {
   std::vector<uint64_t> slot_states_;
   std::vector<uint64_t> snapshots_;
   std::map<Store, int64_t> copies_from_;
+  std::deque<BlockCopy> transfers_;      // that have not finished
+  std::vector<int32_t> page_transfers_;  // how many of those each device page has
+  int64_t finished_transfers_ = 0;
+  int32_t used_host_pages_ = 0;
+  bool stalls_transfers_ = false;
+  bool host_memory_is_short_ = false;
   std::deque<StepResult> results_;
   std::vector<RequestId> last_rows_;
   StepLoad last_load_;

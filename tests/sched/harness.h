@@ -62,6 +62,7 @@ class Harness {
 
   const Transcript& operator[](RequestId id) const { return transcripts_.at(id); }
   const std::map<RequestId, Transcript>& transcripts() const { return transcripts_; }
+  FakeExecutor& executor() { return executor_; }
   const FakeExecutor& executor() const { return executor_; }
   WorkerLoad load() const { return scheduler_.load(); }
   bool idle() const { return scheduler_.idle(); }

@@ -101,13 +101,27 @@ TEST(KvCache, EvictedPagesMoveToTheHostAndComeBack) {
   const Ints pages = Write(cache, Text(3));
   cache.Release(pages);
   cache.Release(Ints{cache.Allocate(), cache.Allocate()});
-  EXPECT_EQ(cache.TakeCopies(), (std::vector<BlockCopy>{{{kDevicePages, pages[2]}, {kHostPages, 0}},
-                                                        {{kDevicePages, pages[1]}, {kHostPages, 0}}}));
+  EXPECT_EQ(cache.transfers().Take(), (std::vector<BlockCopy>{{{kDevicePages, pages[2]}, {kHostPages, 0}},
+                                                              {{kDevicePages, pages[1]}, {kHostPages, 0}}}));
   const PrefixHit hit = cache.AcquirePrefix("", Text(3));
   EXPECT_EQ(hit.num_pages(), 2) << "the full host tier has dropped the leaf";
   const Ints restored = cache.Restore(hit, /*slot=*/0);
-  EXPECT_EQ(cache.TakeCopies(), (std::vector<BlockCopy>{{{kHostPages, 0}, {kDevicePages, restored.at(1)}}}));
+  EXPECT_EQ(cache.transfers().Take(), (std::vector<BlockCopy>{{{kHostPages, 0}, {kDevicePages, restored.at(1)}}}));
   EXPECT_EQ(cache.AcquirePrefix("", Text(3)).pages, restored);
+}
+
+TEST(KvCache, TheReserveIsEvictedAheadAndLeftToDecodeRows) {
+  KvCache cache(/*pages=*/6, /*host_pages=*/6);
+  const Ints pages = Write(cache, Text(6));
+  cache.Release(pages);
+  cache.FillReserve(2);
+  EXPECT_EQ(cache.available(), 6);
+  EXPECT_FALSE(cache.HasReady(1));
+  cache.transfers().SetFinished(2);
+  const Ints prompt = {cache.AllocateForPrefill(), cache.AllocateForPrefill()};
+  EXPECT_EQ(cache.transfers().AwaitedBy(prompt), 4);
+  EXPECT_TRUE(cache.HasReady(2) && !cache.HasReady(3));
+  EXPECT_EQ(cache.transfers().AwaitedBy(Ints{cache.Allocate(), cache.Allocate()}), 0);
 }
 
 TEST(KvCache, WithStateOutsideThePagesAHitEndsAtASnapshot) {

@@ -28,7 +28,12 @@ class Simulation {
     for (int32_t turn = 0; added_ < requests || !harness_.idle(); ++turn) {
       Require(turn < 100'000, "every request ends");
       if (added_ < requests && OneIn(arrival_odds)) harness_.Add(RandomRequest());
-      if (cancels_ && OneIn(40)) harness_.Cancel(Between(0, added_ + 1));
+      if (cancels_ && OneIn(40)) {
+        coverage_["cancels during transfers"] += harness_.executor().has_transfers() ? 1 : 0;
+        harness_.Cancel(Between(0, added_ + 1));
+      }
+      if (OneIn(2000)) harness_.executor().RunShortOfHostMemory();
+      const int64_t preemptions = harness_.load().preemptions;
       // Results come early or late, so plans are made with no step, or one, uncommitted.
       if (OneIn(3) || harness_.Submit() == nullptr) {
         harness_.Collect();
@@ -36,6 +41,8 @@ class Simulation {
         CheckNothingStarves();
       }
       CheckLoad();
+      coverage_["preemptions during transfers"] +=
+          harness_.executor().has_transfers() ? harness_.load().preemptions - preemptions : 0;
     }
     for (const auto& [id, transcript] : harness_.transcripts()) CheckTranscript(transcript);
     coverage_["preemptions"] += harness_.load().preemptions;
@@ -60,7 +67,8 @@ class Simulation {
     options.patience_steps = Between(0, 20);
     if (OneIn(2)) options.limits.max_sampled_tokens = 8;
     if (OneIn(4)) options.limits.max_drafts = Between(1, 15);
-    if (OneIn(3)) options.limits.num_host_pages = Between(1, 40);
+    if (OneIn(2)) options.limits.num_host_pages = Between(1, 40);
+    if (OneIn(2)) options.least_prefill = Between(1, 40);
     if (OneIn(4)) options.limits.num_snapshots = Between(1, 6);
     // Contexts weigh enough that drafts pay, and some steps are too long for them.
     options.limits.device = Device::kCuda;
@@ -118,15 +126,21 @@ class Simulation {
     return request;
   }
 
-  // Rows may take turns, and a preemption takes a step or two to free its pages. Nothing else may hold up the oldest
-  // request, or with pages to spare any request that has begun to decode, unless it makes way for another client.
+  // Rows may take turns, a preemption or a transfer takes steps to free its pages, and a cached turn may pass the head
+  // of the queue. Nothing else may hold up the oldest request, or with pages to spare any request that has begun to
+  // decode, unless it makes way for another client.
   void CheckNothingStarves() {
+    const bool had_transfers = std::exchange(has_transfers_, harness_.executor().has_transfers());
+    const bool runs_cached_turn = std::ranges::any_of(harness_.transcripts(), [](const auto& other) {
+      return !other.second.finish && other.second.cached_tokens > 0;
+    });
     bool oldest = !priorities_ && clients_ == 1;
     for (const auto& [id, transcript] : harness_.transcripts()) {
       if (transcript.finish) continue;
       const bool decoding_freely =
           options_.limits.num_pages == kAmplePages && clients_ == 1 && !transcript.tokens.empty();
-      const bool must_advance = std::exchange(oldest, false) || decoding_freely;
+      const bool was_passed = !transcript.cached_tokens && runs_cached_turn;
+      const bool must_advance = (std::exchange(oldest, false) && !had_transfers && !was_passed) || decoding_freely;
       const bool has_row = std::ranges::count(harness_.executor().last_rows(), id) > 0;
       steps_without_row_[id] = has_row || !must_advance ? 0 : steps_without_row_[id] + 1;
       Require(steps_without_row_[id] <= 2 * added_ + 2, "no request starves");
@@ -202,6 +216,7 @@ class Simulation {
   bool cancels_ = OneIn(2);
   bool grammars_ = OneIn(4);
   int32_t added_ = 0;
+  bool has_transfers_ = false;  // at the last step
   std::map<RequestId, int32_t> steps_without_row_;
 };
 

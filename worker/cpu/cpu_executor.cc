@@ -7,11 +7,11 @@
 
 #include "absl/strings/str_format.h"
 #include "base/check.h"
+#include "base/host_resources.h"
 #include "base/status_macros.h"
 #include "kernels/cpu/echo.h"
 #include "worker/cpu/cpu_limits.h"
 #include "worker/cpu/forward_pass.h"
-#include "worker/cpu/host_resources.h"
 #include "worker/cpu/slot.h"
 #include "worker/model/footprint.h"
 #include "worker/model/sharding.h"
@@ -61,9 +61,10 @@ class CpuExecutor final : public Executor {
 
   void Submit(const StepPlan& plan) override {
     SFI_CHECK(std::ssize(results_) < kMaxStepsInFlight && unsampled_.empty());
-    for (const BlockCopy& copy : plan.copies) {
+    for (const BlockCopy& copy : plan.transfers) {
       PoolOf(copy.to.store).CopyPage(PoolOf(copy.from.store), copy.from.index, copy.to.index);
     }
+    transfers_ += std::ssize(plan.transfers);
     for (const SlotStart& start : plan.starts) Start(start);
     for (const PageAssignment& entry : plan.context_pages) Assign(entry, SlotAt(entry.slot).context_pages);
     for (const PageAssignment& entry : plan.packed_pages) Assign(entry, SlotAt(entry.slot).packed_pages);
@@ -98,7 +99,7 @@ class CpuExecutor final : public Executor {
   void SupplyMasks(std::span<const uint32_t> masks) override {
     const std::vector<PendingRow> rows = std::exchange(unsampled_, {});
     SFI_CHECK(!rows.empty());
-    StepResult& result = results_.emplace_back();
+    StepResult& result = results_.emplace_back(StepResult{.finished_transfers = transfers_});
     result.rows.resize(rows.size());
     threads_->ForEach(static_cast<int32_t>(rows.size()),
                       [&](int32_t index) { result.rows[index] = Finish(rows[index], masks); });
@@ -257,6 +258,7 @@ class CpuExecutor final : public Executor {
   std::vector<Slot> slots_;
   std::unique_ptr<ThreadPool> threads_;
   std::optional<KvPool> host_pool_;
+  int64_t transfers_ = 0;  // each is finished at once
   ForwardPass forward_;
   std::vector<PendingRow> unsampled_;  // of the step that waits for its masks
   std::span<const float> logits_;      // of the latest step
@@ -295,8 +297,7 @@ absl::StatusOr<std::unique_ptr<Executor>> CreateCpuExecutor(const WorkerOptions&
                                                             const LoadProgressCallback& on_progress) {
   const int32_t ranks = options.tensor_parallel_size;
   SFI_RETURN_IF_ERROR(CheckDivides(config, ranks));
-  SFI_ASSIGN_OR_RETURN(const WorkerLimits limits,
-                       ChooseCpuLimits(options, config, weights, {TotalMemory(), AvailableMemory()}));
+  SFI_ASSIGN_OR_RETURN(const WorkerLimits limits, ChooseCpuLimits(options, config, weights, ReadHostMemory()));
   return CreateRanks(config, weights, LinkThreads(ranks, KvReplicas(config, ranks)), on_progress,
                      [&](RankSetup rank) { return CreateRank(options, limits, std::move(rank)); });
 }

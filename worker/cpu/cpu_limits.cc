@@ -41,7 +41,8 @@ absl::StatusOr<WorkerLimits> ChooseCpuLimits(const WorkerOptions& options, const
         available / kGibibyte,
         options.num_workers > 1 ? "or lower --workers" : "more RAM, or GPUs with --device cuda"));
   }
-  const double tier_bytes = options.prefix_caching ? options.kv_offloading_gib * kGibibyte : 0;
+  // The pool is in host memory already, so there is no host tier unless one is asked for.
+  const double tier_bytes = options.prefix_caching ? options.kv_offloading_gib.value_or(0) * kGibibyte : 0;
   // The other workers' tiers count against the total. When one restarts, they have already left the available memory.
   const int32_t workers = Max(options.num_workers, 1);
   const auto left_by_tiers = [&](double share) {
@@ -66,7 +67,7 @@ absl::StatusOr<WorkerLimits> ChooseCpuLimits(const WorkerOptions& options, const
   limits.page_bytes = ranks * LayoutOf(ShardConfig(config, ranks), 1).PageBytes(options.kv_type);
   limits.num_pages = ChoosePages(options, limits, context, left_by_tiers(options.gpu_memory_utilization));
   limits.num_host_pages =
-      static_cast<int32_t>(Min<int64_t>(static_cast<int64_t>(tier_bytes) / limits.page_bytes, INT32_MAX / kPageTokens));
+      static_cast<int32_t>(Min<int64_t>(static_cast<int64_t>(tier_bytes) / limits.page_bytes, kMostHostPages));
   SFI_ASSIGN_OR_RETURN(limits.max_model_len, FitContextToPool(options, context, limits.num_pages));
   // Rows select one after another, so any number of them can.
   limits.selector_tokens = int64_t{limits.max_num_seqs} * RoundUp(limits.max_model_len, kPageTokens);

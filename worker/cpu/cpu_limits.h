@@ -3,15 +3,11 @@
 #include <cstdint>
 
 #include "absl/status/statusor.h"
+#include "base/host_resources.h"
 #include "common/worker_options.h"
 #include "worker/model/model_weights.h"
 
 namespace sfi {
-
-struct HostMemory {
-  int64_t total_bytes = 0;
-  int64_t available_bytes = 0;  // of which workers that have started already took their part
-};
 
 // Fills in what the options leave open, for a machine whose memory all workers share.
 // The pool takes half of what the weights leave, since other programs run here too. It takes more only to hold one

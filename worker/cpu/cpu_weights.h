@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "kernels/cpu/lazy_memory.h"
+#include "base/lazy_memory.h"
 #include "kernels/cpu/packed_matrix.h"
 #include "worker/model/joined_layer.h"
 

@@ -22,9 +22,6 @@ namespace sfi {
 namespace cuda {
 namespace {
 
-// For the CUDA context, the graphs, and the code that CUDA loads at first use.
-constexpr int64_t kReservedBytes = int64_t{1} << 30U;
-
 double Gigabytes(int64_t bytes) { return static_cast<double>(bytes) / 1e9; }
 
 // Zero if the pool is too small to tell memory from cache.
@@ -51,18 +48,15 @@ class CudaExecutor final : public Executor {
  public:
   CudaExecutor(ModelConfig config, Stream stream) : config_(std::move(config)), stream_(std::move(stream)) {}
 
-  // Before Start, unless this rank has the whole model.
-  void Link(RankLinks links, std::unique_ptr<Collective> threads) {
-    ranks_.emplace(config_, state_, std::move(links), std::move(threads), stream_.get());
-  }
-
-  absl::Status Start(const WorkerOptions& options, const cudaDeviceProp& properties, const ModelWeights& weights,
-                     const LoadProgressCallback& on_progress) {
+  // `threads` is null if this rank has the whole model. `host_bytes` is its share of the host tier.
+  absl::Status Start(const WorkerOptions& options, const cudaDeviceProp& properties, RankSetup& setup,
+                     std::unique_ptr<Collective> threads, int64_t host_bytes) {
+    const ModelWeights& weights = setup.weights;
     SFI_RETURN_IF_ERROR(DescribeDevice(options, properties));
     const Footprint footprint = FootprintOf(config_, weights, Device::kCuda);
     limits_.weight_bytes = footprint.step_bytes;
     const auto free_at_start = static_cast<int64_t>(FreeDeviceBytes());
-    const int64_t usable = std::min(limits_.granted_bytes, free_at_start) - kReservedBytes;
+    const int64_t usable = std::min(limits_.granted_bytes, free_at_start) - kGpuRuntimeBytes;
     const int64_t model_bytes = footprint.held_bytes;
     const auto does_not_fit = [&](std::string_view what, std::string_view remedy) {
       return absl::ResourceExhaustedError(absl::StrFormat(
@@ -80,9 +74,9 @@ class CudaExecutor final : public Executor {
     };
     limits_.max_model_len = FitContextToPool(options, limits_.max_model_len, pages_in(usable - model_bytes))
                                 .value_or(limits_.max_model_len);
-    state_ = AllocateFixedState(config_, options, limits_, memory_);
-    if (ranks_) AllocateGatheredLogits(config_, options.tensor_parallel_size, limits_, memory_, state_);
-    blas_.emplace(memory_, stream_.get());
+    FixedBuffers& buffers = buffers_.emplace(options, config_, limits_, threads != nullptr, memory_, stream_.get());
+    DeviceState& state = buffers.state;
+    if (threads != nullptr) ranks_.emplace(config_, state, std::move(setup.links), std::move(threads), stream_.get());
     const auto size_pool = [&](int64_t bytes_to_come) -> absl::Status {
       limits_.num_pages = pages_in(usable - memory_.bytes() - bytes_to_come);
       if (memory_.exhausted() || limits_.num_pages <= 0) {
@@ -94,29 +88,47 @@ class CudaExecutor final : public Executor {
       return absl::OkStatus();
     };
     SFI_RETURN_IF_ERROR(size_pool(model_bytes));  // so that a refusal need not wait for the load
-    weights_ = UploadWeights(config_, weights, memory_, on_progress);
+    weights_ = UploadWeights(config_, weights, memory_, setup.on_progress);
     SFI_RETURN_IF_ERROR(size_pool(0));
     limits_.selector_tokens = kPageTokens * std::min(kSelectorTokensPerPoolToken * limits_.num_pages,
                                                      int64_t{limits_.max_num_seqs} * PagesFor(limits_.max_model_len));
-    AllocatePool(config_, options, limits_, memory_, state_);
+    AllocatePool(config_, options, limits_, memory_, state);
     if (memory_.exhausted()) {
       return does_not_fit(
           absl::StrFormat("a KV cache of %d pages does not fit", limits_.num_pages),
           options.num_pages_override > 0 ? "lower --num-gpu-blocks-override" : "lower --gpu-memory-utilization");
     }
-    limits_.read_bytes_per_s = MeasureBandwidth(state_, stream_.get());
-    runner_.emplace(config_, options, limits_, weights_, state_, *blas_, ranks_ ? &*ranks_ : nullptr, stream_.get());
+    limits_.read_bytes_per_s = MeasureBandwidth(state, stream_.get());
+    limits_.num_host_pages = static_cast<int32_t>(std::min<int64_t>(host_bytes / limits_.page_bytes, kMostHostPages));
+    if (limits_.num_host_pages > 0) {
+      host_tier_.emplace(state.pool, buffers.staging, limits_.num_host_pages, !options.kv_offloading_gib.has_value());
+    }
+    runner_.emplace(config_, options, limits_, weights_, state, buffers.blas, ranks_ ? &*ranks_ : nullptr,
+                    stream_.get());
     return absl::OkStatus();
   }
 
   const WorkerLimits& limits() const override { return limits_; }
   int preferred_steps_in_flight() const override { return kMaxStepsInFlight; }
   void Submit(const StepPlan& plan) override {
-    SFI_CHECK(plan.copies.empty());
+    SFI_CHECK(plan.state_copies.empty() && (host_tier_ || plan.transfers.empty()));
+    std::unique_lock<std::mutex> no_pinning;
+    if (host_tier_) {
+      host_tier_->Start(plan.transfers);
+      host_tier_->Await(plan.awaited_transfers);
+      if (ranks_) no_pinning = std::unique_lock(host_tier_->pinning());
+    }
     runner_->Submit(plan);
   }
   void SupplyMasks(std::span<const uint32_t> masks) override { runner_->SupplyMasks(masks); }
-  StepResult Collect() override { return runner_->Collect(); }
+  StepResult Collect() override {
+    StepResult result = runner_->Collect();
+    if (host_tier_) {
+      result.finished_transfers = host_tier_->finished();
+      result.host_memory_is_short = host_tier_->memory_is_short();
+    }
+    return result;
+  }
 
  private:
   // Fills the limits that do not depend on the size of the pool.
@@ -154,9 +166,9 @@ class CudaExecutor final : public Executor {
   WorkerLimits limits_;
   Stream stream_;
   DeviceArena memory_;
-  DeviceState state_{};
+  std::optional<FixedBuffers> buffers_;
   DeviceWeights weights_{};
-  std::optional<Blas> blas_;
+  std::optional<HostTier> host_tier_;
   std::optional<RankExchanges> ranks_;
   std::optional<StepRunner> runner_;  // last, so that the GPU is idle before anything else is freed
 };
@@ -169,11 +181,8 @@ struct OpenedGpu {
 absl::StatusOr<std::vector<OpenedGpu>> OpenGpus(std::span<const int> devices) {
   std::vector<OpenedGpu> gpus;
   for (const int device : devices) {
-    if (const cudaError_t error = cudaSetDevice(device); error != cudaSuccess) {
-      return absl::UnavailableError(absl::StrFormat("cannot use GPU %d: %s", device, cudaGetErrorString(error)));
-    }
-    cudaDeviceProp& properties = gpus.emplace_back(OpenedGpu{.stream = CreateStream()}).properties;
-    SFI_CUDA_CHECK(cudaGetDeviceProperties(&properties, device));
+    SFI_ASSIGN_OR_RETURN(const cudaDeviceProp properties, UseGpu(device));
+    gpus.push_back({properties, CreateStream()});
     // Unlike GPUs would split their sums differently, and could then sample different tokens.
     if (const std::string_view first = gpus.front().properties.name; first != properties.name) {
       return absl::FailedPreconditionError(absl::StrFormat(
@@ -205,6 +214,14 @@ absl::StatusOr<int> CountCudaDevices() {
       absl::StrFormat("%s, and does not work: %s", version, cudaGetErrorString(error)));
 }
 
+absl::StatusOr<cudaDeviceProp> UseGpu(int device) {
+  cudaDeviceProp properties{};
+  cudaError_t error = cudaSetDevice(device);
+  if (error == cudaSuccess) error = cudaGetDeviceProperties(&properties, device);
+  if (error == cudaSuccess) return properties;
+  return absl::UnavailableError(absl::StrFormat("cannot use GPU %d: %s", device, cudaGetErrorString(error)));
+}
+
 absl::StatusOr<std::unique_ptr<Executor>> CreateCudaExecutor(const WorkerOptions& options, const ModelConfig& config,
                                                              const ModelWeights& weights,
                                                              const LoadProgressCallback& on_progress) {
@@ -221,6 +238,7 @@ absl::StatusOr<std::unique_ptr<Executor>> CreateCudaRanks(const WorkerOptions& o
   const int32_t ranks = options.tensor_parallel_size;
   SFI_CHECK(std::ssize(devices) == ranks && (link != nullptr || ranks == 1));
   SFI_RETURN_IF_ERROR(CheckDivides(config, ranks));
+  SFI_ASSIGN_OR_RETURN(const int64_t host_bytes, GpuHostTierBytes(options, ReadHostMemory()));
   SFI_ASSIGN_OR_RETURN(std::vector<cuda::OpenedGpu> gpus, cuda::OpenGpus(devices));
   std::vector<RankLinks> links(1);
   if (link != nullptr) {
@@ -233,8 +251,8 @@ absl::StatusOr<std::unique_ptr<Executor>> CreateCudaRanks(const WorkerOptions& o
     const int32_t rank = link != nullptr ? setup.links.all->rank() : 0;
     SFI_CUDA_CHECK(cudaSetDevice(devices[rank]));
     auto executor = std::make_unique<cuda::CudaExecutor>(setup.config, std::move(gpus[rank].stream));
-    if (link != nullptr) executor->Link(std::move(setup.links), std::move(threads[rank].all));
-    SFI_RETURN_IF_ERROR(executor->Start(options, gpus[rank].properties, setup.weights, setup.on_progress));
+    SFI_RETURN_IF_ERROR(executor->Start(options, gpus[rank].properties, setup,
+                                        link != nullptr ? std::move(threads[rank].all) : nullptr, host_bytes / ranks));
     return executor;
   };
   return CreateRanks(config, weights, std::move(links), on_progress, create_rank);

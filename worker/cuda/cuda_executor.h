@@ -15,6 +15,9 @@ namespace sfi {
 // installed and is too old or broken.
 absl::StatusOr<int> CountCudaDevices();
 
+// Makes this GPU the calling thread's, and describes it.
+absl::StatusOr<cudaDeviceProp> UseGpu(int device);
+
 // Copies the weights to the worker's GPUs, and gives the rest of the granted memory to the page pool. Workers take the
 // GPUs in order, one for each rank.
 absl::StatusOr<std::unique_ptr<Executor>> CreateCudaExecutor(const WorkerOptions& options, const ModelConfig& config,

@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include "worker/cuda/blas.h"
-#include "worker/cuda/device_state.h"
+#include "worker/step/sizing.h"
 
 namespace sfi::cuda {
 namespace {
@@ -36,14 +35,18 @@ int64_t ScratchBytesPerPage(const WorkerOptions& options, const ModelConfig& con
   return kSelectorTokensPerPoolToken * kPageTokens * SelectorBytesPerToken(config, options.tensor_parallel_size);
 }
 
+FixedBuffers::FixedBuffers(const WorkerOptions& options, const ModelConfig& config, const WorkerLimits& limits,
+                           bool is_linked, DeviceArena& memory, cudaStream_t stream)
+    : state(AllocateFixedState(config, options, limits, memory)),
+      staging(HasGpuHostTier(options) ? TransferStaging::Allocate(limits.page_bytes, memory) : TransferStaging()),
+      blas(memory, stream) {
+  if (is_linked) AllocateGatheredLogits(config, options.tensor_parallel_size, limits, memory, state);
+}
+
 int64_t BufferBytes(const WorkerOptions& options, const ModelConfig& config, int32_t context) {
-  const WorkerLimits limits = BatchLimits(options, config, context);
   DeviceArena counted = DeviceArena::ThatOnlyCounts();
-  DeviceState state = AllocateFixedState(config, options, limits, counted);
-  if (options.tensor_parallel_size > 1) {
-    AllocateGatheredLogits(config, options.tensor_parallel_size, limits, counted, state);
-  }
-  const Blas blas(counted, nullptr);
+  const FixedBuffers buffers(options, config, BatchLimits(options, config, context), options.tensor_parallel_size > 1,
+                             counted, nullptr);
   return counted.bytes() + PagesFor(context) * ScratchBytesPerPage(options, config);
 }
 

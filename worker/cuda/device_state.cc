@@ -68,6 +68,12 @@ WidenedPages AllocateWidenedPages(const ModelConfig& config, const WorkerLimits&
           layout.num_pages};
 }
 
+PrefillScratch AllocatePrefillScratch(const ModelConfig& config, int64_t tokens, DeviceArena& memory) {
+  const int64_t vectors = PrefillScratch::MaxPieceVectors(PrefillShapeOf(config, 0));
+  return {memory.Allocate<float>(tokens * config.num_heads), memory.Allocate<Bf16>(vectors * config.head_dim),
+          memory.Allocate<float>(vectors)};
+}
+
 int32_t GatheredScoresPerToken(int32_t ranks) { return ranks > 1 ? ranks : 0; }
 
 const uint8_t* CopyBoundaryTable(const ModelConfig& config, const WorkerOptions& options, DeviceArena& memory) {
@@ -115,6 +121,7 @@ DeviceState AllocateFixedState(const ModelConfig& config, const WorkerOptions& o
   state.contexts_to_widen = memory.Allocate<ContextToWiden>(rows);
   state.prefill_schedules = memory.Allocate<int32_t>(
       MaxPrefillScheduleWords(PrefillShapeOf(config, 0), limits.max_num_seqs, limits.max_num_batched_tokens));
+  state.prefill = AllocatePrefillScratch(config, tokens, memory);
   state.attention = {memory.Allocate<uint32_t>(AttentionScratch::Words(config.head_dim))};
   state.wide_partials = memory.Allocate<float>(WidePartialFloats(samples, config.num_heads, LayoutOf(config, 0)));
   state.echo = {memory.Allocate<uint32_t>(rows * EchoScratch::MatchesPerRow(state.slots.max_tokens)),

@@ -50,6 +50,7 @@ struct DeviceState {
   MixtureScratch mixture;
   float* gathered_logits;  // see JoinLogits
   int32_t* prefill_schedules;
+  PrefillScratch prefill;
   WidenedPages widened;  // only for an FP8 pool
   ContextToWiden* contexts_to_widen;
   AttentionScratch attention;

@@ -49,10 +49,11 @@ void PrefillBatch::Attend(int32_t layer, const Bf16* qkv, Bf16* output) const {
       .queries = qkv,
       .query_stride = qkv_width_,
       .output = output,
+      .scratch = state_.prefill,
   };
   const ContextToWiden* contexts = state_.contexts_to_widen;
   for (const Group& group : groups_) {
-    const int32_t count = group.schedule.num_spans;
+    const int32_t count = group.schedule.chunks.num_spans;
     if (widen) WidenPages(pool, layer, state_.slots, contexts, count, group.most_pages, state_.widened, stream_);
     PrefillAttention(shape_, group.schedule, operands, stream_);
     contexts += count;

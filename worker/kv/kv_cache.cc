@@ -55,6 +55,25 @@ void KvCache::Forget(Entry& entry) {
 }
 
 int32_t KvCache::Allocate() {
+  if (reserve_.empty()) return AllocateFromPool();
+  const int32_t page = reserve_.front();
+  reserve_.erase(reserve_.begin());
+  return page;
+}
+
+int32_t KvCache::AllocateForPrefill() { return device_.pool.available() > 0 ? AllocateFromPool() : Allocate(); }
+
+void KvCache::FillReserve(int32_t pages) {
+  if (host_.pool.num_pages() == 0) return;
+  while (std::ssize(reserve_) < pages && device_.pool.available() > 0) reserve_.push_back(AllocateFromPool());
+}
+
+bool KvCache::HasReady(int32_t pages) const {
+  if (transfers_.idle()) return true;
+  return pages <= std::ssize(reserve_) && transfers_.AwaitedBy(std::span(reserve_).first(pages)) == 0;
+}
+
+int32_t KvCache::AllocateFromPool() {
   if (!device_.pool.has_free_page()) EvictFromDevice();
   return device_.pool.Allocate();
 }
@@ -72,7 +91,7 @@ void KvCache::EvictFromDevice() {
     if (is_same) return;
   }
   const Block target{Store::kHostPages, host_.pool.Allocate()};
-  copies_.push_back({entry.page, target});
+  transfers_.Add({entry.page, target});
   Detach(entry);
   Attach(entry, target);
   Unpin(host_, {&target.index, 1}, std::nullopt);
@@ -159,15 +178,15 @@ PrefixHit KvCache::AcquirePrefix(std::string_view salt, std::span<const int32_t>
 
 std::vector<int32_t> KvCache::Restore(PrefixHit hit, int32_t slot) {
   for (const int32_t host_page : hit.host_pages) {
-    const Block target{Store::kDevicePages, hit.pages.emplace_back(Allocate())};
+    const Block target{Store::kDevicePages, hit.pages.emplace_back(AllocateForPrefill())};
     Entry& entry = *host_.entries[host_page];
-    copies_.push_back({entry.page, target});
+    transfers_.Add({entry.page, target});
     Detach(entry);
     Attach(entry, target);
     host_.pool.Release(host_page, /*keep_cached=*/false);
   }
   if (hit.snapshot) {
-    copies_.push_back({{Store::kSnapshots, *hit.snapshot}, {Store::kSlotStates, slot}});
+    state_copies_.push_back({{Store::kSnapshots, *hit.snapshot}, {Store::kSlotStates, slot}});
     snapshots_.pool.Release(*hit.snapshot, /*keep_cached=*/true);
   }
   return std::move(hit.pages);
@@ -183,7 +202,7 @@ std::optional<int32_t> KvCache::SaveState(int32_t slot) {
   if (snapshots_.pool.available() == 0) return std::nullopt;
   const int32_t snapshot = snapshots_.pool.Allocate();
   if (Entry* evicted = std::exchange(snapshots_.entries[snapshot], nullptr)) evicted->snapshot.reset();
-  copies_.push_back({{Store::kSlotStates, slot}, {Store::kSnapshots, snapshot}});
+  state_copies_.push_back({{Store::kSlotStates, slot}, {Store::kSnapshots, snapshot}});
   return snapshot;
 }
 

@@ -11,6 +11,7 @@
 #include "worker/kv/eviction_order.h"
 #include "worker/kv/page_pool.h"
 #include "worker/kv/prefix_index.h"
+#include "worker/kv/transfer_queue.h"
 
 namespace sfi {
 
@@ -28,20 +29,31 @@ struct PrefixHit {
 //
 // Whoever holds an indexed page holds all its ancestors. Each tier evicts only its leaves, in the EvictionOrder, so a
 // prefix is a run of device pages and then a run of host pages. An evicted device page moves to the host, unless all
-// the pages there are worth more.
+// the pages there are worth more. It can be used again only once it has been copied, so a few are evicted ahead of
+// need, into a reserve for the rows that decode.
 class KvCache {
  public:
   // With `snapshots`, the model has state outside its pages, so a hit can end only where that state was saved.
   explicit KvCache(int32_t pages, int32_t host_pages = 0, int32_t snapshots = 0)
-      : device_(pages), host_(host_pages), snapshots_(snapshots), odds_(int64_t{pages} + host_pages) {}
+      : device_(pages),
+        host_(host_pages),
+        snapshots_(snapshots),
+        odds_(int64_t{pages} + host_pages),
+        transfers_(pages) {}
 
   // Both count device pages.
-  int32_t available() const { return device_.pool.available(); }
-  int32_t referenced() const { return device_.pool.referenced(); }
+  int32_t available() const { return device_.pool.available() + static_cast<int32_t>(reserve_.size()); }
+  int32_t referenced() const { return device_.pool.num_pages() - available(); }
   bool holds_any_reference() const { return referenced() + host_.pool.referenced() + snapshots_.pool.referenced() > 0; }
 
-  // Returns a device page to write to, evicting one if need be. There must be one available.
+  // Both return a device page to write to, evicting one if need be. There must be one available. A prefill can wait for
+  // its pages, so it takes those of the reserve last.
   int32_t Allocate();
+  int32_t AllocateForPrefill();
+  // Does nothing without a host tier.
+  void FillReserve(int32_t pages);
+  // Whether so many calls of Allocate would wait behind no transfer that is already queued.
+  bool HasReady(int32_t pages) const;
   // Offers pages[index], which is full and will not be written again, as the KV of its share of `tokens`. The pages
   // before it must be in the index. False if a page with the same content is in use; the offer may be repeated later.
   bool Publish(std::string_view salt, std::span<const int32_t> tokens, std::span<const int32_t> pages, int32_t index);
@@ -68,8 +80,12 @@ class KvCache {
   // Drops that reference. The snapshot stays cached if `last_page`, the page that ends where it was taken, is indexed.
   void ReleaseSnapshot(int32_t snapshot, std::optional<int32_t> last_page);
 
-  // The copies since the last call, in the order in which they must be made.
-  std::vector<BlockCopy> TakeCopies() { return std::exchange(copies_, {}); }
+  // The copies of states since the last call, in the order in which they must be made.
+  std::vector<BlockCopy> TakeStateCopies() { return std::exchange(state_copies_, {}); }
+  TransferQueue& transfers() { return transfers_; }
+  const TransferQueue& transfers() const { return transfers_; }
+  // From now on, only host pages that have been used are used again.
+  void StopGrowingHostTier() { host_.pool.ShrinkToUsed(); }
 
  private:
   using Entry = PrefixIndex::Entry;
@@ -92,6 +108,7 @@ class KvCache {
   void CountAsChild(const Entry& entry, int32_t change);
   void Attach(Entry& entry, Block page);
   void Detach(Entry& entry);
+  int32_t AllocateFromPool();
   void EvictFromDevice();
   void Forget(Entry& entry);
 
@@ -101,7 +118,9 @@ class KvCache {
   Blocks snapshots_;
   ReturnOdds odds_;
   std::set<int64_t> awaiting_;  // arrivals
-  std::vector<BlockCopy> copies_;
+  TransferQueue transfers_;
+  std::vector<BlockCopy> state_copies_;
+  std::vector<int32_t> reserve_;  // referenced here; the earliest evicted first
 };
 
 }  // namespace sfi

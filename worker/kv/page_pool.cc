@@ -1,20 +1,16 @@
 #include "worker/kv/page_pool.h"
 
-#include <numeric>
-
 #include "base/check.h"
 
 namespace sfi {
 
 PagePool::PagePool(int32_t num_pages)
-    : references_(num_pages), free_(num_pages), cached_(num_pages + 1, Link{num_pages, num_pages}) {
-  // Low pages go first, so that a pool in lazily mapped memory touches only what it uses.
-  std::iota(free_.rbegin(), free_.rend(), 0);
-}
+    : num_pages_(num_pages), references_(num_pages), cached_(num_pages + 1, Link{num_pages, num_pages}) {}
 
 int32_t PagePool::Allocate() {
   SFI_CHECK(available() > 0);
-  if (free_.empty()) Discard(cached_.back().newer);
+  if (!has_free_page()) Discard(cached_.back().newer);
+  if (free_.empty()) free_.push_back(used_pages_++);
   const int32_t page = free_.back();
   free_.pop_back();
   references_[page] = 1;
@@ -37,7 +33,7 @@ void PagePool::Release(int32_t page, bool keep_cached) {
     return;
   }
   const int32_t newest = cached_.back().older;
-  cached_[page] = {.older = newest, .newer = num_pages()};
+  cached_[page] = {.older = newest, .newer = cached_[newest].newer};
   cached_[newest].newer = page;
   cached_.back().older = page;
 }

@@ -14,8 +14,8 @@ class PagePool {
   // Pages with no reference.
   int32_t available() const { return num_pages() - referenced_; }
   int32_t referenced() const { return referenced_; }
-  int32_t num_pages() const { return static_cast<int32_t>(references_.size()); }
-  bool has_free_page() const { return !free_.empty(); }
+  int32_t num_pages() const { return num_pages_; }
+  bool has_free_page() const { return !free_.empty() || used_pages_ < num_pages_; }
   bool IsReferenced(int32_t page) const { return references_[page] > 0; }
 
   // Returns a page with one reference. There must be one available.
@@ -26,6 +26,8 @@ class PagePool {
   void Release(int32_t page, bool keep_cached);
   // Frees a cached page.
   void Discard(int32_t page);
+  // Gives up the pages that have never been allocated.
+  void ShrinkToUsed() { num_pages_ = used_pages_; }
 
  private:
   struct Link {
@@ -35,9 +37,13 @@ class PagePool {
 
   void Unlink(int32_t page);
 
+  int32_t num_pages_;
+  // The pages from here on have never been allocated. They go last, so lazily mapped memory is touched only as it
+  // fills.
+  int32_t used_pages_ = 0;
   std::vector<int32_t> references_;
   std::vector<int32_t> free_;
-  std::vector<Link> cached_;  // a ring of the cached pages, closed by the extra entry at num_pages()
+  std::vector<Link> cached_;  // a ring of the cached pages, closed by an extra entry at the end
   int32_t referenced_ = 0;
 };
 

@@ -169,9 +169,14 @@ class RankGroup final : public Executor {
   StepResult Collect() override {
     std::vector<StepResult> results(ranks_.size());
     threads_.RunOnAll([&](int32_t rank) { results[rank] = ranks_[rank]->Collect(); });
-    for (const StepResult& result : results) SFI_CHECK(std::ranges::equal(result.rows, results[0].rows, RanksAgree));
+    StepResult& first = results[0];
+    for (const StepResult& result : results) {
+      SFI_CHECK(std::ranges::equal(result.rows, first.rows, RanksAgree));
+      first.finished_transfers = Min(first.finished_transfers, result.finished_transfers);
+      first.host_memory_is_short |= result.host_memory_is_short;
+    }
     AverageCoverage(results);
-    return std::move(results[0]);
+    return std::move(first);
   }
 
  private:

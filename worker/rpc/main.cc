@@ -11,11 +11,11 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "base/host_resources.h"
 #include "base/status_context.h"
 #include "base/status_macros.h"
 #include "wire/channel.h"
 #include "worker/cpu/cpu_executor.h"
-#include "worker/cpu/host_resources.h"
 #include "worker/engine/engine.h"
 #include "worker/grammar/compiler_process.h"
 #include "worker/model/key_bias.h"
@@ -24,10 +24,9 @@
 #include "worker/rpc/device_choice.h"
 #include "worker/rpc/model_fit.h"
 #include "worker/rpc/server_link.h"
+#include "worker/step/sizing.h"
 
 #ifdef SFI_WITH_CUDA
-#include <cuda_runtime_api.h>
-
 #include "worker/cuda/cuda_executor.h"
 #include "worker/cuda/cuda_limits.h"
 #include "worker/cuda/nccl_links.h"
@@ -48,12 +47,7 @@ absl::StatusOr<int> CountGpus() {
 
 absl::StatusOr<GpuMemory> DescribeGpu([[maybe_unused]] int index) {
 #ifdef SFI_WITH_CUDA
-  cudaDeviceProp properties{};
-  cudaError_t error = cudaSetDevice(index);
-  if (error == cudaSuccess) error = cudaGetDeviceProperties(&properties, index);
-  if (error != cudaSuccess) {
-    return absl::UnavailableError(absl::StrCat("cannot use GPU ", index, ": ", cudaGetErrorString(error)));
-  }
+  SFI_ASSIGN_OR_RETURN(const cudaDeviceProp properties, UseGpu(index));
   return GpuMemory{properties.name, static_cast<int64_t>(properties.totalGlobalMem), cuda::BufferBytes};
 #else
   return CountGpus().status();
@@ -67,12 +61,13 @@ absl::StatusOr<DeviceChoice> CheckStart(const WorkerOptions& options, const Mode
   if (choice.device == Device::kCuda) {
     SFI_ASSIGN_OR_RETURN(const GpuMemory gpu, DescribeGpu(options.worker_index * options.tensor_parallel_size));
     SFI_RETURN_IF_ERROR(CheckFitsGpus(options, config, gpu));
+    SFI_RETURN_IF_ERROR(GpuHostTierBytes(options, ReadHostMemory()).status());
 #ifdef SFI_WITH_CUDA
     if (options.tensor_parallel_size > 1) SFI_RETURN_IF_ERROR(cuda::NcclAvailable());
 #endif
     return choice;
   }
-  absl::Status fits = CheckFitsRam(options, config, {TotalMemory(), AvailableMemory()});
+  absl::Status fits = CheckFitsRam(options, config, ReadHostMemory());
   if (fits.ok()) return choice;
   if (choice.fallback_reason.empty() || !absl::IsResourceExhausted(fits)) return fits;
   return At(absl::StrCat("on the CPU (", choice.fallback_reason, ")"), fits);

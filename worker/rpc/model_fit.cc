@@ -42,19 +42,19 @@ Need NeedOf(WorkerOptions options, const ModelConfig& config, const ModelWeights
           static_cast<double>(LayoutOf(share, 1).PageBytes(options.kv_type)) * PagesFor(context)};
 }
 
-// The CUDA executor sets a gibibyte of its grant aside for the runtime.
 double UsableBytes(const WorkerOptions& options, int64_t gpu_bytes) {
-  return Max(static_cast<double>(gpu_bytes) * options.gpu_memory_utilization - kGibibyte, 0.0);
+  return Max(static_cast<double>(gpu_bytes) * options.gpu_memory_utilization - kGpuRuntimeBytes, 0.0);
 }
 
 std::string SayRemedy(const Need& need, double usable, int64_t gpu_bytes) {
   std::vector<const char*> remedies;
-  if (need.total() <= static_cast<double>(gpu_bytes) - kGibibyte) remedies.push_back("raise --gpu-memory-utilization");
+  if (need.total() <= static_cast<double>(gpu_bytes - kGpuRuntimeBytes))
+    remedies.push_back("raise --gpu-memory-utilization");
   if (need.weights + need.buffers < usable) {
     remedies.push_back("lower --max-model-len (or set it to auto)");
   } else if (need.weights < usable) {
     remedies.push_back("lower --max-model-len, --max-num-batched-tokens and --max-num-seqs");
-  } else if (remedies.empty() && need.weights < static_cast<double>(gpu_bytes) - kGibibyte) {
+  } else if (remedies.empty() && need.weights < static_cast<double>(gpu_bytes - kGpuRuntimeBytes)) {
     remedies.push_back("raise --gpu-memory-utilization and lower --max-model-len");
   }
   return remedies.empty() ? "" : absl::StrJoin(remedies, ", or ") + "; as it is, ";
@@ -78,10 +78,6 @@ std::optional<int32_t> GpusNeeded(const WorkerOptions& options, const ModelConfi
 }
 
 absl::Status CheckFitsGpus(const WorkerOptions& options, const ModelConfig& config, const GpuMemory& gpu) {
-  if (options.kv_offloading_gib > 0) {
-    return absl::InvalidArgumentError(
-        "--kv-offloading-size needs --device cpu: GPU workers have no host tier; set it to 0");
-  }
   const int32_t ranks = options.tensor_parallel_size;
   SFI_RETURN_IF_ERROR(CheckDivides(config, ranks));
   SFI_RETURN_IF_ERROR(RequestedContext(options, config.max_context).status());

@@ -24,7 +24,7 @@ std::span<const int32_t> Reusable(const Sequence& sequence) {
 // Gives the head of the queue a slot and the pages for its prefill. Null if it must wait and nobody may pass it.
 Sequence* Scheduler::AdmitNext(int32_t longest_prefill) {
   Sequence& sequence = **waiting_.begin();
-  if (free_slots_.empty()) return nullptr;
+  if (free_slots_.empty() || HasEnoughOnItsWay()) return nullptr;
   if (Sequence* turn = AdmitCachedTurn(longest_prefill)) return turn;
   if (blocked_by_ == Obstacle::kPages) return AdmitPastBlockedHead(longest_prefill);
   if (blocked_by_ != Obstacle::kNone || sequence.residency.resident()) return nullptr;
@@ -41,6 +41,15 @@ Sequence* Scheduler::AdmitNext(int32_t longest_prefill) {
     return blocked_by_ == Obstacle::kPages ? AdmitPastBlockedHead(longest_prefill) : nullptr;
   }
   return Admit(sequence, std::move(hit));
+}
+
+// Whether the prompts that wait for transfers would fill a step. More would only evict pages sooner than need be.
+bool Scheduler::HasEnoughOnItsWay() const {
+  int64_t tokens = 0;
+  for (const Sequence* sequence : running_) {
+    if (!IsReadyToPrefill(sequence)) tokens += sequence->residency.prefill_left();
+  }
+  return tokens >= options_.limits.max_num_batched_tokens;
 }
 
 // Once conversations outgrow the cache, the queue fills with long prompts that have lost their prefix. A turn that
@@ -109,7 +118,7 @@ Sequence* Scheduler::Admit(Sequence& sequence, PrefixHit hit) {
                         .exact_length = cached_tokens,
                         .published_pages = hit_pages};
   free_slots_.pop_back();
-  Grow(sequence, sequence.length());
+  sequence.Grow(sequence.length(), [this] { return cache_.AllocateForPrefill(); });
   sequence.state = Sequence::State::kRunning;
   waiting_.erase(&sequence);
   running_.insert(std::ranges::upper_bound(running_, &sequence, MoreImportant()), &sequence);

@@ -6,11 +6,7 @@
 namespace sfi {
 namespace {
 
-// The scratch that a row takes if it selects by itself. Whether it does is decided on the device, so the plan assumes
-// that it will.
-int64_t SelectorTokens(const Sequence& sequence, int32_t context) {
-  return sequence.request.policy.PrefillSelectsAt(context) ? RoundUp(context, kPageTokens) : 0;
-}
+constexpr int32_t kPoolPerReservePage = 16;
 
 bool MayEndInFlight(const Sequence* sequence) { return sequence->length_bound() >= sequence->max_length(); }
 
@@ -39,6 +35,7 @@ const StepPlan* Scheduler::Plan() {
   if (serves_overdue) PlanChunk(*overdue_);
   overdue_ = nullptr;
   PlanDecodes();
+  LimitPrefillTime();
   PlanPrefills(/*may_admit=*/pages_suffice);
   // Never twice in a row, or a stream of prompts could starve the decode rows.
   if (serves_overdue) overdue_ = nullptr;
@@ -54,9 +51,13 @@ const StepPlan* Scheduler::Plan() {
     if (row.prefill_end == 0) plan_.decode_roles.push_back(row.role);
     if (row.masked()) plan_.masked_slots.push_back(row.sequence->residency.slot);
   }
-  plan_.copies = cache_.TakeCopies();
+  // Enough for one selection, and for the rows to grow during a long transfer.
+  const int32_t reserve = options_.max_packed_pages + 2 * kSparePagesPerRow * static_cast<int32_t>(running_.size());
+  cache_.FillReserve(std::min(reserve, limits.num_pages / kPoolPerReservePage));
+  plan_.transfers = cache_.transfers().Take();
+  plan_.state_copies = cache_.TakeStateCopies();
   const StepLoad load = LoadOfPlan();
-  uncommitted_.push_back({std::exchange(rows_, {}), load});
+  uncommitted_.push_back({std::exchange(rows_, {}), load, cache_.transfers().IsPending(plan_.awaited_transfers)});
   return &plan_;
 }
 
@@ -100,11 +101,17 @@ bool Scheduler::MakeRoom(const Sequence& sequence, int32_t pages) {
 }
 
 void Scheduler::Grow(Sequence& sequence, int32_t context) {
-  Residency& residency = sequence.residency;
-  while (std::ssize(residency.context_pages) < PagesFor(context)) residency.context_pages.push_back(cache_.Allocate());
-  while (std::ssize(residency.packed_pages) < sequence.PackedPagesAt(context)) {
-    residency.packed_pages.push_back(cache_.Allocate());
-  }
+  sequence.Grow(context, [this] { return AllocateForThisStep(); });
+}
+
+int32_t Scheduler::AllocateForThisStep() {
+  const int32_t page = cache_.Allocate();
+  AwaitTransfers({&page, 1});
+  return page;
+}
+
+void Scheduler::AwaitTransfers(std::span<const int32_t> pages) {
+  plan_.awaited_transfers = std::max(plan_.awaited_transfers, cache_.transfers().AwaitedBy(pages));
 }
 
 void Scheduler::PlanDecodes() {
@@ -115,7 +122,7 @@ void Scheduler::PlanDecodes() {
   // Each has room to verify its drafts, since it may have to.
   std::erase_if(decodable_, [this](const Sequence* sequence) {
     const int32_t tokens = sequence->num_drafts() + 1;
-    const int64_t selector_tokens = SelectorTokens(*sequence, sequence->ContextToReserve());
+    const int64_t selector_tokens = sequence->SelectorTokensAt(sequence->ContextToReserve());
     if (tokens > std::min(budget_.tokens, budget_.samples) || selector_tokens > budget_.selector_tokens) return true;
     budget_.tokens -= tokens;
     budget_.samples -= tokens;
@@ -131,71 +138,6 @@ void Scheduler::PlanDecodes() {
     plan_.decode_slots.push_back(sequence.residency.slot);
     AddRow(std::move(row));
   }
-}
-
-// Spends the rest of the step on prompts, running or waiting, in order of importance.
-void Scheduler::PlanPrefills(bool may_admit) {
-  while (budget_.tokens > 0) {
-    const auto found = std::ranges::find_if(running_, [](const Sequence* s) { return s->residency.prefilling(); });
-    Sequence* next = found == running_.end() ? nullptr : *found;
-    if (may_admit && !waiting_.empty() && (next == nullptr || MoreImportant()(*waiting_.begin(), next))) {
-      if (Sequence* admitted = AdmitNext()) next = admitted;
-    }
-    if (next == nullptr) return;
-    const int32_t left = next->residency.prefill_left();
-    // Another client's short prompt should not wait for even one step.
-    if (IsWorthPassing(left) || (open_requests_.size() > 1 && left > budget_.tokens)) {
-      LetShortPromptsPass(*next, may_admit);
-    }
-    if (!PlanChunk(*next)) return;
-  }
-}
-
-// Gives up to half of what is left of the step to far shorter prefills of the leader's tier.
-void Scheduler::LetShortPromptsPass(const Sequence& leader, bool may_admit) {
-  const int32_t longest = leader.residency.prefill_left() / kShortPromptRatio;
-  const auto is_short = [&](const Sequence* s) {
-    return s->tier <= leader.tier && s->residency.prefilling() && s->residency.prefill_left() <= longest;
-  };
-  const int32_t kept = budget_.tokens - budget_.tokens / 2;
-  budget_.tokens -= kept;
-  while (budget_.tokens > 0) {
-    const auto found = std::ranges::find_if(running_, is_short);
-    Sequence* next = found == running_.end() ? nullptr : *found;
-    if (next == nullptr && may_admit && !waiting_.empty() && (*waiting_.begin())->tier <= leader.tier) {
-      next = AdmitNext(longest);
-    }
-    if (next == nullptr || !PlanChunk(*next)) break;
-  }
-  budget_.tokens += kept;
-}
-
-// Plans as much of a prefill as fits. True if that was all the rest of it.
-bool Scheduler::PlanChunk(Sequence& sequence) {
-  Residency& residency = sequence.residency;
-  const int32_t begin = residency.prefill_planned;
-  const int32_t remaining = residency.prefill_left();
-  const int64_t selector_tokens = SelectorTokens(sequence, residency.prefill_length);
-  const int32_t most =
-      begin < residency.snapshot_at ? std::min(budget_.tokens, residency.snapshot_at - begin) : budget_.tokens;
-  const bool last = remaining <= most && budget_.samples > 0 && selector_tokens <= budget_.selector_tokens;
-  // The first selection needs the last prompt queries together in one chunk.
-  const int32_t held_back = selector_tokens > 0 ? kPromptQueries : 1;
-  const int32_t size = last ? remaining : std::min(most, remaining - held_back);
-  if (size == 0) {
-    overdue_ = &sequence;
-    return false;
-  }
-  if (begin > 0 && begin == residency.snapshot_at) residency.snapshot = cache_.SaveState(residency.slot);
-  budget_.tokens -= size;
-  if (last) {
-    --budget_.samples;
-    budget_.selector_tokens -= selector_tokens;
-  }
-  residency.prefill_planned += size;
-  plan_.prefills.push_back({.slot = residency.slot, .begin = begin, .end = residency.prefill_planned});
-  AddRow({.sequence = &sequence, .max_tokens = last ? 1 : 0, .prefill_end = residency.prefill_planned});
-  return last;
 }
 
 void Scheduler::AddRow(Row row) {

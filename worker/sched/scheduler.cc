@@ -113,7 +113,9 @@ void Scheduler::SetMaskTiming(RequestId id, MaskTiming timing) {
 
 void Scheduler::Commit(StepResult result, std::optional<double> seconds) {
   SFI_CHECK(!uncommitted_.empty() && uncommitted_.front().rows.size() == result.rows.size());
-  auto& [rows, load] = uncommitted_.front();
+  auto& [rows, load, awaits_transfers] = uncommitted_.front();
+  cache_.transfers().SetFinished(result.finished_transfers);
+  if (result.host_memory_is_short) cache_.StopGrowingHostTier();
   updates_.reserve(updates_.size() + rows.size());
   backoff_.Tick();
   for (size_t i = 0; i < rows.size(); ++i) {
@@ -126,7 +128,7 @@ void Scheduler::Commit(StepResult result, std::optional<double> seconds) {
     CommitRow(rows[i], result.rows[i]);
     ReleaseIfDrained(*rows[i].sequence);
   }
-  if (seconds) costs_.Observe(load, *seconds);
+  if (seconds && !awaits_transfers) costs_.Observe(load, *seconds);
   last_step_seconds_ = seconds.value_or(0);
   seconds_ += last_step_seconds_;
   uncommitted_.pop_front();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <deque>
 #include <functional>
@@ -30,6 +31,10 @@ struct SchedulerOptions {
   // requests are preempted for it.
   double patience_seconds = 0.1;
   int32_t patience_steps = 256;
+  // While any request decodes, prefill chunks are cut so that a step takes about this long. A step still prefills
+  // `least_prefill` tokens, since fewer would leave the device waiting for the weights.
+  double longest_step_seconds = 0.08;
+  int32_t least_prefill = 256;
   // Returns the tokens that a request's grammar forces after its committed output and these drafts. May be null.
   std::function<std::vector<DictatedToken>(RequestId, std::span<const int32_t> drafts)> dictate;
 };
@@ -45,6 +50,7 @@ struct SchedulerOptions {
 //   order is by priority and then arrival, with surplus choices last. Clients take turns, and a small first request may
 //   pass another client's that is waiting for pages. A few turns whose prefix is cached may pass a long prompt.
 // - When every step is committed, Plan gives a step, unless the scheduler is idle or a request is waiting for its mask.
+// - A prefill whose pages are being transferred sits steps out, unless nothing else can run.
 // - Only KV that a prefill would reproduce enters the prefix index.
 // - Drafts are never sent to the client or cached, and a verify row that accepts them all stays within max_tokens.
 // - A step that drafts, verifies drafts or selects for them is the only uncommitted step.
@@ -92,6 +98,7 @@ class Scheduler {
   struct Step {
     std::vector<Row> rows;  // in the order of its results
     StepLoad load;
+    bool awaits_transfers;
   };
   // What the step that is being planned still has room for.
   struct Budget {
@@ -99,10 +106,13 @@ class Scheduler {
     int32_t samples = 0;
     int64_t selector_tokens = 0;
     bool has_spare_pages = true;  // false if they were freed for the head of the queue
+    double prefill_seconds = INFINITY;
+    int32_t untimed_tokens = 0;  // that may be prefilled whatever they take
   };
 
   enum class Obstacle { kNone, kPages, kComingPrefix };
 
+  static constexpr int32_t kSparePagesPerRow = PagesFor(kMaxDrafts) + 1;
   // A prefill with more than four whole steps to go may be passed by one that is kShortPromptRatio times shorter.
   static constexpr int32_t kShortPromptRatio = 4;
   bool IsWorthPassing(int32_t prefill) const { return prefill / 4 > options_.limits.max_num_batched_tokens; }
@@ -120,15 +130,22 @@ class Scheduler {
   void Requeue(Sequence& sequence);
   void ReleaseIfDrained(Sequence& sequence);
 
-  // planning.cc: the rows of a step.
+  // planning.cc: a step, and its decode rows.
   bool ReserveDecodePages();
   bool MakeRoom(const Sequence& sequence, int32_t pages);
   void Grow(Sequence& sequence, int32_t context);
+  int32_t AllocateForThisStep();
+  void AwaitTransfers(std::span<const int32_t> pages);
   void PlanDecodes();
+  void AddRow(Row row);
+
+  // prefill.cc: the chunks of a step.
+  void LimitPrefillTime();
+  bool IsReadyToPrefill(const Sequence* sequence) const;
   void PlanPrefills(bool may_admit);
   void LetShortPromptsPass(const Sequence& leader, bool may_admit);
+  int32_t AffordableTokens(int32_t begin) const;
   bool PlanChunk(Sequence& sequence);
-  void AddRow(Row row);
 
   // speculation.cc: how much the rows draft.
   int32_t SparePages() const;
@@ -146,6 +163,7 @@ class Scheduler {
 
   // admission.cc: who leaves the queue.
   Sequence* AdmitNext(int32_t longest_prefill = INT32_MAX);
+  bool HasEnoughOnItsWay() const;
   Sequence* AdmitCachedTurn(int32_t longest_prefill);
   Sequence* AdmitPastBlockedHead(int32_t longest_prefill);
   Sequence* Admit(Sequence& sequence, PrefixHit hit);

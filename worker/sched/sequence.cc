@@ -65,6 +65,11 @@ int32_t Sequence::SurplusPages() const {
   return request.policy.Verifies() ? std::max(held - PackedPagesWantedAt(length()), 0) : 0;
 }
 
+void Sequence::Grow(int32_t context, absl::FunctionRef<int32_t()> allocate) {
+  while (std::ssize(residency.context_pages) < PagesFor(context)) residency.context_pages.push_back(allocate());
+  while (std::ssize(residency.packed_pages) < PackedPagesAt(context)) residency.packed_pages.push_back(allocate());
+}
+
 Drafter& Sequence::StartDrafter() {
   return residency.drafter ? *residency.drafter : residency.drafter.emplace(request, prompt_length, tokens);
 }

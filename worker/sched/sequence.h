@@ -5,6 +5,7 @@
 #include <tuple>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "common/generation.h"
 #include "worker/kv/return_odds.h"
 #include "worker/sched/drafter.h"
@@ -63,6 +64,11 @@ struct Sequence {
   int32_t PackedPagesAt(int32_t context) const {
     return request.policy.PrefillSelectsAt(context) ? request.policy.PackedPages() : 0;
   }
+  // The scratch that its row takes if it selects by itself. Whether it does is decided on the device, so the plan
+  // assumes that it will.
+  int64_t SelectorTokensAt(int32_t context) const {
+    return request.policy.PrefillSelectsAt(context) ? RoundUp(context, kPageTokens) : 0;
+  }
   int32_t PagesAt(int32_t context) const { return PagesFor(context) + PackedPagesAt(context); }
   // The packed pages that it keeps even while other requests wait. Under a policy that verifies, those are the pages of
   // the smallest selection, if they are few beside its context.
@@ -77,6 +83,8 @@ struct Sequence {
     return mask_timing == MaskTiming::kAwaited || (mask_timing == MaskTiming::kReady && residency.tokens_in_flight > 0);
   }
 
+  // Takes the pages that it lacks to reach `context`.
+  void Grow(int32_t context, absl::FunctionRef<int32_t()> allocate);
   // Returns the drafter. The first call creates it, and indexes the whole text for copied drafts.
   Drafter& StartDrafter();
   // Takes the next output token, and says whether it ends the request.

@@ -7,10 +7,6 @@
 namespace sfi {
 namespace {
 
-constexpr int32_t kSparePagesPerRow = PagesFor(kMaxDrafts) + 1;
-// While prompts are being prefilled, no stream waits longer than this for the sake of drafts.
-constexpr double kLongestPauseSeconds = 0.08;
-
 bool Speculates(const DecodeRole& role) {
   return role.mode == DecodeMode::kDraft || !role.drafts.empty() || role.selection;
 }
@@ -162,8 +158,9 @@ void Scheduler::GrantSelection(Row& row, int32_t scale) {
   const int64_t missing = sized.PackedPages() - std::ssize(pages);
   const int32_t selector_tokens = RoundUp(sequence.length(), kPageTokens);
   if (missing > std::max(SparePages(), 0) || selector_tokens > budget_.selector_tokens) return;
+  if (missing > 0 && !cache_.HasReady(static_cast<int32_t>(missing + kSparePagesPerRow * std::ssize(running_)))) return;
   budget_.selector_tokens -= selector_tokens;
-  while (std::ssize(pages) < sized.PackedPages()) pages.push_back(cache_.Allocate());
+  while (std::ssize(pages) < sized.PackedPages()) pages.push_back(AllocateForThisStep());
   row.role.selection = {sized.selected, sequence.StartDrafter().has_selection()};
 }
 
@@ -190,9 +187,9 @@ void Scheduler::VerifyIfStepIsLong() {
   for (Row& row : rows_) {
     Sequence& sequence = *row.sequence;
     if (!Speculates(row.role) || sequence.request.policy.always_draft) continue;
-    if (3 * seconds > kLongestPauseSeconds) row.role.selection.reset();
+    if (3 * seconds > options_.longest_step_seconds) row.role.selection.reset();
     if (row.role.mode != DecodeMode::kDraft) continue;
-    if ((sequence.StartDrafter().draft_steps() + 2) * seconds <= kLongestPauseSeconds) continue;
+    if ((sequence.StartDrafter().draft_steps() + 2) * seconds <= options_.longest_step_seconds) continue;
     row.role = sequence.StartDrafter().Role(DecodeMode::kVerify, row.guesses);
     row.max_tokens = row.role.NumTokens();
     sequence.residency.tokens_in_flight += row.max_tokens;

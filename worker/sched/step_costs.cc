@@ -16,6 +16,12 @@ constexpr double kDrift = 1e-4;          // the share of the first uncertainty t
 constexpr double kLeastCorrection = 0.02;
 constexpr double kSlownessMemory = 50;  // steps
 
+// A very short chunk costs a read of its context all the same.
+double PairsOf(int32_t begin, int32_t end) {
+  constexpr int32_t kFewestQueries = 32;
+  return 0.5 * std::max(end - begin, kFewestQueries) * (end + begin);
+}
+
 // For a device that has not measured its own.
 double ReadRate(const WorkerLimits& limits) {
   if (limits.read_bytes_per_s > 0) return limits.read_bytes_per_s;
@@ -34,7 +40,7 @@ void StepLoad::AddDecode(int32_t context, int32_t tokens, bool dense) {
 
 void StepLoad::AddPrefill(int32_t begin, int32_t end) {
   prefill_tokens += end - begin;
-  prefill_pairs += 0.5 * (end - begin) * (end + begin);
+  prefill_pairs += PairsOf(begin, end);
 }
 
 StepCosts::StepCosts(const WorkerLimits& limits) {
@@ -122,6 +128,10 @@ double StepCosts::Products(int32_t tokens) const {
     seconds += TokensInRange(tokens, range) * Price(kFirstTokenRange + range);
   }
   return seconds;
+}
+
+double StepCosts::Prefill(int32_t begin, int32_t end) const {
+  return (end - begin) * Price(kPrefillTokens) + PairsOf(begin, end) * Price(kPrefillPairs);
 }
 
 double StepCosts::Attention(int32_t context, int32_t tokens, bool dense) const {

@@ -38,6 +38,8 @@ class StepCosts {
   double Products(int32_t tokens) const;
   // What a row of `tokens` tokens adds to a step for its attention.
   double Attention(int32_t context, int32_t tokens, bool dense) const;
+  // What the chunk [begin, end) adds to a step.
+  double Prefill(int32_t begin, int32_t end) const;
   double Selection(int32_t context) const { return context * Price(kSelecting); }
   double Awaiting() const { return Price(kAwaited); }
   double Widening() const { return Price(kWide); }

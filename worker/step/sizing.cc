@@ -29,4 +29,18 @@ absl::StatusOr<int32_t> FitContextToPool(const WorkerOptions& options, int32_t r
       pool_tokens, requested, sized_by_hand ? "--num-gpu-blocks-override" : "--gpu-memory-utilization"));
 }
 
+absl::StatusOr<int64_t> GpuHostTierBytes(const WorkerOptions& options, const HostMemory& ram) {
+  constexpr double kGibibyte = 1 << 30;
+  if (!HasGpuHostTier(options)) return 0;
+  if (!options.kv_offloading_gib) return ram.available_bytes / 4 / options.num_workers;
+  const double bytes = *options.kv_offloading_gib * kGibibyte;
+  // When a worker restarts, the others' tiers have already left the available memory.
+  const double room =
+      Min(static_cast<double>(ram.available_bytes), static_cast<double>(ram.total_bytes) / options.num_workers);
+  if (bytes <= room) return static_cast<int64_t>(bytes);
+  return absl::ResourceExhaustedError(absl::StrFormat(
+      "--kv-offloading-size gives each worker %.1f GiB, and only %.1f GiB of RAM is available for each; lower it",
+      bytes / kGibibyte, room / kGibibyte));
+}
+
 }  // namespace sfi

@@ -101,8 +101,12 @@ struct PrefillChunk {
 // It keeps within WorkerLimits: max_num_batched_tokens, max_sampled_tokens, and selector_tokens for the rows that could
 // select. A verify row counts towards the last only if it selects, and then with the length at its first token.
 struct StepPlan {
+  // Copies of pages between the device and the host. They are made in order, after those of earlier plans, but beside
+  // the steps: no step in flight uses their device pages. They are counted from the Executor's start.
+  std::vector<BlockCopy> transfers;
+  int64_t awaited_transfers = 0;  // the step starts once this many have finished, and uses no page of a later one
   // Made in order, after all earlier steps. A slot's state outlasts a SlotStart, and a prefill from 0 ignores it.
-  std::vector<BlockCopy> copies;
+  std::vector<BlockCopy> state_copies;
   std::vector<SlotStart> starts;
   std::vector<PageAssignment> context_pages;
   std::vector<PageAssignment> packed_pages;  // all of Policy::PackedPages, by the first step that could select
@@ -123,6 +127,8 @@ struct RowResult {
 
 struct StepResult {
   std::vector<RowResult> rows;  // the plan's decode rows, then its prefill rows
+  int64_t finished_transfers = 0;
+  bool host_memory_is_short = false;  // no transfer should go to a host page that none has used yet
 };
 
 }  // namespace sfi

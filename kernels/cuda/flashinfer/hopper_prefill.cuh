@@ -13,15 +13,19 @@
 namespace sfi::cuda {
 
 template <int kHeadDim>
-void RunHopperPrefill(const PrefillShape& shape, const PrefillSchedule& schedule, const PrefillOperands& operands,
-                      cudaStream_t stream) {
+void RunHopperPrefill(const PrefillLaunch& launch, cudaStream_t stream) {
+  const PrefillShape& shape = launch.shape;
+  const PrefillPass& pass = launch.pass;
+  const PrefillOperands& operands = launch.operands;
   using Element = cutlass::bfloat16_t;
   using Params = flashinfer::BatchPrefillPagedParams<Element, Element, Element, int32_t>;
   using Traits = flashinfer::AttentionKernelTraits</*USE_TMA_LOAD_KV=*/false, kHeadDim, kHeadDim,
                                                    HopperTileTokens(kHeadDim), /*CTA_KV=*/96, /*NUM_STAGES=*/2, Element,
                                                    Element, Element, int32_t, flashinfer::StandardAttention>;
   const auto elements = [](const Bf16* data) { return reinterpret_cast<Element*>(const_cast<Bf16*>(data)); };
-  const auto column = [&](int index) { return const_cast<int32_t*>(operands.schedule) + index * schedule.num_tiles; };
+  const auto column = [&](int index) {
+    return const_cast<int32_t*>(operands.schedule) + pass.first_word + index * pass.num_tiles;
+  };
   const KvLayout& layout = shape.layout;
 
   Params params{};
@@ -29,6 +33,7 @@ void RunHopperPrefill(const PrefillShape& shape, const PrefillSchedule& schedule
   params.k_ptr = elements(operands.layer_elements);
   params.v_ptr = elements(operands.layer_elements + layout.ValueOffset(0, 0));
   params.o_ptr = elements(operands.output);
+  params.lse_ptr = launch.lse;
   params.kv_indices = const_cast<int32_t*>(operands.page_table);
   params.qo_tile_indices = column(kTileIndex);
   params.head_indices = column(kHead);
@@ -44,19 +49,20 @@ void RunHopperPrefill(const PrefillShape& shape, const PrefillSchedule& schedule
   params.q_stride_h = params.o_stride_h = params.k_stride_n = params.v_stride_n = kHeadDim;
   params.k_stride_h = params.v_stride_h = layout.CellElements();
   params.k_page_stride = params.v_page_stride = layout.CellElements() * layout.num_kv_heads;
-  params.nnz_qo = schedule.end_token;
+  params.nnz_qo = pass.end_token;
   params.num_qo_heads = shape.num_heads;
   params.num_kv_heads = layout.num_kv_heads;
-  params.group_size = shape.num_heads / layout.num_kv_heads;
+  params.group_size = shape.group_size();
   params.page_size = kPageTokens;
   params.window_left = -1;
-  params.causal = true;
-  const cudaError_t launched =
-      flashinfer::BatchPrefillWithPagedKVCacheKernelTraitsDispatched<Traits, /*LEFT_SLIDING_WINDOW=*/false,
-                                                                     /*CAUSAL=*/true,
-                                                                     /*SAME_SCHEDULE_FOR_ALL_HEADS=*/false>(params,
-                                                                                                            stream);
-  SFI_CUDA_CHECK(launched);
+  params.causal = launch.causal;
+  const auto run = [&]<bool kCausal>() {
+    return flashinfer::BatchPrefillWithPagedKVCacheKernelTraitsDispatched<Traits, /*LEFT_SLIDING_WINDOW=*/false,
+                                                                          kCausal,
+                                                                          /*SAME_SCHEDULE_FOR_ALL_HEADS=*/false>(
+        params, stream);
+  };
+  SFI_CUDA_CHECK(launch.causal ? run.template operator()<true>() : run.template operator()<false>());
 }
 
 }  // namespace sfi::cuda

@@ -2,6 +2,6 @@
 
 namespace sfi::cuda {
 
-template void RunHopperPrefill<128>(const PrefillShape&, const PrefillSchedule&, const PrefillOperands&, cudaStream_t);
+template void RunHopperPrefill<128>(const PrefillLaunch&, cudaStream_t);
 
 }  // namespace sfi::cuda

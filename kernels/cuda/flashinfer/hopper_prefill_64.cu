@@ -2,6 +2,6 @@
 
 namespace sfi::cuda {
 
-template void RunHopperPrefill<64>(const PrefillShape&, const PrefillSchedule&, const PrefillOperands&, cudaStream_t);
+template void RunHopperPrefill<64>(const PrefillLaunch&, cudaStream_t);
 
 }  // namespace sfi::cuda

@@ -18,19 +18,20 @@ struct PortableParams : flashinfer::BatchPrefillPagedParams<nv_bfloat16, nv_bflo
   __host__ __device__ uint32_t get_kv_len(uint32_t span) const { return lengths[span]; }
 };
 
-template <int kHeadDim>
-void RunPortablePrefill(const PrefillShape& shape, const PrefillSchedule& schedule, const PrefillOperands& operands,
-                        cudaStream_t stream) {
+template <int kHeadDim, flashinfer::MaskMode kMask>
+void RunPortableKernel(const PrefillLaunch& launch, cudaStream_t stream) {
+  const PrefillShape& shape = launch.shape;
+  const PrefillPass& pass = launch.pass;
+  const PrefillOperands& operands = launch.operands;
   // Four warps of 16 rows each, over 64 KV tokens at a time.
-  using Traits =
-      flashinfer::KernelTraits<flashinfer::MaskMode::kCausal, kPortableTileRows, /*NUM_MMA_Q=*/1, /*NUM_MMA_KV=*/4,
-                               kHeadDim / 16, kHeadDim / 16, /*NUM_WARPS_Q=*/4, /*NUM_WARPS_KV=*/1,
-                               flashinfer::PosEncodingMode::kNone, nv_bfloat16, nv_bfloat16, nv_bfloat16, float,
-                               int32_t, flashinfer::DefaultAttention<false, false, false, false>>;
+  using Traits = flashinfer::KernelTraits<kMask, kPortableTileRows, /*NUM_MMA_Q=*/1, /*NUM_MMA_KV=*/4, kHeadDim / 16,
+                                          kHeadDim / 16, /*NUM_WARPS_Q=*/4, /*NUM_WARPS_KV=*/1,
+                                          flashinfer::PosEncodingMode::kNone, nv_bfloat16, nv_bfloat16, nv_bfloat16,
+                                          float, int32_t, flashinfer::DefaultAttention<false, false, false, false>>;
   static_assert(!Traits::IsInvalid());
   const auto elements = [](const Bf16* data) { return reinterpret_cast<nv_bfloat16*>(const_cast<Bf16*>(data)); };
-  int32_t* span_columns = const_cast<int32_t*>(operands.schedule);
-  const int32_t span_words = schedule.num_spans + 1;
+  int32_t* span_columns = const_cast<int32_t*>(operands.schedule) + pass.first_word;
+  const int32_t span_words = pass.num_spans + 1;
   int32_t* tile_columns = span_columns + 3 * span_words;
   const KvLayout& layout = shape.layout;
   const int64_t strides[] = {layout.CellElements() * layout.num_kv_heads, layout.CellElements(), kHeadDim};
@@ -38,10 +39,11 @@ void RunPortablePrefill(const PrefillShape& shape, const PrefillSchedule& schedu
   PortableParams params;
   params.q = elements(operands.queries);
   params.o = elements(operands.output);
+  params.lse = launch.lse;
   params.paged_kv = {static_cast<uint32_t>(layout.num_kv_heads),
                      kPageTokens,
                      kHeadDim,
-                     static_cast<uint32_t>(schedule.num_spans),
+                     static_cast<uint32_t>(pass.num_spans),
                      flashinfer::QKVLayout::kHND,
                      elements(operands.layer_elements),
                      elements(operands.layer_elements + layout.ValueOffset(0, 0)),
@@ -52,21 +54,27 @@ void RunPortablePrefill(const PrefillShape& shape, const PrefillSchedule& schedu
   params.q_indptr = params.o_indptr = span_columns;
   params.lengths = span_columns + 2 * span_words;
   params.request_indices = tile_columns;
-  params.qo_tile_indices = tile_columns + schedule.num_tiles;
-  params.kv_tile_indices = params.kv_chunk_size_ptr = tile_columns + 2 * schedule.num_tiles;
-  params.group_size = shape.num_heads / layout.num_kv_heads;
+  params.qo_tile_indices = tile_columns + pass.num_tiles;
+  params.kv_tile_indices = params.kv_chunk_size_ptr = tile_columns + 2 * pass.num_tiles;
+  params.group_size = shape.group_size();
   params.num_qo_heads = shape.num_heads;
   params.q_stride_n = operands.query_stride;
   params.q_stride_h = kHeadDim;
   params.window_left = -1;
   params.sm_scale = 1.0F / std::sqrt(float{kHeadDim});
-  params.padded_batch_size = schedule.num_tiles;
+  params.padded_batch_size = pass.num_tiles;
 
   const auto kernel = flashinfer::BatchPrefillWithPagedKVCacheKernel</*SAME_KV_STRIDES=*/true, Traits, PortableParams>;
   constexpr int kSharedBytes = sizeof(typename Traits::SharedStoragePaged);
   SFI_CUDA_CHECK(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kSharedBytes));
-  kernel<<<dim3(schedule.num_tiles, 1, layout.num_kv_heads), dim3(32, 4, 1), kSharedBytes, stream>>>(params);
+  kernel<<<dim3(pass.num_tiles, 1, layout.num_kv_heads), dim3(32, 4, 1), kSharedBytes, stream>>>(params);
   SFI_CUDA_CHECK(cudaGetLastError());
+}
+
+template <int kHeadDim>
+void RunPortablePrefill(const PrefillLaunch& launch, cudaStream_t stream) {
+  if (launch.causal) return RunPortableKernel<kHeadDim, flashinfer::MaskMode::kCausal>(launch, stream);
+  RunPortableKernel<kHeadDim, flashinfer::MaskMode::kNone>(launch, stream);
 }
 
 }  // namespace sfi::cuda

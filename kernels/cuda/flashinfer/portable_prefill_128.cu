@@ -2,7 +2,6 @@
 
 namespace sfi::cuda {
 
-template void RunPortablePrefill<128>(const PrefillShape&, const PrefillSchedule&, const PrefillOperands&,
-                                      cudaStream_t);
+template void RunPortablePrefill<128>(const PrefillLaunch&, cudaStream_t);
 
 }  // namespace sfi::cuda

@@ -1,4 +1,4 @@
-#include "worker/cpu/host_resources.h"
+#include "base/host_resources.h"
 
 #include <sched.h>
 #include <unistd.h>
@@ -46,22 +46,6 @@ std::vector<fs::path> ControlGroups(const fs::path& root, const std::string& con
   return folders;
 }
 
-}  // namespace
-
-int32_t UsableCores(const fs::path& root) {
-  cpu_set_t allowed;
-  int64_t cores = std::thread::hardware_concurrency();
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) cores = CPU_COUNT(&allowed);
-  for (const fs::path& group : ControlGroups(root, "cpu")) {
-    const int64_t quota = ReadNumber(group / "cpu.max").value_or(ReadNumber(group / "cpu.cfs_quota_us").value_or(0));
-    const int64_t period =
-        ReadNumber(group / "cpu.max", "", 1).value_or(ReadNumber(group / "cpu.cfs_period_us").value_or(0));
-    // Rounded down, since one thread too many has all of them throttled.
-    if (quota > 0 && period > 0) cores = std::min(cores, quota / period);
-  }
-  return static_cast<int32_t>(std::max<int64_t>(cores, 1));
-}
-
 int64_t AvailableMemory(const fs::path& root) {
   const std::optional<int64_t> kibibytes = ReadNumber(root / "proc/meminfo", "MemAvailable:");
   int64_t available = kibibytes ? *kibibytes * 1024 : sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
@@ -90,6 +74,24 @@ int64_t TotalMemory(const fs::path& root) {
   }
   return total;
 }
+
+}  // namespace
+
+int32_t UsableCores(const fs::path& root) {
+  cpu_set_t allowed;
+  int64_t cores = std::thread::hardware_concurrency();
+  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) cores = CPU_COUNT(&allowed);
+  for (const fs::path& group : ControlGroups(root, "cpu")) {
+    const int64_t quota = ReadNumber(group / "cpu.max").value_or(ReadNumber(group / "cpu.cfs_quota_us").value_or(0));
+    const int64_t period =
+        ReadNumber(group / "cpu.max", "", 1).value_or(ReadNumber(group / "cpu.cfs_period_us").value_or(0));
+    // Rounded down, since one thread too many has all of them throttled.
+    if (quota > 0 && period > 0) cores = std::min(cores, quota / period);
+  }
+  return static_cast<int32_t>(std::max<int64_t>(cores, 1));
+}
+
+HostMemory ReadHostMemory(const fs::path& root) { return {TotalMemory(root), AvailableMemory(root)}; }
 
 std::string ProcessorName(const fs::path& root) {
   std::ifstream file(root / "proc/cpuinfo");

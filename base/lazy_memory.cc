@@ -1,4 +1,4 @@
-#include "kernels/cpu/lazy_memory.h"
+#include "base/lazy_memory.h"
 
 #include <sys/mman.h>
 

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/cuda/prefill_split.h"
+
+// The kernels before and after the pieces of kernels/cuda/prefill_split.h.
+namespace sfi::cuda {
+
+struct DeviceSplits {
+  const SplitChunk* chunks;  // on the device
+  int32_t count;
+  int32_t most_tokens;
+};
+
+// Copies each chunk's queries to the rows of all its pieces.
+void SpreadQueries(const PrefillShape& shape, const DeviceSplits& splits, const PrefillOperands& operands,
+                   cudaStream_t stream);
+
+// Adds the pieces' outputs to their chunk's own, each weighted by its share of the softmax.
+void MergePieces(const PrefillShape& shape, const DeviceSplits& splits, const PrefillOperands& operands,
+                 cudaStream_t stream);
+
+}  // namespace sfi::cuda
