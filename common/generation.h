@@ -52,8 +52,9 @@ struct TokenRequest {
   // For benchmarks that replay a record: none, or one for each forced token. They replace what the fast steps give, and
   // a draft then stands if it is the forced token.
   std::vector<DraftOutcome> replayed_drafts;
-  // Only the logprobs of the forced tokens are wanted. Under a policy that verifies, each row then takes many of them.
-  bool scores_forced_tokens = false;
+  // The prompt's tokens after the first come back before the output, each with its logprob. It needs the dense policy,
+  // and neither penalties nor a grammar.
+  bool scores_prompt = false;
 
   bool operator==(const TokenRequest&) const = default;
 };

@@ -59,8 +59,8 @@ struct WorkerLimits {
   int64_t page_bytes = 0;
   int64_t granted_bytes = 0;    // the device memory that the options allow; zero on the CPU
   double read_bytes_per_s = 0;  // the device's measured memory bandwidth; zero if unknown
-  // The most positions that one step samples at: all tokens of its decode rows, and one for each prefill that it ends.
-  // Anything below max_num_seqs means max_num_seqs.
+  // The most positions that one step samples at: all tokens of its decode rows, one for each prefill that it ends, and
+  // the prompt tokens that it scores. Anything below max_num_seqs means max_num_seqs.
   int32_t max_sampled_tokens = 0;
   int32_t max_drafts = 0;  // that one row can verify: at most kMaxDrafts
   // The lengths of the other stores in worker/step/block_copy.h. With both at zero, a plan copies nothing.

@@ -19,7 +19,7 @@ struct TableEntry {
 // What becomes a StepRow.
 struct PlannedRow {
   int32_t slot;
-  int32_t prefill_length;  // 0 for a decode row
+  int32_t prefill_length;  // up to and with this token; 0 for a decode row
   int32_t last_token;
   TokenPlace place;
   int32_t selected = -1;  // not negative in the first token of a verify that selects

@@ -103,7 +103,7 @@ struct TokenPlace {
 };
 
 // A token at which the step samples. Those of the decode rows come first, in the batch's order, and then the last token
-// of each chunk that ends a prefill.
+// of each chunk that ends a prefill, or all tokens of one that scores its prompt.
 //
 // A decode row attends to the page list that its first token describes: the packed pages, the echo pages, and then the
 // context from window_start on. In a dense row the first two are empty.

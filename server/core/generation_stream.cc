@@ -14,8 +14,10 @@
 namespace sfi {
 namespace {
 
-absl::StatusOr<std::vector<ValidRequest>> BuildAndValidate(const RequestBuilder& build, const ServedModel& model) {
+absl::StatusOr<std::vector<ValidRequest>> BuildAndValidate(const RequestBuilder& build, const ServedModel& model,
+                                                           const std::string& cache_scope) {
   SFI_ASSIGN_OR_RETURN(GenerationRequest request, build());
+  request.cache_scope = cache_scope;
   return ValidateChoices(std::move(request), model);
 }
 
@@ -57,7 +59,7 @@ void GenerationStream::Start(const RequestBuilder& build) {
 }
 
 absl::Status GenerationStream::Submit(const RequestBuilder& build) {
-  absl::StatusOr<std::vector<ValidRequest>> valid = BuildAndValidate(build, *context_.model);
+  absl::StatusOr<std::vector<ValidRequest>> valid = BuildAndValidate(build, *context_.model, context_.cache_scope);
   if (!valid.ok()) {
     context_.metrics->CountRefusal(Refusal::kInvalid);
     return valid.status();
@@ -74,7 +76,6 @@ absl::Status GenerationStream::Submit(const RequestBuilder& build) {
     for (ValidRequest& choice : *valid) {
       choice.work.id = ChoiceId(number_, choices_.size());
       choice.work.client = context_.caller->client();
-      choice.work.cache_salt.insert(0, context_.cache_scope);
       const RequestMetrics metrics(*context_.metrics, choice.policy_index, choice.output.prompt_tokens, arrival_);
       choices_.push_back({OutputBuilder(std::move(choice.output)), metrics});
     }

@@ -109,6 +109,7 @@ struct GenerationRequest {
   std::string policy;  // empty: the default
   int32_t priority = 0;
   std::string cache_salt;
+  std::string cache_scope;  // set by the front end, not by an adapter; it goes before the salt
   std::vector<int32_t> forced_tokens;
 
   FieldNames names;

@@ -136,6 +136,8 @@ absl::StatusOr<ServedModel> ServedModel::Load(const ServerOptions& options) {
                     .policies = options.policies,
                     .default_policy = options.default_policy,
                     .seed = options.seed};
+  constexpr size_t kSegmentCacheBytes = size_t{64} << 20U;  // about eight million tokens
+  if (options.worker.prefix_caching) model.segments = std::make_shared<SegmentCache>(kSegmentCacheBytes);
   SFI_RETURN_IF_ERROR(LoadText(options, model));
   SFI_RETURN_IF_ERROR(LoadDefaults(options, model));
   return model;
@@ -168,7 +170,8 @@ absl::StatusOr<const Tokenizer*> ServedModel::TokenizerFor(const char* feature) 
       absl::StrCat(feature, " needs a tokenizer, and the model has no tokenizer.json: use token ids"));
 }
 
-absl::StatusOr<std::vector<int32_t>> ServedModel::Encode(const Prompt& prompt, bool to_generate) const {
+absl::StatusOr<std::vector<int32_t>> ServedModel::Encode(const Prompt& prompt, bool to_generate,
+                                                         const std::string* cache_salt) const {
   if (const auto* tokens = std::get_if<std::vector<int32_t>>(&prompt.content)) return *tokens;
   if (std::holds_alternative<std::monostate>(prompt.content)) {
     return absl::InvalidArgumentError("the request has no prompt");
@@ -180,7 +183,8 @@ absl::StatusOr<std::vector<int32_t>> ServedModel::Encode(const Prompt& prompt, b
   const std::string& text = is_chat ? rendered.text() : std::get<std::string>(prompt.content);
   const TracedText* source = is_chat ? &rendered : nullptr;
   if (to_generate) SFI_RETURN_IF_ERROR(RefuseIfFarTooLong(*this, *encoder, text, source));
-  return encoder->Encode(text, prompt.add_special_tokens.value_or(!is_chat), source);
+  const ScopedSegments own = cache_salt == nullptr ? ScopedSegments() : ScopedSegments{segments.get(), *cache_salt};
+  return encoder->Encode(text, prompt.add_special_tokens.value_or(!is_chat), source, own);
 }
 
 absl::StatusOr<std::string> ServedModel::Decode(std::span<const int32_t> tokens, bool skip_special_tokens) const {

@@ -33,7 +33,9 @@ struct ServedModel {
   absl::StatusOr<const Tokenizer*> TokenizerFor(const char* feature) const;
 
   // With `to_generate`, a text that is far too long for the context is refused before all of it has been tokenized.
-  absl::StatusOr<std::vector<int32_t>> Encode(const Prompt& prompt, bool to_generate = false) const;
+  // With a `cache_salt`, it reuses what that salt's earlier prompts have had tokenized.
+  absl::StatusOr<std::vector<int32_t>> Encode(const Prompt& prompt, bool to_generate = false,
+                                              const std::string* cache_salt = nullptr) const;
   absl::StatusOr<std::string> Decode(std::span<const int32_t> tokens, bool skip_special_tokens) const;
 
   // For a request that brings none. With --seed, each run draws the same sequence.
@@ -48,6 +50,7 @@ struct ServedModel {
   NamedPolicies policies;
   std::string default_policy;
   std::optional<Tokenizer> tokenizer;
+  std::shared_ptr<SegmentCache> segments;  // null without prefix caching
   std::optional<ChatTemplate> chat_template;
   SharedJson default_template_kwargs;  // may be null
   ToolFormat tool_format = ToolFormat::kNone;

@@ -210,18 +210,15 @@ absl::Status SetGrammar(const GenerationRequest& request, const ServedModel& mod
   return absl::OkStatus();
 }
 
-// A prefill gives only its last token's logits, so a prompt is scored by forcing it through verify rows, which are
-// dense and give the logits of all their tokens.
+// One request scores a prompt for all its choices.
 ValidRequest ScoringOf(const ValidRequest& choice, const ServedModel& model) {
   const std::vector<int32_t>& prompt = choice.work.prompt;
-  return {.work = {.prompt = {prompt.front()},
-                   .forced_tokens = {prompt.begin() + 1, prompt.end()},
-                   .max_tokens = static_cast<int32_t>(prompt.size()),
+  return {.work = {.prompt = prompt,
                    .sampling = {.temperature = 0, .top_logprobs = choice.work.sampling.top_logprobs},
-                   .policy = kExactPolicy,
+                   .policy = kDensePolicy,
                    .priority = choice.work.priority,
                    .cache_salt = choice.work.cache_salt,
-                   .scores_forced_tokens = true},
+                   .scores_prompt = true},
           .output = {.logprobs = true, .prompt_tokens = 1, .echoed_token = prompt.front()},
           .policy_index = static_cast<int32_t>(std::distance(model.policies.begin(), model.policies.find("dense")))};
 }
@@ -244,7 +241,9 @@ absl::StatusOr<ValidRequest> Validate(const GenerationRequest& request, const Se
   }
 
   // The costly part comes after the cheap refusals.
-  SFI_ASSIGN_OR_RETURN(work.prompt, model.Encode(request.prompt, /*to_generate=*/!request.truncation));
+  work.cache_salt = request.cache_scope + request.cache_salt;
+  SFI_ASSIGN_OR_RETURN(work.prompt,
+                       model.Encode(request.prompt, /*to_generate=*/!request.truncation, &work.cache_salt));
   if (request.truncation) SFI_RETURN_IF_ERROR(Truncate(request, model, work.prompt));
   if (work.prompt.empty()) return absl::InvalidArgumentError("the prompt is empty");
   SFI_RETURN_IF_ERROR(model.CheckTokens("the prompt", work.prompt));
@@ -252,7 +251,6 @@ absl::StatusOr<ValidRequest> Validate(const GenerationRequest& request, const Se
 
   work.forced_tokens = request.forced_tokens;
   work.priority = request.priority;
-  work.cache_salt = request.cache_salt;
   valid.output = {.tokenizer = model.tokenizer ? &*model.tokenizer : nullptr,
                   .continues_text = true,
                   .skip_special_tokens = request.skip_special_tokens,

@@ -42,14 +42,14 @@ absl::StatusOr<Tokenizer> Tokenizer::FromJson(std::string_view tokenizer_json, s
 }
 
 absl::StatusOr<std::vector<int32_t>> Tokenizer::Encode(std::string_view text, bool add_special_tokens,
-                                                       const TracedText* source) const {
+                                                       const TracedText* source, ScopedSegments segments) const {
   if (text.size() > kMaxTextBytes) {
     return absl::ResourceExhaustedError(absl::StrCat("the text is longer than ", kMaxTextBytes, " bytes"));
   }
   SFI_RETURN_IF_ERROR(ValidateUtf8(text, "the text"));
   std::vector<int32_t> ids;
   if (add_special_tokens) ids = impl_->leading_ids;
-  SFI_RETURN_IF_ERROR(impl_->Encode(text, source, ids));
+  SFI_RETURN_IF_ERROR(impl_->Encode(text, source, segments, ids));
   if (add_special_tokens) ids.insert(ids.end(), impl_->trailing_ids.begin(), impl_->trailing_ids.end());
   return ids;
 }

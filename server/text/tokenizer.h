@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "server/text/segment_cache.h"
 #include "server/text/traced_text.h"
 
 namespace sfi {
@@ -26,9 +27,9 @@ class Tokenizer {
   // `add_special_tokens` adds what the post-processor asks for, such as a BOS token. Leave it off for a rendered chat
   // template, which writes its own. InvalidArgument if the text is not UTF-8.
   // Without a `source`, every added token that the text spells is recognised. With one, `text` is a view into it, and
-  // a token's spelling stays text unless the origins of all its bytes allow the token.
+  // a token's spelling stays text unless the origins of all its bytes allow the token. `segments` only save time.
   absl::StatusOr<std::vector<int32_t>> Encode(std::string_view text, bool add_special_tokens,
-                                              const TracedText* source = nullptr) const;
+                                              const TracedText* source = nullptr, ScopedSegments segments = {}) const;
 
   // Always valid UTF-8: bytes that form no character become U+FFFD.
   std::string Decode(std::span<const int32_t> ids, bool skip_special_tokens) const;

@@ -103,6 +103,29 @@ TEST_P(ContractTest, LogitsComeBackOnlyWhereAsked) {
   ExpectSame(jobs[1], outcomes[1], RunJob(*executor, jobs[1]));
 }
 
+TEST_P(ContractTest, AScoredPromptGivesTheLogitsOfDecodingIt) {
+  constexpr int32_t kLength = 70;
+  const Job job = ForcedJob(1, kLength, kDensePolicy, 1);
+  const auto executor = Create();
+  const Outcome decoded = RunJob(*executor, job);
+  SlotStart start{.tokens = job.prompt, .prompt_length = kLength, .prefill_length = kLength, .policy = kDensePolicy};
+  start.tokens.insert(start.tokens.end(), job.forced.begin(), job.forced.end() - 1);
+  start.return_logits = start.scores_prompt = true;
+  StepPlan plan{.starts = {start}};
+  for (int32_t page = 0; page < PagesFor(kLength); ++page) plan.context_pages.push_back({.index = page, .page = page});
+  Outcome scored;
+  for (const auto& [begin, end] : {std::pair(0, 1), {1, 41}, {41, kLength}}) {
+    plan.prefills = {{.begin = begin, .end = end}};
+    executor->Submit(std::exchange(plan, {}));
+    std::ranges::copy(executor->Collect().rows.at(0).tokens, std::back_inserter(scored.tokens));
+  }
+  ASSERT_EQ(scored.tokens.size(), kLength);
+  EXPECT_LT(SortedErrors(scored, decoded).back(), options_.device == Device::kCpu ? 0.01 : 0.1);
+  for (int32_t i = 0; i + 1 < kLength; ++i) {
+    EXPECT_EQ(std::pair(scored.tokens[i].token, scored.tokens[i].context_tokens), std::pair(job.forced[i], i + 1));
+  }
+}
+
 TEST_P(ContractTest, ARequestCanFillTheWholeContextAndPool) {
   const Job job = ForcedJob(300, 21, kSmallFast, 1);
   const Outcome expected = RunJob(*Create(), job);

@@ -45,15 +45,6 @@ Transcript RunAlone(const TokenRequest& request, const SchedulerOptions& options
   return run[request.id];
 }
 
-TEST(Drafting, ForcedTokensThatAreOnlyScoredFillEachRow) {
-  TokenRequest request =
-      WithNewText(PricedRequest(1, /*prompt_length=*/1, /*max_tokens=*/1 + 3 * 32, /*acceptance=*/-1));
-  request.scores_forced_tokens = true;
-  const Transcript scored = RunAlone(request);
-  EXPECT_EQ(scored.draft_steps, 0);
-  EXPECT_GE(scored.accepted_drafts, 2 * kMaxDrafts);
-}
-
 // Its limits say that 1,000 tokens of context take as long to read as the weights.
 SchedulerOptions GpuOptions() {
   SchedulerOptions options = OptionsFor(2000, 8, 512);

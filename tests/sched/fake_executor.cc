@@ -164,10 +164,15 @@ RowResult FakeExecutor::Prefill(const PrefillChunk& chunk) {
   uint64_t attended = ReadContext(slot);
   uint64_t& state = slot_states_[chunk.slot];
   Require(limits_.num_snapshots == 0 || chunk.begin == 0 || state == attended, "a chunk begins with its own state");
-  while (slot.computed < chunk.end) attended = Forward(slot, attended);
+  RowResult row{.slot = chunk.slot};
+  while (slot.computed < chunk.end) {
+    attended = Forward(slot, attended);
+    if (!slot.start.scores_prompt || slot.computed == length) continue;
+    ++step_samples_;
+    Sample(slot, attended, StepKind::kPrefill, row);
+  }
   state = attended;
 
-  RowResult row{.slot = chunk.slot};
   if (chunk.end < length) return row;
   if (slot.start.policy.PrefillSelectsAt(length)) {
     Require(chunk.end - chunk.begin >= kPromptQueries, "the last chunk holds all the prompt queries");

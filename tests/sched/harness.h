@@ -27,6 +27,7 @@ TokenRequest MakeRequest(RequestId id, int32_t prompt_length, int32_t max_tokens
 struct Transcript {
   TokenRequest request;
   std::optional<int32_t> cached_tokens;
+  int32_t scored = 0;  // tokens of the prompt
   std::vector<int32_t> tokens;
   std::vector<StepKind> kinds;
   std::vector<int32_t> draft_lengths;  // of each verify row that had drafts

@@ -120,8 +120,7 @@ class Simulation {
       }
     }
     if (OneIn(4)) request.replayed_drafts.resize(request.forced_tokens.size());
-    request.scores_forced_tokens =
-        request.replayed_drafts.empty() && request.sampling.forced_acceptance < 0 && OneIn(8);
+    request.scores_prompt = !request.policy.sparse && request.grammar.empty() && OneIn(4);
     for (DraftOutcome& outcome : request.replayed_drafts) outcome = {static_cast<float>(Between(0, 5)), !OneIn(5)};
     return request;
   }
@@ -181,6 +180,10 @@ class Simulation {
         std::ranges::count(request.prompt, kFakePoison) + std::ranges::count(request.forced_tokens, kFakePoison) > 0;
     Require(transcript.finish != FinishReason::kError || poisoned, "a non-finite row fails alone");
 
+    const bool was_scored = request.scores_prompt && !tokens.empty();
+    Require(!was_scored || transcript.scored + 1 == std::ssize(request.prompt), "the whole prompt is scored");
+
+    coverage_["scored prompts"] += was_scored ? 1 : 0;
     coverage_["fast steps"] += transcript.Count(StepKind::kFast);
     coverage_["first refreshes"] += transcript.Count(StepKind::kRefreshFirst);
     const bool drafted = !transcript.draft_lengths.empty();

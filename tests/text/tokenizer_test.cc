@@ -33,6 +33,34 @@ absl::StatusOr<Tokenizer> TinyWith(const char* from, const char* to) {
 
 Tokenizer Tiny() { return Tokenizer::FromJson(kTinyJson).value(); }
 
+TEST(SegmentCache, ChangesNoIdAndStaysWithinItsCapacity) {
+  const Tokenizer tokenizer = Tiny();
+  std::mt19937 random(1);
+  std::vector<std::string> messages(40);
+  for (std::string& message : messages) {
+    for (size_t i = random() % 400; i > 0; --i) message += "ab .\n"[random() % 5];
+  }
+  constexpr size_t kCapacity = 20'000;
+  SegmentCache cache(kCapacity);
+  for (int turn = 0; turn < 300; ++turn) {
+    std::string text;
+    for (int i = 0; i < 4; ++i) text += messages[random() % messages.size()] + "<s>";
+    ASSERT_EQ(tokenizer.Encode(text, true, nullptr, {&cache, "key"}).value(), tokenizer.Encode(text, true).value());
+    ASSERT_LE(cache.bytes(), kCapacity);
+  }
+  EXPECT_GT(cache.bytes(), kCapacity / 2);
+}
+
+TEST(SegmentCache, ServesARepeatOnlyWithinItsScope) {
+  SegmentCache cache(1 << 20);
+  const std::string text = std::string(200, 'a') + "<s>";
+  // Only a cache that was filled by another tokenizer shows its hits.
+  const Tokenizer other = TinyWith(R"("a b", "a a")", R"("a b")").value();
+  const Ids first = Tiny().Encode(text, false, nullptr, {&cache, "mine"}).value();
+  EXPECT_EQ(other.Encode(text, false, nullptr, {&cache, "mine"}).value(), first);
+  EXPECT_NE(other.Encode(text, false, nullptr, {&cache, "theirs"}).value(), first);
+}
+
 TEST(Tokenizer, MergesByRankThenFromTheLeft) {
   EXPECT_EQ(Tiny().Encode("aab aaa", false).value(), (Ids{0, 2, 8, 3, 0}));
   EXPECT_EQ(TinyWith(R"("a b", "a a")", R"(["a", "a"], ["a", "b"])")->Encode("aab", false).value(), (Ids{3, 1}));

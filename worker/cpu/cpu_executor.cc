@@ -31,6 +31,7 @@ struct PendingRow {
   int32_t refresh = -1;       // its index in Batch::selections, if it replaces a selection
   OutputToken first_token;    // how the row attended
   int32_t mask = -1;          // the index of its first mask
+  int32_t scored = 0;         // the tokens of a chunk that scores its prompt
 };
 
 std::span<const int32_t> AssignedPages(const std::vector<int32_t>& table, int32_t count) {
@@ -226,6 +227,9 @@ class CpuExecutor final : public Executor {
     SFI_CHECK(chunk.end <= slot.request.prefill_length);
     AddRow(slot, chunk.begin, chunk.end, batch);
     slot.length = chunk.end;
+    if (const int32_t size = chunk.end - chunk.begin; slot.request.scores_prompt) {
+      return {.slot = chunk.slot, .first_sample = AddSamples(size, batch), .scored = size};
+    }
     if (chunk.end < slot.request.prefill_length) return {.slot = chunk.slot};
     const Policy& policy = slot.request.policy;
     if (policy.PrefillSelectsAt(chunk.end)) AddSelection(slot, chunk.end, kPromptQueries, policy.selected, batch);
@@ -238,8 +242,13 @@ class CpuExecutor final : public Executor {
   RowResult Finish(const PendingRow& row, std::span<const uint32_t> masks) {
     if (row.first_sample < 0) return {.slot = row.slot};
     const size_t vocab_size = limits_.vocab_size;
-    const auto logits = logits_.subspan(row.first_sample * vocab_size, row.role.NumTokens() * vocab_size);
+    const auto logits =
+        logits_.subspan(row.first_sample * vocab_size, Max(row.role.NumTokens(), row.scored) * vocab_size);
     Slot& slot = slots_[row.slot];
+    if (row.scored > 0) {
+      std::vector<OutputToken> scores = slot.Score(logits, row.scored);
+      return {.slot = row.slot, .non_finite = scores.empty(), .tokens = std::move(scores)};
+    }
     if (row.role.mode == DecodeMode::kDraft) {
       return {
           .slot = row.slot, .draft_tokens_read = row.first_token.tokens_read, .choices = slot.Draft(logits, row.role)};

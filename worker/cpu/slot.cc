@@ -1,6 +1,8 @@
 #include "worker/cpu/slot.h"
 
+#include <algorithm>
 #include <cmath>
+#include <iterator>
 
 #include "kernels/cpu/sampler.h"
 #include "kernels/cpu/vector_math.h"
@@ -13,8 +15,9 @@ Choice ChooseAt(const SlotStart& request, int32_t position, std::span<const floa
                 const uint32_t* mask = nullptr) {
   if (!std::isfinite(log_sum)) return {};
   const std::span<const int32_t> known = std::span(request.tokens).first(position);
-  return Choose(logits, {request.sampling, request.logit_biases, request.stop_tokens,
-                         known.first(request.prompt_length), known.subspan(request.prompt_length), mask});
+  const int32_t in_prompt = Min(position, request.prompt_length);
+  return Choose(logits, {request.sampling, request.logit_biases, request.stop_tokens, known.first(in_prompt),
+                         known.subspan(in_prompt), mask});
 }
 
 void PlaceUnlessForced(Slot& slot, int32_t position, int32_t token) {
@@ -62,6 +65,19 @@ std::vector<OutputToken> Slot::Sample(std::span<const float> logits, std::span<c
     if (request.return_logits) token.logits.assign(own.begin(), own.end());
     if (i == drafts.size() || !DraftStands(drafts[i], choice)) return tokens;
   }
+}
+
+std::vector<OutputToken> Slot::Score(std::span<const float> logits, int32_t count) {
+  const size_t vocab_size = logits.size() / count;
+  const int32_t end = length;
+  std::vector<OutputToken> scores;
+  for (int32_t i = 0; i < count; ++i) {
+    length = end - count + i + 1;
+    const OutputToken how{.kind = StepKind::kPrefill, .context_tokens = length, .tokens_read = end};
+    std::ranges::move(Sample(logits.subspan(i * vocab_size, vocab_size), {}, how, nullptr), std::back_inserter(scores));
+  }
+  if (std::ssize(scores) < count) scores.clear();
+  return scores;
 }
 
 }  // namespace sfi

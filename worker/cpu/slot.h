@@ -19,6 +19,8 @@ struct Slot {
   // for each, or null. No tokens if it met logits that are not finite.
   std::vector<OutputToken> Sample(std::span<const float> logits, std::span<const int32_t> drafts,
                                   const OutputToken& first, const uint32_t* masks);
+  // Ends a chunk that scores its `count` tokens. No tokens if it met logits that are not finite.
+  std::vector<OutputToken> Score(std::span<const float> logits, int32_t count);
 
   SlotStart request;         // its tokens grow as they are sampled; rejected drafts stay until they are overwritten
   int32_t given_tokens = 0;  // that came with the SlotStart, and are never overwritten

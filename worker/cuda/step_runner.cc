@@ -94,9 +94,12 @@ RowResult StepRunner::ResultOf(const PendingRow& row, std::span<const RowOutput>
     }
     return result;
   }
-  RowResult result{.slot = row.slot, .non_finite = first.non_finite != 0};
+  // The GPU has counted the tokens of a verify that stand.
+  const int32_t count = row.mode == DecodeMode::kVerify ? first.num_tokens : row.num_samples;
+  const bool non_finite = std::ranges::any_of(outputs.subspan(row.first_output, count), &RowOutput::non_finite);
+  RowResult result{.slot = row.slot, .non_finite = non_finite};
   const size_t num_logits = row.logits.empty() ? 0 : config_.vocab_size;
-  for (int32_t i = 0; !result.non_finite && i < first.num_tokens; ++i) {
+  for (int32_t i = 0; !non_finite && i < count; ++i) {
     result.tokens.push_back(
         ToOutputToken(outputs[row.first_output + i], row.logits.subspan(i * num_logits, num_logits)));
   }
@@ -109,7 +112,7 @@ void StepRunner::StartSlot(const SlotStart& start, PinnedArena& memory) {
   SFI_CHECK(start.logit_biases.size() <= kMaxLogitBiases && start.policy.echo_pages <= kMaxEchoPages);
   const auto banned = start.sampling.min_tokens > 0 ? std::span(start.stop_tokens) : std::span<const int32_t>();
   SFI_CHECK(banned.size() <= kMaxStopTokens);
-  slots_[start.slot] = {start.policy, start.prefill_length, start.return_logits};
+  slots_[start.slot] = {start.policy, start.prefill_length, start.return_logits, start.scores_prompt};
   const SlotState state{
       .policy = start.policy,
       .sampling = start.sampling,
@@ -146,7 +149,9 @@ std::span<PlannedRow> StepRunner::ListRows(const StepPlan& plan, PendingStep& st
   step.rows.clear();
   SFI_CHECK(plan.decode_roles.size() == plan.decode_slots.size());
   for (const DecodeRole& role : plan.decode_roles) batch.decode_tokens += role.NumTokens();
-  const std::span rows = step.memory.Allocate<PlannedRow>(batch.decode_tokens + plan.prefills.size());
+  int32_t samples = batch.decode_tokens;
+  for (const PrefillChunk& chunk : plan.prefills) samples += CountSamples(chunk);
+  const std::span rows = step.memory.Allocate<PlannedRow>(samples);
   int32_t next = 0;
   for (const DecodeRole& role : plan.decode_roles) {
     const int32_t slot = plan.decode_slots[batch.decode_rows];
@@ -169,17 +174,24 @@ std::span<PlannedRow> StepRunner::ListRows(const StepPlan& plan, PendingStep& st
   int32_t num_tokens = next;
   for (const PrefillChunk& chunk : plan.prefills) {
     const SlotInfo& slot = slots_[chunk.slot];
-    PendingRow& row = step.rows.emplace_back(PendingRow{chunk.slot});
+    const int32_t count = CountSamples(chunk);
+    step.rows.push_back({.slot = chunk.slot, .num_samples = count, .first_output = count > 0 ? next : -1});
     num_tokens += chunk.end - chunk.begin;
-    if (chunk.end != slot.prefill_length) continue;
-    row.first_output = next;
-    rows[next++] = {chunk.slot, chunk.end, num_tokens - 1};
-    if (!slot.policy.PrefillSelectsAt(chunk.end)) continue;
+    // Only a token with no more of its row to come changes the slot.
+    for (int32_t left = count; left > 0; --left) {
+      rows[next++] = {chunk.slot, chunk.end + 1 - left, num_tokens - left, {.row_tokens = left}};
+    }
+    if (chunk.end != slot.prefill_length || !slot.policy.PrefillSelectsAt(chunk.end)) continue;
     SFI_CHECK(chunk.end - chunk.begin >= kPromptQueries);
     batch.may_select = batch.prompt_selects = true;
   }
   batch.sampling_rows = next;
   return rows;
+}
+
+int32_t StepRunner::CountSamples(const PrefillChunk& chunk) const {
+  const SlotInfo& slot = slots_[chunk.slot];
+  return slot.scores_prompt ? chunk.end - chunk.begin : static_cast<int32_t>(chunk.end == slot.prefill_length);
 }
 
 size_t StepRunner::AssignMasks(const StepPlan& plan, const PendingStep& step, std::span<PlannedRow> rows) {

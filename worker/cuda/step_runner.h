@@ -34,6 +34,7 @@ class StepRunner {
     Policy policy;
     int32_t prefill_length = 0;
     bool return_logits = false;
+    bool scores_prompt = false;
   };
   struct PendingRow {
     int32_t slot;
@@ -55,6 +56,7 @@ class StepRunner {
   std::span<TableEntry> ListTableEntries(const StepPlan& plan, PinnedArena& memory) const;
   // Puts the plan's rows in the order of StepRow, and describes them in `step` too.
   std::span<PlannedRow> ListRows(const StepPlan& plan, PendingStep& step) const;
+  int32_t CountSamples(const PrefillChunk& chunk) const;
   // Numbers the masks in the order of SupplyMasks, and returns how many there are.
   static size_t AssignMasks(const StepPlan& plan, const PendingStep& step, std::span<PlannedRow> rows);
   void Forward(const StepPlan& plan, BatchShape batch, PinnedArena& memory);

@@ -14,9 +14,12 @@ constexpr int32_t kShortestSparseRun = 256;
 constexpr int32_t kMostPassersTried = 8;
 constexpr int32_t kMostCachedPassers = 8;
 
-// The tokens that a prefix hit may cover. The rest are computed, since their queries make the first selection.
+// The tokens that a prefix hit may cover. The rest are computed, since their queries make the first selection, or their
+// logits are wanted.
 std::span<const int32_t> Reusable(const Sequence& sequence) {
-  return std::span(sequence.tokens).first(std::max(sequence.length() - kPromptQueries, 0));
+  const int32_t most = std::max(sequence.length() - kPromptQueries, 0);
+  return std::span(sequence.tokens)
+      .first(sequence.request.scores_prompt ? std::min(most, sequence.scored_tokens) : most);
 }
 
 }  // namespace

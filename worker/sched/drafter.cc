@@ -67,12 +67,6 @@ std::vector<Guess> Drafter::Guesses(int32_t most, std::span<const DictatedToken>
   return guesses;
 }
 
-std::vector<Guess> Drafter::TokensToScore(int32_t most) const {
-  std::vector<Guess> guesses;
-  for (int32_t i = 0; i < most && ForcedAt(length_ + i); ++i) guesses.push_back({kStandingDraft, /*chance=*/1});
-  return guesses;
-}
-
 std::vector<int32_t> Drafter::DraftTokens() const {
   std::vector<int32_t> tokens(drafts_.size());
   std::ranges::transform(drafts_, tokens.begin(), &Draft::token);

@@ -31,8 +31,6 @@ class Drafter {
 
   // Up to `most` tokens that could follow the drafts.
   std::vector<Guess> Guesses(int32_t most, std::span<const DictatedToken> dictated);
-  // Up to `most` forced tokens, if the request only scores them. They always stand.
-  std::vector<Guess> TokensToScore(int32_t most) const;
   // The row that forwards the drafts and then `guesses`.
   DecodeRole Role(DecodeMode mode, std::span<const Guess> guesses) const;
 

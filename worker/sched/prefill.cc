@@ -95,8 +95,12 @@ bool Scheduler::PlanChunk(Sequence& sequence) {
   const int32_t begin = residency.prefill_planned;
   const int32_t remaining = residency.prefill_left();
   const int64_t selector_tokens = sequence.SelectorTokensAt(residency.prefill_length);
-  const int32_t affordable = AffordableTokens(begin);
-  if (affordable == 0) return false;
+  const bool scores = sequence.request.scores_prompt;
+  const int32_t affordable = std::min(AffordableTokens(begin), scores ? budget_.samples : INT32_MAX);
+  if (affordable == 0) {
+    if (scores && budget_.samples == 0) overdue_ = &sequence;
+    return false;
+  }
   const int32_t most = begin < residency.snapshot_at ? std::min(affordable, residency.snapshot_at - begin) : affordable;
   const bool last = remaining <= most && budget_.samples > 0 && selector_tokens <= budget_.selector_tokens;
   // The first selection needs the last prompt queries together in one chunk.
@@ -110,10 +114,8 @@ bool Scheduler::PlanChunk(Sequence& sequence) {
   budget_.tokens -= size;
   budget_.untimed_tokens -= size;
   budget_.prefill_seconds -= costs_.Prefill(begin, begin + size);
-  if (last) {
-    --budget_.samples;
-    budget_.selector_tokens -= selector_tokens;
-  }
+  budget_.samples -= scores ? size : static_cast<int32_t>(last);
+  if (last) budget_.selector_tokens -= selector_tokens;
   residency.prefill_planned += size;
   AwaitTransfers(std::span(residency.context_pages).first(PagesFor(residency.prefill_planned)));
   AwaitTransfers(residency.packed_pages);

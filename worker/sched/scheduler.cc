@@ -47,6 +47,9 @@ absl::Status Scheduler::CheckFits(const TokenRequest& request) const {
   if (!request.replayed_drafts.empty() && request.replayed_drafts.size() != request.forced_tokens.size()) {
     return absl::InvalidArgumentError("a request that replays drafts needs one for each forced token");
   }
+  if (request.scores_prompt && (request.policy.sparse || request.sampling.HasPenalties() || !request.grammar.empty())) {
+    return absl::InvalidArgumentError("a request that scores its prompt must be dense, with no penalty or grammar");
+  }
   const int64_t total = std::ssize(request.prompt) + request.max_tokens;
   if (total > options_.limits.max_model_len) {
     return absl::InvalidArgumentError(absl::StrFormat(
@@ -137,6 +140,7 @@ void Scheduler::Commit(StepResult result, std::optional<double> seconds) {
 void Scheduler::CommitRow(const Row& row, RowResult& result) {
   Sequence& sequence = *row.sequence;
   Residency& residency = sequence.residency;
+  if (sequence.request.scores_prompt) CommitScores(sequence, result.tokens);
   SFI_CHECK(result.slot == residency.slot && std::ssize(result.tokens) <= row.max_tokens);
   --residency.rows_in_flight;
   residency.tokens_in_flight -= row.max_tokens;
@@ -176,6 +180,19 @@ void Scheduler::CommitRow(const Row& row, RowResult& result) {
     updates_.push_back(std::move(update));
   }
   PublishExactPages(sequence);
+}
+
+// Takes the prompt's tokens out of a row's, and reports those that are new: a preempted request repeats some.
+void Scheduler::CommitScores(Sequence& sequence, std::vector<OutputToken>& tokens) {
+  RequestUpdate update{.id = sequence.request.id};
+  for (const OutputToken& token : tokens) {
+    const bool is_new = token.context_tokens > sequence.scored_tokens && token.context_tokens < sequence.prompt_length;
+    if (!is_new || sequence.state != Sequence::State::kRunning) continue;
+    sequence.scored_tokens = token.context_tokens;
+    update.tokens.push_back(token);
+  }
+  std::erase_if(tokens, [&](const OutputToken& token) { return token.context_tokens < sequence.length(); });
+  if (!update.tokens.empty()) updates_.push_back(std::move(update));
 }
 
 void Scheduler::CommitDrafts(const Row& row, RowResult& result) {

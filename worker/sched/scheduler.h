@@ -123,6 +123,7 @@ class Scheduler {
   // scheduler.cc: requests come and go.
   absl::Status CheckFits(const TokenRequest& request) const;
   void CommitRow(const Row& row, RowResult& result);
+  void CommitScores(Sequence& sequence, std::vector<OutputToken>& tokens);
   void CommitDrafts(const Row& row, RowResult& result);
   void PublishExactPages(Sequence& sequence);
   void Finish(Sequence& sequence);

@@ -24,7 +24,8 @@ SlotStart StartOf(const Sequence& sequence) {
                   .sampling = request.sampling,
                   .logit_biases = request.logit_biases,
                   .stop_tokens = request.stop_tokens,
-                  .return_logits = request.return_logits};
+                  .return_logits = request.return_logits,
+                  .scores_prompt = request.scores_prompt};
   const int32_t produced = sequence.length() - sequence.prompt_length;
   if (produced < std::ssize(request.forced_tokens)) {
     start.tokens.insert(start.tokens.end(), request.forced_tokens.begin() + produced, request.forced_tokens.end());

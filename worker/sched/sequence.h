@@ -99,6 +99,7 @@ struct Sequence {
   int64_t arrival_step = 0;
   double arrival_seconds = 0;
   int32_t cached_when_queued = 0;  // tokens, as last looked up
+  int32_t scored_tokens = 0;       // if it scores its prompt: the leading tokens whose logits have been reported
   int32_t times_passed = 0;        // by cached turns, while it was the head of the queue
   // Tier and rank give its importance, lower first. With one client they are its priority and zero. See
   // Scheduler::RankAcrossClients.

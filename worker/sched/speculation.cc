@@ -56,12 +56,6 @@ Offer Scheduler::OfferOf(Sequence& sequence, int32_t rows) const {
   Drafter& drafter = sequence.StartDrafter();
   if (sequence.mask_timing != MaskTiming::kInStep) return {};  // only its next token has a mask
   if (awaits_forced || sequence.length() < sequence.residency.prefill_length + 1) return {};
-  if (request.scores_forced_tokens) {
-    Offer offer{.guesses = drafter.TokensToScore(SituationOf(sequence, rows).most_drafts)};
-    // Each is certain to save a step, so it outbids any guess.
-    offer.guess_gains.assign(offer.guesses.size(), costs_.Products(2) + costs_.Widening() + costs_.Awaiting());
-    return offer;
-  }
   std::vector<DictatedToken> dictated;
   if (!request.grammar.empty() && options_.dictate) dictated = options_.dictate(request.id, drafter.DraftTokens());
   return MakeOffer(drafter, request.policy, SituationOf(sequence, rows), dictated, costs_);

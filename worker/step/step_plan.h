@@ -77,6 +77,7 @@ struct SlotStart {
   std::vector<LogitBias> logit_biases;
   std::vector<int32_t> stop_tokens;  // only for sampling.min_tokens: the scheduler does the stopping
   bool return_logits = false;
+  bool scores_prompt = false;  // see PrefillChunk
 };
 
 // Sets entry `index` of one of a slot's page tables.
@@ -88,7 +89,8 @@ struct PageAssignment {
 
 // Computes the KV of positions [begin, end); that of all earlier positions is in the slot's pages. The chunk that ends
 // at prefill_length samples a token. If the policy's PrefillSelectsAt says so it also makes the first selection, and it
-// must then hold at least kPromptQueries tokens.
+// must then hold at least kPromptQueries tokens. In a slot that scores its prompt, a chunk samples after each of its
+// tokens, and returns them all; the prompt's own are forced.
 struct PrefillChunk {
   int32_t slot = 0;
   int32_t begin = 0;
@@ -120,7 +122,7 @@ struct StepPlan {
 struct RowResult {
   int32_t slot = 0;
   bool non_finite = false;          // the logits held NaN or infinity: no tokens, and the slot may still be stepped
-  std::vector<OutputToken> tokens;  // none for a draft row, or a chunk that does not end its prefill
+  std::vector<OutputToken> tokens;  // none for a draft row, or a chunk that does not sample
   int32_t draft_tokens_read = 0;    // of a draft row: the KV tokens that its last token read
   std::vector<Choice> choices;      // of a draft row: one for each token that it forwarded
 };

@@ -1,5 +1,6 @@
 #include "server/text/bpe/pipeline.h"
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "base/status_macros.h"
 #include "server/text/bpe/nfc.h"
@@ -33,11 +34,12 @@ TracedText NormalizeRuns(const std::vector<Rewrite>& normalizer, TracedText text
 // One call of Encode. Pieces go depth first, so none is stored. `at_start`: the piece begins the whole text.
 class Encoding {
  public:
-  Encoding(const Pipeline& pipeline, std::vector<int32_t>& ids) : pipeline_(pipeline), ids_(ids) {}
+  Encoding(const Pipeline& pipeline, ScopedSegments segments, std::vector<int32_t>& ids)
+      : pipeline_(pipeline), segments_(segments), ids_(ids) {}
 
   absl::Status Run(std::string_view text, const TracedText* source) {
     const AddedTokens& later_tokens = pipeline_.normalized_added_tokens;
-    const auto pre_tokenize = [&](std::string_view piece, bool at_start) { return PreTokenize(0, piece, at_start); };
+    const auto pre_tokenize = [&](std::string_view piece, bool at_start) { return EncodeSegment(piece, at_start); };
     return CutAddedTokens(pipeline_.raw_added_tokens, text, source, true, [&](std::string_view raw, bool at_start) {
       if (source == nullptr || later_tokens.empty()) {
         return CutAddedTokens(later_tokens, pipeline_.Normalize(raw, at_start), nullptr, at_start, pre_tokenize);
@@ -58,6 +60,18 @@ class Encoding {
       at_start = false;
     }
     return on_text(text, at_start);
+  }
+
+  absl::Status EncodeSegment(std::string_view text, bool at_start) {
+    constexpr size_t kShortestCached = 128;
+    if (segments_.cache == nullptr || text.size() < kShortestCached) return PreTokenize(0, text, at_start);
+    std::string key = absl::StrCat(segments_.scope.size(), at_start ? "^" : ":", std::string(segments_.scope));
+    key += text;
+    if (segments_.cache->Find(key, ids_)) return absl::OkStatus();
+    const size_t first = ids_.size();
+    SFI_RETURN_IF_ERROR(PreTokenize(0, text, at_start));
+    segments_.cache->Insert(std::move(key), std::span(ids_).subspan(first));
+    return absl::OkStatus();
   }
 
   absl::Status PreTokenize(size_t step, std::string_view piece, bool at_start) {
@@ -92,6 +106,7 @@ class Encoding {
   }
 
   const Pipeline& pipeline_;
+  ScopedSegments segments_;
   std::vector<int32_t>& ids_;
   WordEncoder words_{pipeline_.model};
   Regex::Scratch scratch_;
@@ -105,8 +120,9 @@ std::string Pipeline::Normalize(std::string_view text, bool at_text_start) const
   return normalized;
 }
 
-absl::Status Pipeline::Encode(std::string_view text, const TracedText* source, std::vector<int32_t>& ids) const {
-  return Encoding(*this, ids).Run(text, source);
+absl::Status Pipeline::Encode(std::string_view text, const TracedText* source, ScopedSegments segments,
+                              std::vector<int32_t>& ids) const {
+  return Encoding(*this, segments, ids).Run(text, source);
 }
 
 }  // namespace sfi::bpe

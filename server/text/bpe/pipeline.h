@@ -11,6 +11,7 @@
 #include "server/text/bpe/added_tokens.h"
 #include "server/text/bpe/model.h"
 #include "server/text/bpe/regex.h"
+#include "server/text/segment_cache.h"
 
 namespace sfi::bpe {
 
@@ -45,8 +46,9 @@ using Step = std::variant<Rewrite, Split>;
 struct Pipeline {
   std::string Normalize(std::string_view text, bool at_text_start) const;
 
-  // Appends the ids of valid UTF-8. `source` is as in Tokenizer::Encode.
-  absl::Status Encode(std::string_view text, const TracedText* source, std::vector<int32_t>& ids) const;
+  // Appends the ids of valid UTF-8. `source` and `segments` are as in Tokenizer::Encode.
+  absl::Status Encode(std::string_view text, const TracedText* source, ScopedSegments segments,
+                      std::vector<int32_t>& ids) const;
 
   AddedTokens raw_added_tokens;
   std::vector<Rewrite> normalizer;
