@@ -58,6 +58,8 @@ def test_its_version_is_the_programs(bin_dir):
         ({"extraArgs": ["-dp", 2]}, "set the value workers"),
         ({"extraArgs": ["-tp", 2]}, "set the value tensorParallelSize"),
         ({"resources": {"limits": {"nvidia.com/gpu": 2}}}, "workers x tensorParallelSize"),
+        ({"extraArgs": ["--kv-offloading-size", 8]}, "set the value kvOffloadingGiB"),
+        ({"resources": {"limits": {"memory": "8 GB"}}}, "8 GB is not an amount of memory"),
         ({"apiKey": {"extraKeys": ["batch"]}}, "needs apiKey.existingSecret"),
         ({"ports": {"grpc": 8000}}, "must differ"),
         ({"sidecars": [{"name": "logs"}]}, "image"),
@@ -91,6 +93,28 @@ def test_a_pod_has_a_gpu_for_each_rank_of_each_worker(helm, values, gpus):
     assert spec["containers"][0]["resources"].get("limits", {}).get("nvidia.com/gpu") == gpus
     assert any(each["key"] == "nvidia.com/gpu" for each in spec.get("tolerations", [])) == bool(gpus)
     assert gpus == (config["workers"] * config["tensor_parallel_size"] if config["device"] == "cuda" else None)
+
+
+@pytest.mark.parametrize(
+    ("values", "size", "memory"),
+    [
+        ({}, 32, {"requests": "40960Mi"}),
+        ({"workers": 2, "resources": {"limits": {"memory": "9.5G"}}}, 32, {"requests": "73728Mi", "limits": "74596Mi"}),
+        (
+            {"resources": {"requests": None, "limits": {"memory": 1 << 33}}},
+            32,
+            {"requests": "40960Mi", "limits": "40960Mi"},
+        ),
+        ({"resources": None, "kvOffloadingGiB": 1}, 1, {"requests": "1024Mi"}),
+        ({"kvOffloadingGiB": 0}, 0, {"requests": "8Gi"}),
+        ({"device": "cpu"}, None, {"requests": "8Gi"}),
+    ],
+)
+def test_a_pod_asks_for_the_memory_of_its_host_tiers(helm, values, size, memory):
+    objects = helm.render(values)
+    resources = pod_of(objects)["spec"]["containers"][0]["resources"]
+    assert config_of(objects).get("kv_offloading_size") == size
+    assert {kind: each["memory"] for kind, each in resources.items() if "memory" in each} == memory
 
 
 @pytest.mark.parametrize(("values", "host", "pre_stop"), [({}, "0.0.0.0", 15), (ALL_OPTIONS, "::", 0)])

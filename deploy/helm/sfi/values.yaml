@@ -43,7 +43,9 @@ device: cuda
 workers: 1
 tensorParallelSize: 1
 gpuResourceName: nvidia.com/gpu
-# Without the GPUs. On the CPU, also set limits: the threads and the KV pool are sized from them.
+# Each GPU worker's host memory for the KV of paused conversations; 0 is none. It is added to the memory in `resources`.
+kvOffloadingGiB: 32
+# Without the GPUs and that memory. On the CPU, also set limits: the threads and the KV pool are sized from them.
 resources:
   requests: {cpu: "2", memory: 8Gi}
 

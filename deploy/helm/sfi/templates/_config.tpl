@@ -4,7 +4,7 @@
   "model" "model.id" "revision" "model.revision" "device" "device" "workers" "workers"
   "data_parallel_size" "workers" "dp" "workers"
   "tensor_parallel_size" "tensorParallelSize" "tp" "tensorParallelSize" "host" "host" "port" "ports.http"
-  "enable_grpc" "grpc.enabled" "no_enable_grpc" "grpc.enabled"
+  "enable_grpc" "grpc.enabled" "no_enable_grpc" "grpc.enabled" "kv_offloading_size" "kvOffloadingGiB"
   "grpc_port" "ports.grpc" "shutdown_timeout" "shutdown.timeoutSeconds" "api_key" "apiKey.existingSecret"
   "ssl_certfile" "tls.existingSecret" "ssl_keyfile" "tls.existingSecret" "config" "config" -}}
 {{- range $key, $_ := .Values.config -}}
@@ -35,6 +35,7 @@
   "device" .Values.device "workers" .Values.workers "tensor_parallel_size" .Values.tensorParallelSize
   "host" .Values.host "port" .Values.ports.http "grpc_port" .Values.ports.grpc
   "shutdown_timeout" .Values.shutdown.timeoutSeconds -}}
+{{- if eq .Values.device "cuda" }}{{ $_ := set $config "kv_offloading_size" .Values.kvOffloadingGiB }}{{ end -}}
 {{- if not .Values.grpc.enabled }}{{ $_ := set $config "enable_grpc" false }}{{ end -}}
 {{- if $model.volume -}}
   {{- if $model.revision }}{{ fail "model.revision is for a download, and model.volume is set" }}{{ end -}}

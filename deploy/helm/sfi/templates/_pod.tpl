@@ -62,6 +62,15 @@ securityContext: {{- toYaml . | nindent 2 }}
 {{- add .Values.shutdown.timeoutSeconds 600 (mul $startup.periodSeconds $startup.failureThreshold) -}}
 {{- end -}}
 
+{{/* Takes a quantity of memory, and rounds it up to whole MiB. */}}
+{{- define "sfi.mebibytes" -}}
+{{- $factors := dict "" 1 "k" 1e3 "M" 1e6 "G" 1e9 "T" 1e12 "Ki" 1024 "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776 -}}
+{{- $number := regexFind "^[0-9.]+([eE][+]?[0-9]+)?" (toString .) -}}
+{{- $factor := get $factors (trimPrefix $number (toString .)) -}}
+{{- if not (and $number $factor) }}{{ fail (printf "resources: %v is not an amount of memory, such as 8Gi" .) }}{{ end -}}
+{{- divf (mulf $number $factor) 1048576 | ceil | int64 -}}
+{{- end -}}
+
 {{- define "sfi.resources" -}}
 {{- $resources := deepCopy (.Values.resources | default dict) -}}
 {{- $gpu := .Values.gpuResourceName -}}
@@ -73,6 +82,15 @@ securityContext: {{- toYaml . | nindent 2 }}
 {{- if eq .Values.device "cuda" -}}
 {{- $count := mul .Values.workers .Values.tensorParallelSize -}}
 {{- $_ := set $resources "limits" (set ($resources.limits | default dict) $gpu $count) -}}
+{{- with mul .Values.workers .Values.kvOffloadingGiB 1024 -}}
+  {{- $tiers := . -}}
+  {{- /* Without a request, Kubernetes would take the limit for one. */ -}}
+  {{- $requests := merge ($resources.requests | default dict) (dict "memory" ($resources.limits.memory | default "0")) -}}
+  {{- $_ = set $resources "requests" $requests -}}
+  {{- range $resources -}}
+    {{- if hasKey . "memory" }}{{ $_ = set . "memory" (printf "%dMi" (add (include "sfi.mebibytes" .memory) $tiers)) }}{{ end -}}
+  {{- end -}}
+{{- end -}}
 {{- end -}}
 {{- toYaml $resources -}}
 {{- end -}}
