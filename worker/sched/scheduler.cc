@@ -121,6 +121,8 @@ void Scheduler::Commit(StepResult result, std::optional<double> seconds) {
   if (result.host_memory_is_short) cache_.StopGrowingHostTier();
   updates_.reserve(updates_.size() + rows.size());
   backoff_.Tick();
+  last_step_seconds_ = seconds.value_or(0);
+  seconds_ += last_step_seconds_;
   for (size_t i = 0; i < rows.size(); ++i) {
     const std::vector<OutputToken>& tokens = result.rows[i].tokens;
     // The device chose this refresh, so the plan could not count it.
@@ -132,8 +134,6 @@ void Scheduler::Commit(StepResult result, std::optional<double> seconds) {
     ReleaseIfDrained(*rows[i].sequence);
   }
   if (seconds && !awaits_transfers) costs_.Observe(load, *seconds);
-  last_step_seconds_ = seconds.value_or(0);
-  seconds_ += last_step_seconds_;
   uncommitted_.pop_front();
 }
 
@@ -176,6 +176,7 @@ void Scheduler::CommitRow(const Row& row, RowResult& result) {
       update.finish = sequence.Append(output.token);
     }
     update.tokens.resize(kept);
+    residency.last_token_seconds = seconds_;
     if (update.finish) Finish(sequence);
     updates_.push_back(std::move(update));
   }

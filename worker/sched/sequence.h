@@ -35,6 +35,7 @@ struct Residency {
   // What has been committed.
   int32_t exact_length = 0;        // positions whose KV is what a prefill would give
   bool exact = true;               // false from the first fast step on, or after logits that were not finite
+  double last_token_seconds = 0;   // on the scheduler's clock
   int32_t published_pages = 0;     // leading context pages that are in the prefix index
   std::optional<Drafter> drafter;  // under a policy that verifies, once its prefill has been planned
 

@@ -178,12 +178,15 @@ bool Scheduler::DropASelection() {
 void Scheduler::VerifyIfStepIsLong() {
   if (plan_.prefills.empty()) return;
   const double seconds = costs_.Seconds(LoadOfPlan());
+  const bool goes_on = std::ranges::any_of(running_, [](const Sequence* s) { return s->residency.prefilling(); });
+  const double next_seconds = goes_on ? seconds : 0;
   for (Row& row : rows_) {
     Sequence& sequence = *row.sequence;
     if (!Speculates(row.role) || sequence.request.policy.always_draft) continue;
-    if (3 * seconds > options_.longest_step_seconds) row.role.selection.reset();
+    if (3 * next_seconds > options_.longest_step_seconds) row.role.selection.reset();
     if (row.role.mode != DecodeMode::kDraft) continue;
-    if ((sequence.StartDrafter().draft_steps() + 2) * seconds <= options_.longest_step_seconds) continue;
+    const double waited = seconds_ - sequence.residency.last_token_seconds;
+    if (waited + seconds + next_seconds <= options_.longest_step_seconds) continue;
     row.role = sequence.StartDrafter().Role(DecodeMode::kVerify, row.guesses);
     row.max_tokens = row.role.NumTokens();
     sequence.residency.tokens_in_flight += row.max_tokens;
