@@ -65,7 +65,11 @@ def figure_of(points: list[Point], device: str) -> Figure:
 
 
 def draw(points: list[Point], device: str, path: Path) -> None:
+    save(figure_of(points, device), path)
+
+
+def save(figure: Figure, path: Path) -> None:
     # Text stays text, and equal results give an equal file.
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "sfi"}):
         metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
-        figure_of(points, device).savefig(path, transparent=True, metadata=metadata)
+        figure.savefig(path, transparent=True, metadata=metadata)

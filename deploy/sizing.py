@@ -11,8 +11,8 @@ PAGE_TOKENS = 16
 # Of the policy `fast`, and of `exact`'s smallest selection.
 PACKED_PAGES = 97
 LONGEST_DENSE_CONTEXT = 2308
-# The CUDA context, activations and sampling at the default batch limits, at Qwen3-4B's shape.
-FIXED_BYTES = 3.4e9
+# The CUDA context, activations, sampling and the host tier's staging at the default batch limits, at Qwen3-4B's shape.
+FIXED_BYTES = 3.8e9
 LENGTHS = {"2K": 2 << 10, "8K": 8 << 10, "32K": 32 << 10, "128K": 128 << 10}
 
 

@@ -79,6 +79,16 @@ def test_ratios_are_to_the_baseline(made_up_results):
     assert "| FP8 | 190 | - | 39 | 3,900 | 1.30x |" in lines
 
 
+def test_the_load_chart_shows_each_servers_figures(pytestconfig, tmp_path):
+    for name, rate in {"theirs": 1.25, "ours": 3.5}.items():
+        turns = {"count": 9, "ttft_ms": {"p90": 4000 / rate}, "e2el_ms": {"p90": 9000}}
+        (tmp_path / f"{name}.json").write_text(json.dumps({"results": [{"turns_per_s": rate, "all_turns": turns}]}))
+    command = [sys.executable, "-m", "benchmarks.load_chart", *tmp_path.glob("*.json"), "--title", "Load"]
+    subprocess.run([*command, "--out", tmp_path / "load.svg"], cwd=pytestconfig.rootpath, check=True)
+    texts = {text.strip() for text in ElementTree.parse(tmp_path / "load.svg").getroot().itertext()}
+    assert {"Load", "theirs", "ours", "3.5", "3.2", "9.0"} <= texts
+
+
 def test_the_chart_is_drawn_from_saved_results(script, made_up_results, tmp_path):
     (tmp_path / "saved.json").write_text(json.dumps(made_up_results))
     script("compare", "--from-json", tmp_path / "saved.json")

@@ -65,7 +65,7 @@ TEST_F(MemoryTest, ThePoolStaysWithinTheGrantAndFp8NearlyDoublesIt) {
     const WorkerLimits& limits = (*executor)->limits();
     const int64_t after_weights = limits.granted_bytes - limits.weight_bytes;
     EXPECT_LT(limits.num_pages * limits.page_bytes, after_weights);
-    EXPECT_GT(limits.num_pages * limits.page_bytes, after_weights - (int64_t{2} << 30U));
+    EXPECT_GT(limits.num_pages * limits.page_bytes, after_weights - (int64_t{5} << 29U));
     pages.push_back(limits.num_pages);
   }
   EXPECT_GT(pages[1], 1.9 * pages[0]);
