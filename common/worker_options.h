@@ -39,6 +39,7 @@ struct WorkerOptions {
   bool check_only = false;               // load nothing: refuse as a start would, or else give empty limits, and exit
   // Host memory for pages that the pool evicts, over all ranks. Zero means none, and unset leaves it to the device.
   std::optional<double> kv_offloading_gib;
+  bool is_restart = false;  // an earlier process of this worker has been up
 
   bool operator==(const WorkerOptions&) const = default;
 };

@@ -207,6 +207,7 @@ absl::StatusOr<WorkerLimits> WorkerPool::Load(Worker& worker, WorkerProcess& pro
       // hide a GPU that has failed behind a CPU that is ready and far too slow.
       options.max_model_len = worker.limits->max_model_len;
       options.device = worker.limits->device;
+      options.is_restart = true;
     }
   }
   return process.Start(options, [&](const wire::LoadProgress& progress) {

@@ -108,6 +108,7 @@ def test_a_pod_has_a_gpu_for_each_rank_of_each_worker(helm, values, gpus):
         ({"resources": None, "kvOffloadingGiB": 1}, 1, {"requests": "1024Mi"}),
         ({"kvOffloadingGiB": 0}, 0, {"requests": "8Gi"}),
         ({"device": "cpu"}, None, {"requests": "8Gi"}),
+        ({"device": "cpu", "config": {"kv_offloading_size": 2}}, 2, {"requests": "8Gi"}),
     ],
 )
 def test_a_pod_asks_for_the_memory_of_its_host_tiers(helm, values, size, memory):

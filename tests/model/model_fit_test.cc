@@ -136,13 +136,12 @@ TEST(ModelFitTest, WorkersTimesRanksMustFitTheGpus) {
 }
 
 TEST(GpuHostTier, WorkersShareAQuarterOfTheAvailableMemoryUnlessToldOtherwise) {
-  constexpr int64_t kGiB = int64_t{1} << 30U;
   const HostMemory ram{.total_bytes = 200 * kGiB, .available_bytes = 160 * kGiB};
   EXPECT_EQ(GpuHostTierBytes({.num_workers = 4}, ram).value(), 10 * kGiB);
-  EXPECT_EQ(GpuHostTierBytes({.num_workers = 4, .kv_offloading_gib = 45}, ram).value(), 45 * kGiB);
+  EXPECT_EQ(GpuHostTierBytes({.num_workers = 4, .kv_offloading_gib = 45, .is_restart = true}, ram).value(), 45 * kGiB);
   EXPECT_EQ(GpuHostTierBytes({.kv_offloading_gib = 0}, ram).value(), 0);
   EXPECT_EQ(GpuHostTierBytes({.prefix_caching = false}, ram).value(), 0);
-  ExpectRefused(GpuHostTierBytes({.num_workers = 4, .kv_offloading_gib = 51}, ram).status(), {"only 50.0 GiB"});
+  ExpectRefused(GpuHostTierBytes({.num_workers = 4, .kv_offloading_gib = 45}, ram).status(), {"only 40.0 GiB"});
   ExpectRefused(GpuHostTierBytes({.kv_offloading_gib = 170}, ram).status(), {"--kv-offloading-size", "only 160.0 GiB"});
 }
 

@@ -141,5 +141,14 @@ TEST(Admission, ALateRequestStillWaitsForAPrefixThatIsBeingComputed) {
   EXPECT_GE(run[3].cached_tokens, 3700 - 2 * kPageTokens);
 }
 
+TEST(Admission, ChoicesWaitForTheSnapshotOfTheirCommonPrompt) {
+  SchedulerOptions options = OptionsFor(200);
+  options.limits.num_snapshots = 2;
+  Harness run(options);
+  for (const RequestId id : {1, 2, 3}) run.Add(MakeRequest(id, 20 * kPageTokens, 5, /*text=*/1));
+  run.Drain();
+  for (const RequestId id : {2, 3}) EXPECT_EQ(run[id].cached_tokens, 19 * kPageTokens);
+}
+
 }  // namespace
 }  // namespace sfi::testing

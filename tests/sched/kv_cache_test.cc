@@ -116,11 +116,11 @@ TEST(KvCache, TheReserveIsEvictedAheadAndLeftToDecodeRows) {
   cache.Release(pages);
   cache.FillReserve(2);
   EXPECT_EQ(cache.available(), 6);
-  EXPECT_FALSE(cache.HasReady(1));
+  EXPECT_FALSE(cache.ReserveCovers(1));
   cache.transfers().SetFinished(2);
   const Ints prompt = {cache.AllocateForPrefill(), cache.AllocateForPrefill()};
   EXPECT_EQ(cache.transfers().AwaitedBy(prompt), 4);
-  EXPECT_TRUE(cache.HasReady(2) && !cache.HasReady(3));
+  EXPECT_TRUE(cache.ReserveCovers(2) && !cache.ReserveCovers(3));
   EXPECT_EQ(cache.transfers().AwaitedBy(Ints{cache.Allocate(), cache.Allocate()}), 0);
 }
 

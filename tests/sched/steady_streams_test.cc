@@ -9,7 +9,7 @@ namespace sfi::testing {
 namespace {
 
 constexpr RequestId kStream = 100;
-constexpr int32_t kPausedLength = 40 * kPageTokens;
+constexpr int32_t kPausedLength = 80 * kPageTokens;
 
 // The pool holds two of three paused conversations, and a stream is running.
 class HostTierTest : public ::testing::Test {
@@ -24,8 +24,8 @@ class HostTierTest : public ::testing::Test {
   }
 
   static SchedulerOptions Options() {
-    SchedulerOptions options = OptionsFor(96);
-    options.limits.num_host_pages = 200;
+    SchedulerOptions options = OptionsFor(192);
+    options.limits.num_host_pages = 400;
     return options;
   }
 
@@ -41,6 +41,15 @@ TEST_F(HostTierTest, AStreamGoesOnWhileAnotherRequestsPagesArrive) {
   EXPECT_TRUE(run_[4].tokens.empty()) << "a step has waited for the transfers";
   run_.Drain();
   EXPECT_EQ(run_[4].tokens, SoloDenseOutput(turn));
+}
+
+TEST_F(HostTierTest, AShortPromptDoesNotQueueBehindOthersTransfers) {
+  run_.executor().StallTransfers();
+  run_.Add(MakeRequest(4, kPausedLength, 5, /*text=*/4));
+  run_.Add(MakeRequest(5, 12, 1, /*text=*/5));
+  while (run_[kStream].tokens.size() < 30) run_.Step();
+  EXPECT_TRUE(run_[4].tokens.empty());
+  EXPECT_TRUE(run_[5].finish);
 }
 
 TEST_F(HostTierTest, PagesOfARequestThatIsCancelledOnTheirWayServeTheNext) {
@@ -69,12 +78,36 @@ TEST_F(HostTierTest, TheTierStopsGrowingWhenTheMachineRunsShort) {
 }
 
 // Attention dominates, so a chunk's time grows with its context.
-TEST(StepTime, ChunksShrinkWithTheirContextOnlyWhileAnotherRequestDecodes) {
-  SchedulerOptions options = OptionsFor(1024, /*max_num_seqs=*/2, /*max_num_batched_tokens=*/2048);
+SchedulerOptions TimedOptions(int32_t pages) {
+  SchedulerOptions options = OptionsFor(pages, /*max_num_seqs=*/8, /*max_num_batched_tokens=*/2048);
   options.limits.device = Device::kCuda;
   options.limits.weight_bytes = int64_t{1} << 32U;
   options.limits.page_bytes = int64_t{1} << 25U;
   options.least_prefill = 32;
+  return options;
+}
+
+TEST(StepTime, AShortPromptPassesOneThatIsLongInTime) {
+  Harness run(TimedOptions(1024));
+  run.Add(MakeRequest(kStream, 8, 2000, kStream));
+  run.Step();
+  run.Add(MakeRequest(1, 8000, 1, /*text=*/1));
+  run.Add(MakeRequest(2, 50, 1, /*text=*/2));
+  for (int step = 0; step < 3; ++step) run.Step();
+  EXPECT_TRUE(run[2].finish);
+}
+
+TEST(StepTime, AdmissionLeavesStreamsRoomToGrowThroughAllTheShortChunks) {
+  Harness run(TimedOptions(780));
+  for (RequestId id = 2; id < 8; ++id) run.Add(MakeRequest(id, 8, 200, id));
+  run.Step();
+  run.Add(MakeRequest(1, 12'000, 1, /*text=*/1));
+  run.Drain();
+  EXPECT_EQ(run.load().preemptions, 0);
+}
+
+TEST(StepTime, ChunksShrinkWithTheirContextOnlyWhileAnotherRequestDecodes) {
+  const SchedulerOptions options = TimedOptions(1024);
   const StepCosts costs(options.limits);
   for (const bool has_stream : {false, true}) {
     Harness run(options);

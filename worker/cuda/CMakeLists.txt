@@ -7,5 +7,5 @@ sfi_library(sfi_cuda
           host_tier.cc nccl_links.cc pinned_pages.cc prefill_batch.cc projector.cc rank_exchanges.cc resources.cc
           step_runner.cc transfer_batch.cc weight_uploader.cc
   PUBLIC sfi_step sfi_model sfi_ranks sfi_kernels_cuda
-  PRIVATE CUDA::cublas ${CMAKE_DL_LIBS})
+  PRIVATE CUDA::cublas spdlog::spdlog ${CMAKE_DL_LIBS})
 target_compile_definitions(sfi_cuda PUBLIC SFI_WITH_CUDA)

@@ -1,6 +1,7 @@
 #include "worker/cuda/host_tier.h"
 
 #include <pthread.h>
+#include <spdlog/spdlog.h>
 
 #include <algorithm>
 
@@ -91,7 +92,8 @@ void HostTier::Issue(const TransferBatch& batch) {
   // Other servers on this machine may count on the same memory, and pinned pages cannot be swapped out.
   if (yields_memory_ && pages_.num_segments() > segments) {
     const HostMemory ram = ReadHostMemory();
-    if (ram.available_bytes < ram.total_bytes / 8) memory_is_short_ = true;
+    if (ram.available_bytes < ram.total_bytes / 8 && !memory_is_short_.exchange(true))
+      spdlog::warn("RAM is short, so the host tier stops growing; --kv-offloading-size sets a fixed size");
   }
 }
 

@@ -68,8 +68,7 @@ void KvCache::FillReserve(int32_t pages) {
   while (std::ssize(reserve_) < pages && device_.pool.available() > 0) reserve_.push_back(AllocateFromPool());
 }
 
-bool KvCache::HasReady(int32_t pages) const {
-  if (transfers_.idle()) return true;
+bool KvCache::ReserveCovers(int32_t pages) const {
   return pages <= std::ssize(reserve_) && transfers_.AwaitedBy(std::span(reserve_).first(pages)) == 0;
 }
 

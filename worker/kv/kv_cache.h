@@ -52,8 +52,8 @@ class KvCache {
   int32_t AllocateForPrefill();
   // Does nothing without a host tier.
   void FillReserve(int32_t pages);
-  // Whether so many calls of Allocate would wait behind no transfer that is already queued.
-  bool HasReady(int32_t pages) const;
+  // Whether so many calls of Allocate would give pages that wait for no transfer.
+  bool ReserveCovers(int32_t pages) const;
   // Offers pages[index], which is full and will not be written again, as the KV of its share of `tokens`. The pages
   // before it must be in the index. False if a page with the same content is in use; the offer may be repeated later.
   bool Publish(std::string_view salt, std::span<const int32_t> tokens, std::span<const int32_t> pages, int32_t index);

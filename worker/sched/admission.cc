@@ -27,7 +27,9 @@ std::span<const int32_t> Reusable(const Sequence& sequence) {
 // Gives the head of the queue a slot and the pages for its prefill. Null if it must wait and nobody may pass it.
 Sequence* Scheduler::AdmitNext(int32_t longest_prefill) {
   Sequence& sequence = **waiting_.begin();
-  if (free_slots_.empty() || HasEnoughOnItsWay()) return nullptr;
+  if (free_slots_.empty()) return nullptr;
+  if (HasEnoughOnItsWay())
+    longest_prefill = std::min(longest_prefill, options_.limits.max_num_batched_tokens / kShortPromptRatio);
   if (Sequence* turn = AdmitCachedTurn(longest_prefill)) return turn;
   if (blocked_by_ == Obstacle::kPages) return AdmitPastBlockedHead(longest_prefill);
   if (blocked_by_ != Obstacle::kNone || sequence.residency.resident()) return nullptr;
@@ -46,7 +48,8 @@ Sequence* Scheduler::AdmitNext(int32_t longest_prefill) {
   return Admit(sequence, std::move(hit));
 }
 
-// Whether the prompts that wait for transfers would fill a step. More would only evict pages sooner than need be.
+// Whether the prompts that wait for transfers would fill a step. Another long one would only evict pages sooner than
+// need be.
 bool Scheduler::HasEnoughOnItsWay() const {
   int64_t tokens = 0;
   for (const Sequence* sequence : running_) {
@@ -61,7 +64,8 @@ bool Scheduler::HasEnoughOnItsWay() const {
 Sequence* Scheduler::AdmitCachedTurn(int32_t longest_prefill) {
   Sequence& head = **waiting_.begin();
   const int32_t heads_prefill = head.length() - head.cached_when_queued;
-  if (head.turn || head.times_passed == kMostCachedPassers || !IsWorthPassing(heads_prefill)) return nullptr;
+  if (head.turn || head.times_passed == kMostCachedPassers || !IsWorthPassing(head.cached_when_queued, head.length()))
+    return nullptr;
   if (free_slots_.size() < 2 || blocked_by_ == Obstacle::kPages) return nullptr;
   const int32_t longest = std::min(longest_prefill, heads_prefill / kShortPromptRatio);
   const auto is_cached_turn = [longest](const Sequence* s) {
@@ -121,7 +125,9 @@ Sequence* Scheduler::Admit(Sequence& sequence, PrefixHit hit) {
                         .exact_length = cached_tokens,
                         .published_pages = hit_pages};
   free_slots_.pop_back();
-  sequence.Grow(sequence.length(), [this] { return cache_.AllocateForPrefill(); });
+  // A short prompt need not queue behind others' transfers.
+  const bool is_short = cache_.ReserveCovers(sequence.PagesMissingAt(sequence.length()) + PagesForRowsToGrow());
+  sequence.Grow(sequence.length(), [&] { return is_short ? cache_.Allocate() : cache_.AllocateForPrefill(); });
   sequence.state = Sequence::State::kRunning;
   waiting_.erase(&sequence);
   running_.insert(std::ranges::upper_bound(running_, &sequence, MoreImportant()), &sequence);
@@ -141,6 +147,7 @@ void Scheduler::RunDenseIfCramped(Sequence& sequence) const {
 // Whether a running prefill is about to publish the page that would extend `hit`. Waiting for it lets requests that
 // arrive together compute their common prefix once.
 bool Scheduler::NextPageIsComing(const Sequence& sequence, const PrefixHit& hit) const {
+  if (options_.limits.num_snapshots > 0) return SnapshotIsComing(sequence, hit);
   const std::vector<int32_t>& pages = hit.pages;
   const int64_t begin = std::ssize(pages) * kPageTokens;
   const int64_t end = begin + kPageTokens;
@@ -155,14 +162,26 @@ bool Scheduler::NextPageIsComing(const Sequence& sequence, const PrefixHit& hit)
   });
 }
 
+// The same for a model whose hits end at snapshots.
+bool Scheduler::SnapshotIsComing(const Sequence& sequence, const PrefixHit& hit) const {
+  const std::span<const int32_t> reusable = Reusable(sequence);
+  return std::ranges::any_of(running_, [&](const Sequence* other) {
+    const Residency& theirs = other->residency;
+    const int32_t end = theirs.snapshot_at;
+    const bool is_unsaved = theirs.prefill_planned <= end || (theirs.snapshot && theirs.exact_length <= end);
+    return is_unsaved && end > hit.num_pages() * kPageTokens && end <= std::ssize(reusable) &&
+           other->request.cache_salt == sequence.request.cache_salt &&
+           std::equal(reusable.begin(), reusable.begin() + end, other->tokens.begin());
+  });
+}
+
 // Zero or less if there is room for it.
 int64_t Scheduler::PagesShortFor(const Sequence& sequence, const PrefixHit& hit) const {
   const int64_t on_device = std::ssize(hit.pages);
   if (running_.empty()) return sequence.PagesAt(sequence.length()) - on_device - cache_.available();
 
   // The others go on growing while this one prefills.
-  const int32_t prefill_steps =
-      (sequence.length() - hit.num_pages() * kPageTokens) / options_.limits.max_num_batched_tokens;
+  const auto prefill_steps = static_cast<int32_t>(PrefillSteps(hit.num_pages() * kPageTokens, sequence.length()));
   const auto pages_after = [this](const Sequence& grown, int32_t steps) {
     return grown.PagesWantedAt(std::min(grown.ContextToReserve() + steps, grown.last_context()));
   };

@@ -52,7 +52,7 @@ const StepPlan* Scheduler::Plan() {
     if (row.masked()) plan_.masked_slots.push_back(row.sequence->residency.slot);
   }
   // Enough for one selection, and for the rows to grow during a long transfer.
-  const int32_t reserve = options_.max_packed_pages + 2 * kSparePagesPerRow * static_cast<int32_t>(running_.size());
+  const int32_t reserve = options_.max_packed_pages + 2 * PagesForRowsToGrow();
   cache_.FillReserve(std::min(reserve, limits.num_pages / kPoolPerReservePage));
   plan_.transfers = cache_.transfers().Take();
   plan_.state_copies = cache_.TakeStateCopies();

@@ -6,10 +6,23 @@
 
 namespace sfi {
 
+bool Scheduler::IsAnyDecoding() const {
+  return !std::ranges::all_of(running_, [](const Sequence* s) { return s->residency.prefilling(); });
+}
+
+// About how many steps the positions [begin, end) would take as things are.
+double Scheduler::PrefillSteps(int32_t begin, int32_t end) const {
+  constexpr double kPrefillShare = 0.75;  // of a step's time
+  const double tokens = end - begin;
+  const double by_time =
+      IsAnyDecoding() ? costs_.Prefill(begin, end) / (kPrefillShare * options_.longest_step_seconds) : 0;
+  return std::max(tokens / options_.limits.max_num_batched_tokens, std::min(by_time, tokens / options_.least_prefill));
+}
+
 // However long the decode rows take, prompts get half as long as a step should.
 void Scheduler::LimitPrefillTime() {
-  const auto prefilling = std::ranges::count_if(running_, [](const Sequence* s) { return s->residency.prefilling(); });
-  if (prefilling == std::ssize(running_) || (prefilling == 0 && waiting_.empty())) return;
+  const auto prefills = [](const Sequence* s) { return s->residency.prefilling(); };
+  if (!IsAnyDecoding() || (waiting_.empty() && std::ranges::none_of(running_, prefills))) return;
   const double longest = options_.longest_step_seconds;
   StepLoad load = LoadOfPlan();
   // In a long step, draft rows verify instead.
@@ -41,10 +54,12 @@ void Scheduler::PlanPrefills(bool may_admit) {
     }
     if (next == nullptr) break;
     if (!IsReadyToPrefill(next)) continue;
-    const int32_t left = next->residency.prefill_left();
+    const Residency& residency = next->residency;
     // Another client's short prompt should not wait for even one step.
-    const bool takes_the_step = left > AffordableTokens(next->residency.prefill_planned);
-    if (IsWorthPassing(left) || (open_requests_.size() > 1 && takes_the_step)) LetShortPromptsPass(*next, may_admit);
+    if (IsWorthPassing(residency.prefill_planned, residency.prefill_length) ||
+        (open_requests_.size() > 1 && residency.prefill_left() > LongestChunk(*next))) {
+      LetShortPromptsPass(*next, may_admit);
+    }
     if (!PlanChunk(*next)) break;
   }
   if (!rows_.empty() || !uncommitted_.empty()) return;
@@ -89,6 +104,11 @@ int32_t Scheduler::AffordableTokens(int32_t begin) const {
   return std::min(budget_.tokens, std::max(timed, budget_.untimed_tokens));
 }
 
+int32_t Scheduler::LongestChunk(const Sequence& sequence) const {
+  const int32_t tokens = AffordableTokens(sequence.residency.prefill_planned);
+  return sequence.request.scores_prompt ? std::min(tokens, budget_.samples) : tokens;
+}
+
 // Plans as much of a prefill as fits. True if that was all the rest of it.
 bool Scheduler::PlanChunk(Sequence& sequence) {
   Residency& residency = sequence.residency;
@@ -96,7 +116,7 @@ bool Scheduler::PlanChunk(Sequence& sequence) {
   const int32_t remaining = residency.prefill_left();
   const int64_t selector_tokens = sequence.SelectorTokensAt(residency.prefill_length);
   const bool scores = sequence.request.scores_prompt;
-  const int32_t affordable = std::min(AffordableTokens(begin), scores ? budget_.samples : INT32_MAX);
+  const int32_t affordable = LongestChunk(sequence);
   if (affordable == 0) {
     if (scores && budget_.samples == 0) overdue_ = &sequence;
     return false;

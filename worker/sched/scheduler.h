@@ -112,10 +112,11 @@ class Scheduler {
 
   enum class Obstacle { kNone, kPages, kComingPrefix };
 
-  static constexpr int32_t kSparePagesPerRow = PagesFor(kMaxDrafts) + 1;
+  // What the running requests could take in their next rows.
+  int32_t PagesForRowsToGrow() const { return (PagesFor(kMaxDrafts) + 1) * static_cast<int32_t>(running_.size()); }
   // A prefill with more than four whole steps to go may be passed by one that is kShortPromptRatio times shorter.
   static constexpr int32_t kShortPromptRatio = 4;
-  bool IsWorthPassing(int32_t prefill) const { return prefill / 4 > options_.limits.max_num_batched_tokens; }
+  bool IsWorthPassing(int32_t begin, int32_t end) const { return PrefillSteps(begin, end) > 4; }
 
   // Whether a finished or preempted request still holds a slot and pages, which the next commits will free.
   bool draining() const { return std::ssize(running_) + std::ssize(free_slots_) < options_.limits.max_num_seqs; }
@@ -141,11 +142,14 @@ class Scheduler {
   void AddRow(Row row);
 
   // prefill.cc: the chunks of a step.
+  bool IsAnyDecoding() const;
+  double PrefillSteps(int32_t begin, int32_t end) const;
   void LimitPrefillTime();
   bool IsReadyToPrefill(const Sequence* sequence) const;
   void PlanPrefills(bool may_admit);
   void LetShortPromptsPass(const Sequence& leader, bool may_admit);
   int32_t AffordableTokens(int32_t begin) const;
+  int32_t LongestChunk(const Sequence& sequence) const;
   bool PlanChunk(Sequence& sequence);
 
   // speculation.cc: how much the rows draft.
@@ -170,6 +174,7 @@ class Scheduler {
   Sequence* Admit(Sequence& sequence, PrefixHit hit);
   void RunDenseIfCramped(Sequence& sequence) const;
   bool NextPageIsComing(const Sequence& sequence, const PrefixHit& hit) const;
+  bool SnapshotIsComing(const Sequence& sequence, const PrefixHit& hit) const;
   int64_t PagesShortFor(const Sequence& sequence, const PrefixHit& hit) const;
   void ReclaimSurplusPages();
 

@@ -15,7 +15,7 @@ bool Speculates(const DecodeRole& role) {
 
 // Pages that drafts and selections may take without making any request wait for its next one.
 int32_t Scheduler::SparePages() const {
-  const int32_t spare = cache_.available() - kSparePagesPerRow * static_cast<int32_t>(running_.size());
+  const int32_t spare = cache_.available() - PagesForRowsToGrow();
   return budget_.has_spare_pages ? spare : std::min(spare, 0);
 }
 
@@ -152,7 +152,9 @@ void Scheduler::GrantSelection(Row& row, int32_t scale) {
   const int64_t missing = sized.PackedPages() - std::ssize(pages);
   const int32_t selector_tokens = RoundUp(sequence.length(), kPageTokens);
   if (missing > std::max(SparePages(), 0) || selector_tokens > budget_.selector_tokens) return;
-  if (missing > 0 && !cache_.HasReady(static_cast<int32_t>(missing + kSparePagesPerRow * std::ssize(running_)))) return;
+  const bool would_wait =
+      !cache_.transfers().idle() && !cache_.ReserveCovers(static_cast<int32_t>(missing) + PagesForRowsToGrow());
+  if (missing > 0 && would_wait) return;
   budget_.selector_tokens -= selector_tokens;
   while (std::ssize(pages) < sized.PackedPages()) pages.push_back(AllocateForThisStep());
   row.role.selection = {sized.selected, sequence.StartDrafter().has_selection()};

@@ -35,8 +35,8 @@ absl::StatusOr<int64_t> GpuHostTierBytes(const WorkerOptions& options, const Hos
   if (!options.kv_offloading_gib) return ram.available_bytes / 4 / options.num_workers;
   const double bytes = *options.kv_offloading_gib * kGibibyte;
   // When a worker restarts, the others' tiers have already left the available memory.
-  const double room =
-      Min(static_cast<double>(ram.available_bytes), static_cast<double>(ram.total_bytes) / options.num_workers);
+  const auto available = static_cast<double>(ram.available_bytes);
+  const double room = options.is_restart ? available : available / options.num_workers;
   if (bytes <= room) return static_cast<int64_t>(bytes);
   return absl::ResourceExhaustedError(absl::StrFormat(
       "--kv-offloading-size gives each worker %.1f GiB, and only %.1f GiB of RAM is available for each; lower it",

@@ -4,9 +4,10 @@
   "model" "model.id" "revision" "model.revision" "device" "device" "workers" "workers"
   "data_parallel_size" "workers" "dp" "workers"
   "tensor_parallel_size" "tensorParallelSize" "tp" "tensorParallelSize" "host" "host" "port" "ports.http"
-  "enable_grpc" "grpc.enabled" "no_enable_grpc" "grpc.enabled" "kv_offloading_size" "kvOffloadingGiB"
+  "enable_grpc" "grpc.enabled" "no_enable_grpc" "grpc.enabled"
   "grpc_port" "ports.grpc" "shutdown_timeout" "shutdown.timeoutSeconds" "api_key" "apiKey.existingSecret"
   "ssl_certfile" "tls.existingSecret" "ssl_keyfile" "tls.existingSecret" "config" "config" -}}
+{{- if eq .Values.device "cuda" }}{{ $_ := set $owners "kv_offloading_size" "kvOffloadingGiB" }}{{ end -}}
 {{- range $key, $_ := .Values.config -}}
 {{- with get $owners (replace "-" "_" $key) -}}
 {{- fail (printf "config.%s: set the value %s instead" $key .) -}}
