@@ -68,6 +68,7 @@ __device__ void PrepareVectors(const DecodeLayer& layer, const Piece& piece, con
   const int32_t key_or_value = piece.has_newest ? Warp() - (kAttentionWarps - 2) : -1;
 
   const Vector rotation = Vector::LoadRotation(layer.transform.rotations, segment.row_index);
+  const float query_scale = layer.transform.QueryScale(segment.row_index);
   Vector queries[kQueriesPerWarp];
 #pragma unroll
   for (int i = 0; i < kQueriesPerWarp; ++i) {
@@ -81,13 +82,14 @@ __device__ void PrepareVectors(const DecodeLayer& layer, const Piece& piece, con
 
   const auto transform = [&](Vector& vector, const Vector& gain) {
     if (layer.transform.query_gain != nullptr) vector.Normalise(gain, layer.transform.epsilon);
-    vector.Rotate(rotation);
+    vector.Rotate(rotation, layer.transform.partial_pairs);
   };
 #pragma unroll
   for (int i = 0; i < kQueriesPerWarp; ++i) {
     const int head = i * kAttentionWarps + Warp();
     if (head >= segment.num_heads) break;
     transform(queries[i], query_gain);
+    queries[i].Scale(query_scale);
     queries[i].Store(vectors + head * Layout::kVectorStride);
   }
   if (key_or_value < 0) return;

@@ -229,8 +229,16 @@ struct Step {
 struct HeadTransform {
   const Bf16* query_gain;  // [head_dim], or null for a model without query and key norms
   const Bf16* key_gain;
-  const float2* rotations;  // [batch token][head_dim / 2]: cosine and sine; null in a layer that does not rotate
+  // [batch token][head_dim / 2]: cosine and sine for each dimension of a head's first half. With partial rotary the
+  // sine has the sign with which that dimension takes its partner. Null in a layer that does not rotate.
+  const float2* rotations;
   float epsilon;
+  int32_t partial_pairs = 0;            // with partial rotary the number of pairs, a power of two, and otherwise zero
+  const float* query_scales = nullptr;  // [batch token], or null for ones
+
+  SFI_HOST_DEVICE float QueryScale(int32_t batch_token) const {
+    return query_scales != nullptr ? query_scales[batch_token] : 1.0F;
+  }
 };
 
 }  // namespace sfi::cuda

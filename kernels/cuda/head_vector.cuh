@@ -76,7 +76,24 @@ struct HeadVector {
     }
   }
 
-  __device__ void Rotate(const HeadVector& rotation) {
+  __device__ void Scale(float factor) {
+#pragma unroll
+    for (int i = 0; i < kPairs; ++i) {
+      low[i] *= factor;
+      high[i] *= factor;
+    }
+  }
+
+  // See HeadTransform. With partial rotary, both members of a pair are in `low`, of two lanes.
+  __device__ void Rotate(const HeadVector& rotation, int32_t partial_pairs) {
+    if (partial_pairs > 0) {
+#pragma unroll
+      for (int i = 0; i < kPairs; ++i) {
+        const float partner = __shfl_xor_sync(kAllLanes, low[i], partial_pairs / kPairs);
+        low[i] = low[i] * rotation.low[i] + partner * rotation.high[i];
+      }
+      return;
+    }
 #pragma unroll
     for (int i = 0; i < kPairs; ++i) {
       const float turned = low[i] * rotation.low[i] - high[i] * rotation.high[i];

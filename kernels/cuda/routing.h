@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "kernels/common/router.h"
 #include "kernels/cuda/device_views.h"
 #include "kernels/cuda/grouped_matmul.h"
 #include "kernels/cuda/small_batch_matmul.h"
@@ -18,6 +19,7 @@ struct ExpertChoice {
 
 struct RoutingScratch {
   float* logits;          // [token][experts]: the router's
+  float* scores;          // likewise: what ranks the experts under RouterScoring::kSigmoid
   ExpertChoice* choices;  // [token][per_token], the best first
   int32_t* row_tokens;    // [token * per_token]
   float* norm_scales;     // [kSmallBatchTokens]: what a DeferredNorm still lacks
@@ -35,7 +37,8 @@ struct Routing {
   RoutingScratch scratch;
   int32_t experts;
   int32_t per_token;
-  bool normalise;  // see ExpertConfig
+  RouterRule rule;
+  const float* bias;  // [experts], for RouterScoring::kSigmoid
   int32_t hidden;
   int32_t tokens;
   const StepHeader* padded = nullptr;  // if not null, the tokens past its decode rows go to no expert

@@ -8,6 +8,16 @@ namespace {
 
 constexpr int kThreads = 256;
 
+// An entry of HeadTransform::rotations.
+__device__ float2 RotationOf(const Embedding& embedding, int32_t position, int32_t dimension) {
+  const int32_t pairs = embedding.rotary_pairs;
+  if (dimension >= 2 * pairs) return {1, 0};
+  float sine, cosine;
+  sincosf(static_cast<float>(position) * embedding.inverse_frequencies[dimension % pairs], &sine, &cosine);
+  if (2 * pairs < embedding.head_dim && dimension < pairs) sine = -sine;
+  return {cosine * embedding.rotary_amplitude, sine * embedding.rotary_amplitude};
+}
+
 __global__ void __launch_bounds__(kThreads) EmbedKernel(Embedding embedding, Slots slots, Step step) {
   static_assert(kSquareSumParts == kThreads);
   LetNextStart();
@@ -30,10 +40,11 @@ __global__ void __launch_bounds__(kThreads) EmbedKernel(Embedding embedding, Slo
     StoreProducts(values, LoadFour(embedding.first_gain + i), 1.0F, embedding.norm.scaled + offset + i);
   }
   if (threadIdx.x < embedding.head_dim / 2) {
-    float sine, cosine;
-    sincosf(static_cast<float>(token.position) * embedding.inverse_frequencies[threadIdx.x], &sine, &cosine);
-    embedding.rotations[index * (embedding.head_dim / 2) + threadIdx.x] = {cosine * embedding.rotary_amplitude,
-                                                                           sine * embedding.rotary_amplitude};
+    embedding.rotations[index * (embedding.head_dim / 2) + threadIdx.x] =
+        RotationOf(embedding, token.position, threadIdx.x);
+  }
+  if (threadIdx.x == 0 && embedding.query_scales != nullptr) {
+    embedding.query_scales[index] = embedding.query_scaling.At(token.position);
   }
   if (embedding.first_gain == nullptr) return;
   squares = BlockReduce<kThreads>(squares, Add{});
@@ -121,6 +132,7 @@ __global__ void __launch_bounds__(kThreads)
   Bf16* projections = heads.qkv + int64_t{index} * num_vectors * kHeadDim;
   WaitForPrevious();
   const Vector rotation = Vector::LoadRotation(heads.transform.rotations, index);
+  const float query_scale = heads.transform.QueryScale(index);
 
   for (int32_t first = Warp(); first < num_vectors; first += kBatch * kWarps) {
     Vector vectors[kBatch];
@@ -142,8 +154,9 @@ __global__ void __launch_bounds__(kThreads)
       if (heads.transform.query_gain != nullptr) {
         vector.Normalise(is_query ? query_gain : key_gain, heads.transform.epsilon);
       }
-      vector.Rotate(rotation);
+      vector.Rotate(rotation, heads.transform.partial_pairs);
       if (is_query) {
+        vector.Scale(query_scale);
         vector.Store(projections + head * kHeadDim);
       } else {
         CacheKey<Element>(vector, pool, pool.layout.Cell(heads.layer, page, head - heads.num_heads),

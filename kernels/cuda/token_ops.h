@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "kernels/common/query_scaling.h"
 #include "kernels/cuda/device_views.h"
 #include "kernels/cuda/small_batch_matmul.h"
 
@@ -11,17 +12,20 @@ namespace sfi::cuda {
 struct Embedding {
   WeightMatrix table;  // a rank's run of the vocabulary; other tokens get zeros
   int32_t first_token;
-  const float* inverse_frequencies;  // [head_dim / 2]
+  const float* inverse_frequencies;  // [rotary_pairs]
+  int32_t rotary_pairs;
   float rotary_amplitude;
+  QueryScaling query_scaling;
   int32_t head_dim;
   int32_t live_tokens;     // the batch is padded past these; 0 means the step's decode tokens
   float* residual;         // [batch token][hidden]
   float2* rotations;       // see HeadTransform
+  float* query_scales;     // likewise; may be null
   const Bf16* first_gain;  // if not null, `norm` is written for it
   DeferredNorm norm;
 };
 
-// Starts the residual of `tokens` batch tokens, and works out their rotations for all layers.
+// Starts the residual of `tokens` batch tokens, and works out their rotations and query scales for all layers.
 void Embed(const Embedding& embedding, const Slots& slots, const Step& step, int32_t tokens, cudaStream_t stream);
 
 struct RmsNorm {

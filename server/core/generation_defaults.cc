@@ -97,6 +97,9 @@ absl::StatusOr<GenerationDefaults> ParseGenerationDefaults(std::string_view conf
   GenerationDefaults defaults;
   SFI_ASSIGN_OR_RETURN(const nlohmann::json model, ParseObjectFile("config.json", config));
   SFI_RETURN_IF_ERROR(At("config.json", ReadEndTokens(model, defaults)));
+  if (const auto text = model.find("text_config"); text != model.end() && text->is_object()) {
+    SFI_RETURN_IF_ERROR(At("config.json", ReadEndTokens(*text, defaults)));
+  }
   SFI_RETURN_IF_ERROR(ReadChosenConfig(generation_config, choices, defaults));
   SFI_ASSIGN_OR_RETURN(const nlohmann::json tokenizer, ParseObjectFile("tokenizer_config.json", tokenizer_config));
   ReadTokenizerConfig(tokenizer, defaults);

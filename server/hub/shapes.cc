@@ -11,10 +11,16 @@ struct Family {
   std::string_view model_type;
   int32_t vocab_size;
   double rope_theta;
+  std::string_view other_keys = "{}";  // as JSON
 };
 
 constexpr Family kQwen3{"qwen3", 151936, 1e6};
+constexpr Family kQwen3Moe{"qwen3_moe", 151936, 1e6,
+                           R"({"num_experts": 128, "num_experts_per_tok": 8, "norm_topk_prob": true})"};
 constexpr Family kSmolLm3{"smollm3", 128256, 5e6};
+constexpr Family kGlmAir{"glm4_moe", 151552, 1e6,
+                         R"({"n_routed_experts": 128, "num_experts_per_tok": 8, "attention_bias": true})"};
+constexpr Family kDevstral{"mistral", 131072, 1e9, R"({"sliding_window": null})"};
 
 struct Shape {
   std::string_view name;
@@ -32,9 +38,11 @@ constexpr std::array kShapes = {
     Shape{"Qwen3-0.6B", kQwen3, 28, 1024, 3072, 16, 8, true},
     Shape{"Qwen3-4B", kQwen3, 36, 2560, 9728, 32, 8, true},
     Shape{"Qwen3-8B", kQwen3, 36, 4096, 12288, 32, 8, false},
-    Shape{"Qwen3-30B-A3B", kQwen3, 48, 2048, 6144, 32, 4, false, 768},
-    Shape{"Qwen3-235B-A22B", kQwen3, 94, 4096, 12288, 64, 4, false, 1536},
+    Shape{"Qwen3-30B-A3B", kQwen3Moe, 48, 2048, 6144, 32, 4, false, 768},
+    Shape{"Qwen3-235B-A22B", kQwen3Moe, 94, 4096, 12288, 64, 4, false, 1536},
     Shape{"SmolLM3-3B", kSmolLm3, 36, 2048, 11008, 16, 4, true},
+    Shape{"GLM-4.5-Air", kGlmAir, 46, 4096, 10944, 96, 8, false, 1408},
+    Shape{"Devstral-Small", kDevstral, 40, 5120, 32768, 32, 8, false},
 };
 
 }  // namespace
@@ -57,13 +65,8 @@ std::optional<std::string> ShapeConfig(std::string_view name, int32_t max_contex
                            {"max_position_embeddings", max_context},
                            {"rope_theta", shape->family.rope_theta},
                            {"rms_norm_eps", 1e-6}};
-  if (shape->expert_size > 0) {
-    config.update({{"model_type", "qwen3_moe"},
-                   {"num_experts", 128},
-                   {"num_experts_per_tok", 8},
-                   {"moe_intermediate_size", shape->expert_size},
-                   {"norm_topk_prob", true}});
-  }
+  config.update(nlohmann::json::parse(shape->family.other_keys));
+  if (shape->expert_size > 0) config["moe_intermediate_size"] = shape->expert_size;
   if (fp8) config["quantization_config"] = {{"quant_method", "fp8"}, {"weight_block_size", {128, 128}}};
   if (!overrides.empty()) config.merge_patch(nlohmann::json::parse(overrides));
   return config.dump();

@@ -9,12 +9,10 @@ RECURRENT = {"layer_types": ["linear_attention", "full_attention"], "linear_num_
 GEMMA = {"hidden_size": 3840, "num_attention_heads": 16, "sliding_window": 1024}  # the rest are defaults
 GEMMA_NEEDS = (
     "sliding-window attention, the activation gelu_pytorch_tanh, heads of 256, norms after attention and the MLP, "
-    "a SentencePiece-style tokenizer, a rotary embedding for each kind of layer, "
-    "a text model inside a multimodal checkpoint"
+    "a rotary embedding for each kind of layer"
 )
 GROUPED_EXPERTS = {"n_routed_experts": 128, "n_shared_experts": 1, "routed_scaling_factor": 2.5}
-GROUPED_NEEDS = "this family's mixture of experts, shared experts, a router with sigmoid scores or groups"
-HYBRID_NEEDS = "recurrent layers, gated attention, heads of 256, partial rotary"
+HYBRID_NEEDS = "recurrent layers, gated attention, heads of 256"
 
 
 def flat(architecture, model_type, **keys):
@@ -36,7 +34,7 @@ MODELS = {
             "qwen3_5_text",
             RECURRENT | {"rope_parameters": {"partial_rotary_factor": 0.25}},
         ),
-        f"{HYBRID_NEEDS}, a text model inside a multimodal checkpoint",
+        HYBRID_NEEDS,
     ),
     "Qwen3-Next": (
         flat(
@@ -47,7 +45,7 @@ MODELS = {
             num_experts=512,
             shared_expert_intermediate_size=512,
         ),
-        f"{HYBRID_NEEDS}, this family's mixture of experts, shared experts",
+        f"{HYBRID_NEEDS}, this family's mixture of experts, a gate on the shared expert",
     ),
     "Gemma 3": (
         nested(
@@ -84,10 +82,6 @@ MODELS = {
         "sliding-window attention, attention sinks, the harmony chat format, this family's mixture of experts, "
         "biases in attention, a clamped activation, weights quantised with mxfp4",
     ),
-    "GLM-4.5": (
-        flat("Glm4MoeForCausalLM", "glm4_moe", **GROUPED_EXPERTS, attention_bias=True, partial_rotary_factor=0.5),
-        f"{GROUPED_NEEDS}, biases in attention, partial rotary",
-    ),
     "DeepSeek": (
         flat(
             "DeepseekV3ForCausalLM",
@@ -97,7 +91,7 @@ MODELS = {
             kv_lora_rank=512,
             hidden_size=112,
         ),
-        f"{GROUPED_NEEDS}, latent attention",
+        "this family's mixture of experts, latent attention",
     ),
     "Phi-3-mini in GPTQ": (
         flat("Phi3ForCausalLM", "phi3", **quantised("gptq"), hidden_size=192, sliding_window=2047),
@@ -111,7 +105,7 @@ MODELS = {
             rope_scaling={"type": "longrope"},
             sliding_window=262144,
         ),
-        "partial rotary, the rope type longrope",
+        "partial rotary of 0.75, the rope type longrope",
     ),
 }
 

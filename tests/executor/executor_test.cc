@@ -105,22 +105,31 @@ void ExecutorTest::SetUp() {
   for (int32_t token = 0; token < shape.vocab_size; ++token) {
     if (IsBoundaryToken(token)) options_.boundary_tokens.push_back(token);
   }
-  config_ = {
-      .architecture = shape.name,
-      .layers = std::vector<LayerSpec>(
-          2, {.qkv_bias = shape.qkv_bias, .qk_norm = shape.qk_norm, .has_experts = shape.experts > 0}),
-      .hidden_size = shape.hidden_size,
-      .intermediate_size = shape.mlp_width,
-      .num_heads = shape.heads,
-      .num_kv_heads = shape.kv_heads,
-      .head_dim = shape.head_dim,
-      .vocab_size = shape.vocab_size,
-      .max_context = kTestContext,
-      .norm_epsilon = 1e-6F,
-      .tied_embeddings = shape.tied,
-      .rotary = PlainRotary(shape.head_dim, 1e5),
-      .experts = {.count = shape.experts, .per_token = 2, .intermediate_size = shape.mlp_width, .normalise = true},
-      .fp8_weights = shape.fp8_weights};
+  config_ = {.architecture = shape.name,
+             .layers = std::vector<LayerSpec>(
+                 2, {.qkv_bias = shape.qkv_bias, .qk_norm = shape.qk_norm, .has_experts = shape.experts > 0}),
+             .hidden_size = shape.hidden_size,
+             .intermediate_size = shape.mlp_width,
+             .num_heads = shape.heads,
+             .num_kv_heads = shape.kv_heads,
+             .head_dim = shape.head_dim,
+             .vocab_size = shape.vocab_size,
+             .max_context = kTestContext,
+             .norm_epsilon = 1e-6F,
+             .tied_embeddings = shape.tied,
+             .rotary = PlainRotary(shape.head_dim, 1e5),
+             .experts = {.count = shape.experts,
+                         .per_token = 2,
+                         .intermediate_size = shape.mlp_width,
+                         .router = {.normalise = true}},
+             .fp8_weights = shape.fp8_weights};
+  if (shape.like_glm) {
+    config_.rotary = PlainRotary(shape.head_dim / 2, 1e5);
+    config_.experts.shared_size = 2 * shape.mlp_width;
+    config_.experts.router = {RouterScoring::kSigmoid, /*normalise=*/true, /*scale=*/2.5F, /*groups=*/3,
+                              /*kept_groups=*/2};
+    for (LayerSpec& layer : config_.layers) layer.router_bias = true;
+  }
 
   weights_ = RandomWeights(config_);
   const int64_t hidden = shape.hidden_size;

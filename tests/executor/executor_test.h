@@ -28,6 +28,7 @@ struct ModelShape {
   bool tied = false;
   int32_t experts = 0;  // of which a token takes two
   bool fp8_weights = false;
+  bool like_glm = false;  // partial rotary, a sigmoid router with groups, and a shared expert
   int32_t ranks = 1;
 };
 

@@ -11,7 +11,10 @@ using ExpertsTest = ExecutorTest;
 
 TEST_P(ExpertsTest, ThoseNotInUseAreNotRead) {
   // Equal logits send every token to the first experts.
-  for (LayerWeights& layer : weights_.layers) Materialise(layer.router, 0);
+  for (LayerWeights& layer : weights_.layers) {
+    Materialise(layer.router, 0);
+    Materialise(layer.router_bias, 0);
+  }
   const Job job = ForcedJob(40, 5, kDensePolicy, 1);
   const Outcome expected = RunJob(*Create(), job);
   const auto poison = [this](int32_t expert) {
@@ -49,6 +52,15 @@ INSTANTIATE_TEST_SUITE_P(
     , ExpertsTest,
     OnBothDevices({{.name = "one_rank", .heads = 2, .kv_heads = 1, .head_dim = 64, .experts = 6},
                    {.name = "fp8", .heads = 2, .kv_heads = 1, .head_dim = 64, .experts = 6, .fp8_weights = true},
+                   {.name = "like_glm", .heads = 2, .kv_heads = 1, .head_dim = 128, .experts = 6, .like_glm = true},
+                   {.name = "like_glm_two_ranks",
+                    .heads = 2,
+                    .kv_heads = 1,
+                    .head_dim = 64,
+                    .mlp_width = 256,
+                    .experts = 6,
+                    .like_glm = true,
+                    .ranks = 2},
                    {.name = "two_ranks", .heads = 2, .kv_heads = 1, .head_dim = 64, .experts = 6, .ranks = 2}}),
     TargetName);
 

@@ -55,13 +55,27 @@ Members Moe(Members members) {
   return members;
 }
 
+Members Glm(Members members) {
+  members.insert({{"architectures", R"(["Glm4MoeForCausalLM"])"},
+                  {"n_routed_experts", "8"},
+                  {"num_experts_per_tok", "3"},
+                  {"moe_intermediate_size", "64"}});
+  return members;
+}
+
+// The outer config of a multimodal checkpoint, around a text model of this type.
+std::string Mistral3(const char* type, Members text, const char* outer = "") {
+  text.insert({{"architectures", "null"}, {"model_type", type}, {"sliding_window", "null"}});
+  return absl::StrCat(R"({"model_type": "mistral3", )", outer, R"("text_config": )", ConfigText(text), "}");
+}
+
 Members Fp8(const char* members) {
   return {{"quantization_config", absl::StrCat(R"({"quant_method": "fp8", )", members, "}")}};
 }
 
 TEST(ModelConfigTest, ReadsWhichLayersHaveExperts) {
   const ExpertConfig usual = Parse(Moe({})).value().experts;
-  EXPECT_TRUE(usual.count == 8 && usual.per_token == 2 && !usual.normalise);
+  EXPECT_TRUE(usual.count == 8 && usual.per_token == 2 && !usual.router.normalise);
   EXPECT_EQ(Pattern(Moe({}), &LayerSpec::has_experts), "1111");
   const Members some = {{"num_experts", "null"},
                         {"num_local_experts", "4"},
@@ -90,8 +104,40 @@ TEST(ModelConfigTest, ReadsEachArchitecture) {
   EXPECT_TRUE(!llama.layers[0].qkv_bias && !llama.layers[0].qk_norm);
 }
 
+TEST(ModelConfigTest, GlmHasTheDefaultsOfTransformers) {
+  const ModelConfig config = Parse(Glm({})).value();
+  EXPECT_EQ(config.rotary.dims(), 64);
+  EXPECT_EQ(config.experts.shared_size, 64);
+  EXPECT_TRUE(config.experts.router.normalise && !config.layers[0].qkv_bias && !config.layers[0].qk_norm);
+  EXPECT_EQ(config.unused_prefixes, std::vector<std::string>{"model.layers.4."});
+  EXPECT_EQ(Pattern(Glm({}), &LayerSpec::has_experts), "0111");
+  EXPECT_EQ(Pattern(Glm({{"first_k_dense_replace", "0"}}), &LayerSpec::router_bias), "1111");
+  EXPECT_EQ(Parse(Glm({{"n_shared_experts", "0"}})).value().experts.shared_size, 0);
+  EXPECT_TRUE(Parse(Glm({{"num_nextn_predict_layers", "0"}})).value().unused_prefixes.empty());
+}
+
+TEST(ModelConfigTest, ReadsTheTextModelOfAMultimodalCheckpoint) {
+  const Members rope = {
+      {"rope_parameters", R"({"llama_4_scaling_beta": 0.1, "original_max_position_embeddings": 64})"}};
+  const ModelConfig config = ParseModelConfig(Mistral3(R"("ministral3")", rope)).value();
+  EXPECT_EQ(config.architecture, "Mistral3ForConditionalGeneration");
+  EXPECT_EQ(config.query_scaling.At(63), 1);
+  EXPECT_FLOAT_EQ(config.query_scaling.At(128), 1.1098612F);  // 1 + ln(3) / 10
+  EXPECT_TRUE(config.head_is_optional && !config.tied_embeddings);
+
+  const ModelConfig older = ParseModelConfig(Mistral3("null", rope, R"("tie_word_embeddings": false,)")).value();
+  EXPECT_EQ(older.query_scaling.beta, 0) << "transformers' Mistral ignores the key";
+  EXPECT_FALSE(older.head_is_optional);
+
+  for (const auto& [text, cause] : {std::pair{Mistral3(R"("mistral4")", {}), "architecture mistral4 is not"},
+                                    {Mistral3("null", {{"vocab_size", "null"}}), "text_config.vocab_size is missing"},
+                                    {R"({"model_type": "mistral3"})", "text_config is missing"}}) {
+    EXPECT_NE(ParseModelConfig(text).status().message().find(cause), std::string::npos) << cause;
+  }
+}
+
 TEST(ModelConfigTest, ReadsWhichLayersRotate) {
-  const auto rotating = [](const Members& members) { return Pattern(members, &LayerSpec::rotary_share); };
+  const auto rotating = [](const Members& members) { return Pattern(members, &LayerSpec::rotates); };
   EXPECT_EQ(rotating({kSmolLm3}), "1110");
   EXPECT_EQ(rotating({kSmolLm3, {"no_rope_layer_interval", "2"}}), "1010");
   EXPECT_EQ(rotating({kSmolLm3, {"no_rope_layer_interval", "2"}, {"no_rope_layers", "[0, 1, 1, 1, 0]"}}), "0111");
@@ -186,7 +232,14 @@ TEST(ModelConfigTest, RefusesByName) {
       {{{"rope_scaling", R"("yarn")"}}, "rope_scaling must be an object"},
       {{{"rope_scaling", R"({"type": "yarn", "attn_factor": 2, "attention_factor": 1})"}}, "attn_factor and"},
       {{{"rope_scaling", R"({"type": "yarn", "extrapolation_factor": 0.5})"}}, "extrapolation_factor"},
-      {{{"partial_rotary_factor", "0.5"}}, "partial_rotary_factor"},
+      {{{"partial_rotary_factor", "0.5"}}, "partial_rotary_factor other than 1 is not supported for Qwen3"},
+      {Glm({{"partial_rotary_factor", "0.75"}}), "partial_rotary_factor of 0.75"},
+      {Glm({{"n_group", "3"}}), "n_group (3) must divide"},
+      {Glm({{"n_group", "8"}}), "groups of two or more"},
+      {Glm({{"n_group", "4"}}), "topk_group (1) leaves fewer"},
+      {Glm({{"topk_group", "2"}}), "topk_group must be"},
+      {Glm({{"n_shared_experts", "-1"}}), "n_shared_experts must be a whole number from 0"},
+      {Glm({{"routed_scaling_factor", "0"}}), "routed_scaling_factor"},
       {{{"vocab_size", "null"}}, "vocab_size is missing"},
       {{{"vocab_size", "-1"}}, "vocab_size"},
       {{{"num_hidden_layers", R"("4")"}}, "num_hidden_layers"},

@@ -38,7 +38,9 @@ TEST(ShapesTest, HaveThePublishedParameterCounts) {
                                          {"Qwen3-8B-FP8", 8'190'735'360},
                                          {"Qwen3-30B-A3B", 30'532'122'624},
                                          {"Qwen3-235B-A22B", 235'093'634'560},
-                                         {"SmolLM3-3B", 3'075'098'624}}) {
+                                         {"SmolLM3-3B", 3'075'098'624},
+                                         {"GLM-4.5-Air", 106'852'251'264},
+                                         {"Devstral-Small", 23'572'403'200}}) {
     EXPECT_EQ(RandomWeights(Shape(name)).NumElements(), parameters) << name;
   }
   EXPECT_EQ(ParseModelConfig(ShapeConfig("Qwen3-4B", 140'000, "").value_or("")).value().max_context, 140'000);

@@ -1,15 +1,17 @@
 """Mixtures of experts against transformers, and FP8 checkpoints against their dequantised twins."""
 
 import functools
+import shutil
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 from safetensors import safe_open
+from safetensors.torch import load_file, save_file
 
 from tests.support import fp8_checkpoints, random_models, slow_fast_reference
-from tests.support.parity_probe import DENSE, FAST, PAPER, Job
+from tests.support.parity_probe import DENSE, FAST, PAPER, Job, ProbeError
 from tests.support.random_models import VOCAB_SIZE, Recipe, relative_errors, repetitive_tokens
 
 BOUNDARY_TOKENS = set(range(0, VOCAB_SIZE, 13))
@@ -27,7 +29,12 @@ MOE = Recipe("qwen3_moe", 8, 2, 64, 144, settings=EXPERTS | {"norm_topk_prob": T
 SOME_LAYERS = {"num_hidden_layers": 4, "decoder_sparse_step": 2, "mlp_only_layers": [1]}
 # At 4 and 8 ranks their shares are 192 wide, and cut through scale blocks.
 WIDE = {"num_experts": 4, "num_experts_per_tok": 2, "norm_topk_prob": True}
+GLM = {"n_routed_experts": 12, "num_experts_per_tok": 3, "moe_intermediate_size": 64, "intermediate_size": 256}
+GLM_GROUPS = {"n_group": 4, "topk_group": 2, "routed_scaling_factor": 2.5, "n_shared_experts": 2, "use_qk_norm": True}
 RECIPES = {
+    "glm": Recipe("glm4_moe", 8, 2, 128, 192, settings=GLM | {"attention_bias": True, "num_hidden_layers": 3}),
+    "glm_groups": Recipe("glm4_moe", 8, 2, 64, 128, settings=GLM | GLM_GROUPS | {"first_k_dense_replace": 0}),
+    "glm_unnormalised": Recipe("glm4_moe", 8, 1, 64, 144, fused=True, settings=GLM | {"norm_topk_prob": False}),
     "separate": MOE,
     "fused": replace(MOE, fused=True),
     "unnormalised_in_one_layer": replace(MOE, tied=True, sharded=True, settings=EXPERTS | SOME_LAYERS),
@@ -71,9 +78,19 @@ def assert_matches_transformers(probe, runs, folder):
 
 
 @pytest.mark.parametrize("ranks", [1, 8])
-@pytest.mark.parametrize("name", ["separate", "unnormalised_in_one_layer"])
+@pytest.mark.parametrize("name", ["separate", "unnormalised_in_one_layer", "glm", "glm_groups", "glm_unnormalised"])
 def test_experts(probe, saved, name, ranks):
     assert_matches_transformers(probe, generate(probe, saved(name), ranks), saved(name))
+
+
+def test_only_glms_layer_for_multi_token_prediction_is_skipped(probe, saved, tmp_path):
+    folder = shutil.copytree(saved("glm"), tmp_path / "copy")
+    tensors = load_file(saved("glm") / "model.safetensors")
+    save_file(tensors | {"model.layers.3.eh_proj.weight": torch.ones(2, 4)}, folder / "model.safetensors")
+    np.testing.assert_array_equal(generate(probe, folder)[0].logits, generate(probe, saved("glm"))[0].logits)
+    save_file(tensors | {"model.layers.30.eh_proj.weight": torch.ones(2, 4)}, folder / "model.safetensors")
+    with pytest.raises(ProbeError, match=r"model\.layers\.30\.eh_proj\.weight is no part"):
+        generate(probe, folder)
 
 
 @pytest.mark.parametrize("ranks", [1, 2])

@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from safetensors.torch import load_file, save_file
 from transformers.models.llama.modeling_llama import LlamaRotaryEmbedding
 
+from tests.support import random_models
 from tests.support.parity_probe import Job, Probe, Step
 from tests.support.random_models import LLAMA3_ROPE, RECIPES, YARN_ROPE, relative_errors, repetitive_tokens
 
@@ -28,7 +30,7 @@ def assert_matches_transformers(probe, model_dir, tokens, prompt_lengths, decode
         assert run.steps == [Step("dense" if i else "prefill", length + i, length + i) for i in range(decoded)]
 
     def reference(dtype):
-        model = transformers.AutoModelForCausalLM.from_pretrained(model_dir, dtype=dtype)
+        model = random_models.load(model_dir, dtype=dtype)
         rows = torch.tensor([length - 1 + i for length in prompt_lengths for i in range(decoded)])
         with torch.inference_mode():
             return model(torch.tensor([tokens]), use_cache=False, logits_to_keep=rows).logits[0].float().numpy()
@@ -77,6 +79,26 @@ def test_older_config_spelling_gives_the_same_logits(probe, checkpoint, tmp_path
     jobs = [Job(repetitive_tokens(150, seed=2), [7])]
     np.testing.assert_array_equal(
         probe.generate(older, jobs)[0].logits, probe.generate(checkpoint(name), jobs)[0].logits
+    )
+
+
+@pytest.mark.parametrize("name", ["mistral3", "devstral2"])
+def test_a_multimodal_checkpoint_may_have_either_naming_and_any_tying_flag(probe, checkpoint, tmp_path, name):
+    other = shutil.copytree(checkpoint(name), tmp_path / "other")
+    config = json.loads((other / "config.json").read_text())
+    config["tie_word_embeddings"], config["text_config"]["tie_word_embeddings"] = True, False
+    (other / "config.json").write_text(json.dumps(config))
+    tensors = load_file(checkpoint(name) / "model.safetensors")
+    assert "language_model.model.norm.weight" in tensors
+    assert any(key.startswith("vision_tower.") for key in tensors)
+    renamed = {"model." + key.replace("language_model.model.", "language_model."): t for key, t in tensors.items()}
+    if not RECIPES[name].tied:
+        renamed["lm_head.weight"] = renamed.pop("model.language_model.lm_head.weight")
+    save_file(renamed, other / "model.safetensors")
+
+    jobs = [Job(repetitive_tokens(150, seed=2), [7])]
+    np.testing.assert_array_equal(
+        probe.generate(other, jobs)[0].logits, probe.generate(checkpoint(name), jobs)[0].logits
     )
 
 

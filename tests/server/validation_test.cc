@@ -200,6 +200,10 @@ TEST(GenerationDefaults, JoinsTheFiles) {
   EXPECT_EQ(defaults.sampling, SamplingParams{.top_p = 0.5F});
 }
 
+TEST(GenerationDefaults, TakesTheEndTokensOfAMultimodalCheckpointsTextModel) {
+  EXPECT_EQ(ParseGenerationDefaults(R"({"text_config": {"eos_token_id": 4}})", "{}", "{}").value().end_tokens, Ids{4});
+}
+
 TEST(GenerationDefaults, NamesABadFile) {
   for (const char* text : {"", "[]", R"({"top_p": 7})", R"({"top_k": "1"})", R"({"eos_token_id": [1e99]})",
                            R"({"max_new_tokens": 4294967297})"}) {

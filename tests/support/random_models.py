@@ -21,6 +21,16 @@ LLAMA3_ROPE = {
 YARN_ROPE = {"rope_type": "yarn", "rope_theta": 1e6, "factor": 4.0, "original_max_position_embeddings": 256}
 # The default special ids lie outside the small vocabulary.
 SPECIAL_IDS = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
+# The tests' contexts span several of the periods by which queries are scaled.
+MINISTRAL3_ROPE = YARN_ROPE | {
+    "factor": 16.0,
+    "original_max_position_embeddings": 64,
+    "mscale": 1.0,
+    "mscale_all_dim": 1.0,
+    "llama_4_scaling_beta": 0.3,
+}
+PARTIAL_ROPE = {"rope_type": "default", "rope_theta": 1e4, "partial_rotary_factor": 0.25}
+VISION = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "patch_size": 2}
 SMOLLM3 = {"num_hidden_layers": 3, "no_rope_layers": [1, 0, 1]} | SPECIAL_IDS
 
 
@@ -38,6 +48,7 @@ class Recipe:
     context: int = 1024
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)  # further keys of the config
     fused: bool = False  # one tensor for all the experts of a layer
+    multimodal: str | None = None  # the type of a model that holds this one beside a vision encoder
 
 
 RECIPES = {
@@ -50,7 +61,20 @@ RECIPES = {
     "smollm3": Recipe("smollm3", 4, 1, 128, 512, tied=True, settings=SMOLLM3),
     "mistral": Recipe("mistral", 4, 2, 128, 160, settings={"sliding_window": None}),
     "phi3": Recipe("phi3", 6, 2, 64, 384, settings=SPECIAL_IDS),
+    "phi3_partial_rotary": Recipe("phi3", 2, 1, 128, 256, rope=PARTIAL_ROPE, settings=SPECIAL_IDS),
+    "ministral3": Recipe("ministral3", 4, 2, 128, 192, rope=MINISTRAL3_ROPE),
+    "mistral3": Recipe("mistral", 4, 2, 64, 128, tied=True, settings={"sliding_window": None}, multimodal="mistral3"),
+    "devstral2": Recipe("ministral3", 4, 1, 128, 256, rope=MINISTRAL3_ROPE, multimodal="mistral3"),
 }
+
+
+def model_class(config: transformers.PreTrainedConfig) -> Any:
+    is_multimodal = hasattr(config, "vision_config")
+    return transformers.AutoModelForImageTextToText if is_multimodal else transformers.AutoModelForCausalLM
+
+
+def load(folder: Path, **options: Any) -> Any:
+    return model_class(transformers.AutoConfig.from_pretrained(folder)).from_pretrained(folder, **options)
 
 
 def save(recipe: Recipe, folder: Path) -> Path:
@@ -67,7 +91,11 @@ def save(recipe: Recipe, folder: Path) -> Path:
         rope_parameters=dict(recipe.rope or {"rope_type": "default", "rope_theta": 1e5}),
         **{"num_hidden_layers": 2, "intermediate_size": 264} | recipe.settings,
     )
-    model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32)
+    if recipe.multimodal:
+        config = transformers.AutoConfig.for_model(
+            recipe.multimodal, text_config=config.to_dict(), vision_config=dict(VISION), tie_word_embeddings=recipe.tied
+        )
+    model = model_class(config).from_config(config, dtype=torch.float32)
     generator = torch.Generator().manual_seed(0)
     with torch.no_grad():
         for name, weight in model.named_parameters():
@@ -79,7 +107,13 @@ def save(recipe: Recipe, folder: Path) -> Path:
                 weight.copy_(0.3 * noise)
             else:
                 weight.copy_(gain * noise * (0.3 if "embed" in name else weight.shape[-1] ** -0.5))
-    model.to(recipe.dtype).save_pretrained(
+    model.to(recipe.dtype)
+    for module in model.modules():
+        if hasattr(module, "e_score_correction_bias"):
+            # It stays in float32, and around 40 bf16 would round its differences away.
+            noise = torch.randn(module.e_score_correction_bias.shape, generator=generator)
+            module.e_score_correction_bias = 40 + 0.1 * noise
+    model.save_pretrained(
         folder, max_shard_size="400KB" if recipe.sharded else "1GB", save_original_format=not recipe.fused
     )
     return folder

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 import transformers
 
+from tests.support import random_models
 from tests.support import sfi_oracle as oracle
 from tests.support.parity_probe import Job, Policy, Run, Step
 
@@ -159,7 +160,7 @@ def _attention(
 
 def run(model_dir: Path, job: Job, boundary_tokens: set[int], dtype: torch.dtype, fp8: bool = False) -> Run:
     transformers.AttentionInterface.register("slow_fast", _attention)
-    model = transformers.AutoModelForCausalLM.from_pretrained(model_dir, dtype=dtype, attn_implementation="slow_fast")
+    model = random_models.load(model_dir, dtype=dtype, attn_implementation="slow_fast")
     replay = Replay(job, boundary_tokens, fp8)
     with torch.inference_mode():
         tokens = torch.tensor([job.prompt + job.forced[:-1]])

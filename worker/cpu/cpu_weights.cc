@@ -30,6 +30,12 @@ class Loader {
     return values;
   }
 
+  std::vector<float> Floats(const WeightTensor& vector) {
+    std::vector<float> values = ReadAsFloats(vector);
+    Finish({vector});
+    return values;
+  }
+
   PackedMatrix Matrix(Parts parts, PackedMatrix::Kind kind = PackedMatrix::Kind::kPlain) {
     const int64_t inputs = parts.begin()->columns;
     int64_t rows = 0;
@@ -83,7 +89,10 @@ absl::StatusOr<CpuWeights> LoadCpuWeights(const ModelWeights& source, ThreadPool
   weights.lm_head = source.lm_head.size() == 0 ? weights.embedding : load.Matrix({source.lm_head});
   for (const LayerWeights& layer : source.layers) {
     weights.layers.push_back({CpuLayerWeights::Load(layer, load)});
-    for (const MlpWeights& mlp : layer.mlps) weights.layers.back().mlps.push_back(load.Mlp(mlp));
+    CpuLayerWeights& own = weights.layers.back();
+    for (const MlpWeights& mlp : layer.mlps) own.mlps.push_back(load.Mlp(mlp));
+    if (layer.shared_expert.gate.size() > 0) own.shared_expert = load.Mlp(layer.shared_expert);
+    own.router_bias = load.Floats(layer.router_bias);
   }
   weights.final_norm = load.Vector({source.final_norm});
   return weights;

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <memory_resource>
+#include <optional>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -15,9 +16,11 @@ struct CpuMlpWeights {
   PackedMatrix gate_up, down;
 };
 
-// Vectors are floats of bf16 precision.
+// Vectors are floats of bf16 precision, but for the router's bias.
 struct CpuLayerWeights : JoinedLayer<std::vector<float>, PackedMatrix> {
   std::vector<CpuMlpWeights> mlps;  // the layer's one MLP, or its experts
+  std::optional<CpuMlpWeights> shared_expert;
+  std::vector<float> router_bias;
 };
 
 struct CpuWeights {

@@ -14,8 +14,8 @@ namespace {
 
 constexpr int32_t kTokensPerTask = 8;
 
-void Rotate(const float* rotation, int64_t head_dim, float* head) {
-  const int64_t half = head_dim / 2;
+void Rotate(const float* rotation, int64_t dims, float* head) {
+  const int64_t half = dims / 2;
   for (int64_t i = 0; i < half; ++i) {
     const float first = head[i];
     const float second = head[i + half];
@@ -58,10 +58,15 @@ std::span<const float> ForwardPass::Run(const Batch& batch) {
 
 void ForwardPass::RunMlp(int32_t index, float* sums) {
   const CpuLayerWeights& layer = weights_.layers[index];
-  if (config_.layers[index].has_experts) return mixture_.Run(layer, normed_.data(), num_tokens_, sums);
-  activated_.resize(int64_t{num_tokens_} * config_.intermediate_size);
-  matmul_.Run(layer.mlps.front().gate_up, normed_.data(), num_tokens_, MatMul::Mode::kAssign, activated_.data());
-  matmul_.Run(layer.mlps.front().down, activated_.data(), num_tokens_, MatMul::Mode::kAdd, sums);
+  if (!config_.layers[index].has_experts) return RunDenseMlp(layer.mlps.front(), sums);
+  mixture_.Run(layer, normed_.data(), num_tokens_, sums);
+  if (layer.shared_expert) RunDenseMlp(*layer.shared_expert, sums);
+}
+
+void ForwardPass::RunDenseMlp(const CpuMlpWeights& mlp, float* sums) {
+  activated_.resize(int64_t{num_tokens_} * mlp.down.inputs());
+  matmul_.Run(mlp.gate_up, normed_.data(), num_tokens_, MatMul::Mode::kAssign, activated_.data());
+  matmul_.Run(mlp.down, activated_.data(), num_tokens_, MatMul::Mode::kAdd, sums);
 }
 
 // Only the first rank keeps the residual, so the sum over the ranks has it once.
@@ -96,7 +101,7 @@ void ForwardPass::ProjectToLogits() {
 void ForwardPass::Embed(const Batch& batch) {
   const size_t count = batch.tokens.size();
   num_tokens_ = static_cast<int32_t>(count);
-  rotations_.resize(count * config_.head_dim);
+  rotations_.resize(count * config_.rotary.dims());
   residual_.assign(count * config_.hidden_size, 0);
   normed_.resize(count * config_.hidden_size);
   qkv_.resize(count * config_.qkv_width());
@@ -113,8 +118,8 @@ void ForwardPass::Embed(const Batch& batch) {
     if (row >= 0 && row < weights_.embedding.outputs()) {
       weights_.embedding.ReadRow(row, &residual_[token * config_.hidden_size]);
     }
-    const int32_t half = config_.head_dim / 2;
-    float* rotation = &rotations_[token * config_.head_dim];
+    const int32_t half = config_.rotary.dims() / 2;
+    float* rotation = &rotations_[token * 2 * half];
     for (int32_t i = 0; i < half; ++i) {
       const float angle = static_cast<float>(places_[token].position) * config_.rotary.inverse_frequencies[i];
       rotation[i] = std::cos(angle) * config_.rotary.amplitude;
@@ -141,6 +146,7 @@ void ForwardPass::Attend(int32_t layer, const Batch& batch) {
 void ForwardPass::RotateAndCache(int32_t layer, int32_t kv_index, int64_t token) {
   const CpuLayerWeights& weights = weights_.layers[layer];
   const int64_t head_dim = config_.head_dim;
+  const int64_t rotary_dims = config_.rotary.dims();
   float* qkv = &qkv_[token * config_.qkv_width()];
   std::transform(weights.qkv_bias.begin(), weights.qkv_bias.end(), qkv, qkv, std::plus());
   // The key heads follow the query heads.
@@ -148,9 +154,13 @@ void ForwardPass::RotateAndCache(int32_t layer, int32_t kv_index, int64_t token)
     float* values = qkv + head * head_dim;
     const std::vector<float>& norm = head < config_.num_heads ? weights.query_norm : weights.key_norm;
     if (!norm.empty()) RmsNorm({values, norm.size()}, norm.data(), config_.norm_epsilon, values);
-    if (config_.layers[layer].rotary_share > 0) Rotate(&rotations_[token * head_dim], head_dim, values);
+    if (config_.layers[layer].rotates) Rotate(&rotations_[token * rotary_dims], rotary_dims, values);
   }
   const Place place = places_[token];
+  if (config_.query_scaling.beta != 0) {
+    const float scale = config_.query_scaling.At(place.position);
+    for (float& value : std::span(qkv, config_.query_width())) value *= scale;
+  }
   for (int32_t head = 0; head < config_.num_kv_heads; ++head) {
     const float* key = qkv + config_.query_width() + head * head_dim;
     pool_.Write(pool_.layout().Cell(kv_index, place.page, head), place.position % kPageTokens, key,

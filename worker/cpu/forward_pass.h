@@ -57,6 +57,7 @@ class ForwardPass {
   void RotateAndCache(int32_t layer, int32_t kv_index, int64_t token);
   void KeepSampledTokens(const Batch& batch);
   void RunMlp(int32_t index, float* sums);
+  void RunDenseMlp(const CpuMlpWeights& mlp, float* sums);
   void AddToResidual(absl::FunctionRef<void(float* sums)> add_share);
   void ProjectToLogits();
   void Normalise(const std::vector<float>& weights);
@@ -75,7 +76,7 @@ class ForwardPass {
   int32_t num_tokens_ = 0;
   // Each has a row for every token.
   std::vector<Place> places_;
-  std::vector<float> rotations_;  // head_dim / 2 cosines, then as many sines
+  std::vector<float> rotations_;  // a cosine for each rotary pair, then the sines
   std::vector<float> residual_, normed_, qkv_, attended_, activated_, logits_;
   std::vector<float> own_logits_, gathered_logits_;  // only with several ranks
 };

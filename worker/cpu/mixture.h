@@ -10,7 +10,7 @@
 
 namespace sfi {
 
-// A layer's mixture of experts. Tokens are grouped by expert, so a step reads each expert in use once, and no other.
+// A layer's routed experts. Tokens are grouped by expert, so a step reads each expert in use once, and no other.
 // A token's result does not depend on the other tokens.
 class Mixture {
  public:
@@ -25,14 +25,17 @@ class Mixture {
     float weight;
   };
 
-  void Route(int64_t token, std::span<const float> logits);
+  void Route(int64_t token, std::span<const float> logits, std::span<const float> bias);
+  std::span<const float> BiasedScores(std::span<const float> logits, std::span<const float> bias);
+  // The indices of the `count` highest scores, the best first. They are the start of `ranking_`.
+  std::span<const int32_t> Best(std::span<const float> scores, int32_t count);
   void RunExpert(const CpuMlpWeights& expert, std::span<const Assignment> group, const float* in, float* sums);
 
   const ExpertConfig& config_;
   MatMul& matmul_;
   std::vector<std::vector<Assignment>> groups_;  // by expert
   std::vector<int32_t> ranking_;
-  std::vector<float> router_logits_, rows_, activated_;
+  std::vector<float> router_logits_, scores_, group_scores_, rows_, activated_;
 };
 
 }  // namespace sfi

@@ -43,14 +43,14 @@ Step AllocateStep(const ModelConfig& config, int64_t rows, int64_t samples, int6
 }
 
 Activations AllocateActivations(const ModelConfig& config, int64_t samples, int64_t tokens, DeviceArena& memory) {
-  const bool has_plain_mlp = !std::ranges::all_of(config.layers, &LayerSpec::has_experts);
-  const int64_t mlp_width = has_plain_mlp ? config.intermediate_size : 0;
+  const int64_t mlp_width = config.WidestDenseMlp();
   const int64_t tallest_fp8 = config.fp8_weights ? std::max<int64_t>(config.qkv_width(), 2 * mlp_width) : 0;
   return {
       .residual = memory.Allocate<float>(tokens * config.hidden_size),
       .norm = {memory.Allocate<Bf16>(tokens * config.hidden_size),
                memory.Allocate<float>(int64_t{kMediumBatchTokens} * kSquareSumParts), config.norm_epsilon},
       .rotations = memory.Allocate<float2>(tokens * config.head_dim / 2),
+      .query_scales = config.query_scaling.beta != 0 ? memory.Allocate<float>(tokens) : nullptr,
       .qkv = {memory.Allocate<Bf16>(tokens * config.qkv_width()), memory.Allocate<Bf16>(tokens * config.qkv_width())},
       .attended = memory.Allocate<Bf16>(tokens * config.query_width()),
       .gate_up = memory.Allocate<Bf16>(tokens * 2 * mlp_width),
@@ -89,6 +89,7 @@ MixtureScratch AllocateMixture(const ModelConfig& config, int64_t tokens, Device
   const int64_t rows = tokens * experts.per_token;
   return {
       .routing = {.logits = memory.Allocate<float>(tokens * experts.count),
+                  .scores = memory.Allocate<float>(tokens * experts.count),
                   .choices = memory.Allocate<ExpertChoice>(rows),
                   .row_tokens = memory.Allocate<int32_t>(rows),
                   .norm_scales = memory.Allocate<float>(kSmallBatchTokens),

@@ -26,6 +26,7 @@ struct Activations {
   float* residual;
   DeferredNorm norm;  // for a large batch, `scaled` holds the finished norm
   float2* rotations;
+  float* query_scales;  // null in a model that does not scale its queries
   std::array<Bf16*, kSelectorLanes> qkv;
   Bf16* attended;
   Bf16* gate_up;

@@ -1,5 +1,6 @@
 #include "worker/cuda/device_weights.h"
 
+#include <span>
 #include <vector>
 
 #include "worker/cuda/weight_uploader.h"
@@ -7,18 +8,24 @@
 namespace sfi::cuda {
 namespace {
 
-DeviceLayer PlaceLayer(const LayerWeights& layer, WeightUploader& upload) {
-  DeviceLayer device{DeviceLayer::Load(layer, upload)};
+DeviceMlp PlaceMlps(std::span<const MlpWeights> mlps, WeightUploader& upload) {
   std::vector<WeightTensor> gate_ups;
   std::vector<WeightTensor> downs;
-  for (const MlpWeights& mlp : layer.mlps) {
+  for (const MlpWeights& mlp : mlps) {
     gate_ups.insert(gate_ups.end(), {mlp.gate, mlp.up});
     downs.push_back(mlp.down);
   }
-  device.gate_up = upload.Matrix(gate_ups);
-  device.down = upload.Matrix(downs);
-  device.gate_up.outputs /= static_cast<int32_t>(layer.mlps.size());
-  device.down.outputs /= static_cast<int32_t>(layer.mlps.size());
+  DeviceMlp first{upload.Matrix(gate_ups), upload.Matrix(downs)};
+  first.gate_up.outputs /= static_cast<int32_t>(mlps.size());
+  first.down.outputs /= static_cast<int32_t>(mlps.size());
+  return first;
+}
+
+DeviceLayer PlaceLayer(const LayerWeights& layer, WeightUploader& upload) {
+  DeviceLayer device{DeviceLayer::Load(layer, upload)};
+  (layer.router.size() > 0 ? device.experts : device.dense) = PlaceMlps(layer.mlps, upload);
+  if (layer.shared_expert.gate.size() > 0) device.dense = PlaceMlps({&layer.shared_expert, 1}, upload);
+  device.router_bias = upload.Floats(layer.router_bias);
   return device;
 }
 

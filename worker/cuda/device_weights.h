@@ -8,13 +8,18 @@
 
 namespace sfi::cuda {
 
-// An empty vector is null.
-struct DeviceLayer : JoinedLayer<const Bf16*, WeightMatrix> {
-  // In a mixture these are the first expert's matrices, and the other experts' follow them in memory.
+struct DeviceMlp {
   WeightMatrix gate_up{};
   WeightMatrix down{};
 
-  bool has_experts() const { return router.outputs > 0; }
+  bool exists() const { return down.outputs > 0; }
+};
+
+// An empty vector is null.
+struct DeviceLayer : JoinedLayer<const Bf16*, WeightMatrix> {
+  DeviceMlp dense{};    // what all tokens go through: the layer's one MLP, or its shared expert
+  DeviceMlp experts{};  // the first expert's matrices; the other experts' follow them in memory
+  const float* router_bias = nullptr;
 };
 
 // In memory that a DeviceArena owns.

@@ -9,11 +9,12 @@ namespace {
 
 int32_t MostFusedTokens(const DeviceLayer& layer) {
   const auto all_have = [&layer](bool (*has)(const WeightMatrix&)) {
-    return has(layer.qkv) && has(layer.output) && (layer.has_experts() || (has(layer.gate_up) && has(layer.down)));
+    return has(layer.qkv) && has(layer.output) &&
+           (!layer.dense.exists() || (has(layer.dense.gate_up) && has(layer.dense.down)));
   };
   if (!all_have(HasSmallBatchProduct)) return 0;
   const bool takes_more =
-      !layer.has_experts() && layer.output.outputs <= kMediumBatchHidden && all_have(HasMediumBatchProduct);
+      !layer.experts.exists() && layer.output.outputs <= kMediumBatchHidden && all_have(HasMediumBatchProduct);
   return takes_more ? kMediumBatchTokens : kSmallBatchTokens;
 }
 
@@ -58,7 +59,12 @@ void ForwardPass::Run(const BatchShape& batch) const {
     AddToResidual(batch, layer.output, x.attended, layer.mlp_norm);
     SumOverRanks(batch);
     NormaliseResidual(batch, layer.mlp_norm, batch.num_tokens());
-    RunMlp(batch, layer, index + 1 < layers ? weights_.layers[index + 1].attention_norm : weights_.final_norm);
+    const Bf16* next_gain = index + 1 < layers ? weights_.layers[index + 1].attention_norm : weights_.final_norm;
+    if (layer.experts.exists()) {
+      RunExperts(batch, layer, next_gain);
+    } else {
+      RunDenseMlp(batch, layer.dense, next_gain);
+    }
   }
   if (batch.sampling_rows > 0) ComputeLogits(batch);
   AwaitPacking(batch);
@@ -89,18 +95,14 @@ void ForwardPass::ProjectToLogits(const BatchShape& batch, const WeightMatrix& w
   projector_.ProjectToLogits(weights, norm.scaled, tokens, logits);
 }
 
-void ForwardPass::RunMlp(const BatchShape& batch, const DeviceLayer& layer, const Bf16* next_gain) const {
+void ForwardPass::RunDenseMlp(const BatchShape& batch, const DeviceMlp& mlp, const Bf16* next_gain) const {
   const Activations& x = state_.activations;
-  if (layer.has_experts()) {
-    ProjectToLogits(batch, layer.router, batch.num_tokens(), state_.mixture.routing.logits);
-    return RunExperts(batch, layer, IsFused(batch) ? next_gain : nullptr);
-  }
   if (IsFused(batch)) {
-    ProjectNormedAndGate(layer.gate_up, x.norm, batch.num_tokens(), x.gated, stream_);
+    ProjectNormedAndGate(mlp.gate_up, x.norm, batch.num_tokens(), x.gated, stream_);
   } else {
-    projector_.ProjectAndGate(layer.gate_up, x.norm.scaled, batch.num_tokens(), x.gated);
+    projector_.ProjectAndGate(mlp.gate_up, x.norm.scaled, batch.num_tokens(), x.gated);
   }
-  AddToResidual(batch, layer.down, x.gated, next_gain);
+  AddToResidual(batch, mlp.down, x.gated, next_gain);
 }
 
 void ForwardPass::ComputeLogits(const BatchShape& batch) const {
@@ -113,21 +115,25 @@ void ForwardPass::ComputeLogits(const BatchShape& batch) const {
 
 void ForwardPass::RunExperts(const BatchShape& batch, const DeviceLayer& layer, const Bf16* next_gain) const {
   const Activations& x = state_.activations;
-  const DeferredNorm* norm = next_gain != nullptr ? &x.norm : nullptr;
+  const DeferredNorm* norm = IsFused(batch) ? &x.norm : nullptr;
   const MixtureScratch& scratch = state_.mixture;
+  ProjectToLogits(batch, layer.router, batch.num_tokens(), scratch.routing.logits);
   const Routing routing{.scratch = scratch.routing,
                         .experts = config_.experts.count,
                         .per_token = config_.experts.per_token,
-                        .normalise = config_.experts.normalise,
+                        .rule = config_.experts.router,
+                        .bias = layer.router_bias,
                         .hidden = config_.hidden_size,
                         .tokens = batch.num_tokens(),
                         .padded = batch.may_be_padded() ? state_.step.header : nullptr};
   const TileList tiles = RouteTokens(routing, norm, stream_);
-  MultiplyGroups({layer.gate_up, x.norm.scaled, scratch.gated, GroupedEnding::kGate, scratch.routing.row_tokens,
+  MultiplyGroups({layer.experts.gate_up, x.norm.scaled, scratch.gated, GroupedEnding::kGate, scratch.routing.row_tokens,
                   norm != nullptr ? scratch.routing.norm_scales : nullptr},
                  tiles, stream_);
-  MultiplyGroups({layer.down, scratch.gated, scratch.outputs, GroupedEnding::kStore}, tiles, stream_);
-  AddExpertOutputs(routing, scratch.outputs, x.residual, next_gain, x.norm, stream_);
+  MultiplyGroups({layer.experts.down, scratch.gated, scratch.outputs, GroupedEnding::kStore}, tiles, stream_);
+  // The shared expert comes after all else that reads the norm, since a fused product overwrites it.
+  if (layer.dense.exists()) RunDenseMlp(batch, layer.dense, next_gain);
+  AddExpertOutputs(routing, scratch.outputs, x.residual, norm != nullptr ? next_gain : nullptr, x.norm, stream_);
 }
 
 void ForwardPass::SumOverRanks(const BatchShape& batch) const {
@@ -152,11 +158,14 @@ void ForwardPass::EmbedTokens(const BatchShape& batch, const Bf16* deferred_gain
       .table = weights_.embedding,
       .first_token = ranks_ != nullptr ? ranks_->first_token() : 0,
       .inverse_frequencies = weights_.inverse_frequencies,
+      .rotary_pairs = config_.rotary.dims() / 2,
       .rotary_amplitude = config_.rotary.amplitude,
+      .query_scaling = config_.query_scaling,
       .head_dim = config_.head_dim,
       .live_tokens = batch.may_be_padded() ? 0 : batch.num_tokens(),
       .residual = x.residual,
       .rotations = x.rotations,
+      .query_scales = x.query_scales,
       .first_gain = deferred_gain,
       .norm = x.norm,
   };
@@ -167,9 +176,13 @@ void ForwardPass::Attend(const BatchShape& batch, int32_t layer, int32_t kv_inde
   const Activations& x = state_.activations;
   const KvPool& pool = state_.pool;
   Bf16* qkv = x.qkv[kv_index % kSelectorLanes];
-  const auto* rotations = config_.layers[layer].rotary_share > 0 ? x.rotations : nullptr;
-  const HeadTransform transform{weights_.layers[layer].query_norm, weights_.layers[layer].key_norm, rotations,
-                                config_.norm_epsilon};
+  const int32_t rotary_dims = config_.rotary.dims();
+  const HeadTransform transform{.query_gain = weights_.layers[layer].query_norm,
+                                .key_gain = weights_.layers[layer].key_norm,
+                                .rotations = config_.layers[layer].rotates ? x.rotations : nullptr,
+                                .epsilon = config_.norm_epsilon,
+                                .partial_pairs = rotary_dims < config_.head_dim ? rotary_dims / 2 : 0,
+                                .query_scales = x.query_scales};
   const DecodeLayer decode{pool,
                            state_.slots,
                            state_.step,

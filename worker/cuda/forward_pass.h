@@ -58,8 +58,7 @@ class ForwardPass {
   void AddToResidual(const BatchShape& batch, const WeightMatrix& weights, const Bf16* input,
                      const Bf16* next_gain) const;
   void ProjectToLogits(const BatchShape& batch, const WeightMatrix& weights, int32_t tokens, float* logits) const;
-  void RunMlp(const BatchShape& batch, const DeviceLayer& layer, const Bf16* next_gain) const;
-  // From the router's logits to the residual. With a `next_gain`, norms are deferred ones, before and after.
+  void RunDenseMlp(const BatchShape& batch, const DeviceMlp& mlp, const Bf16* next_gain) const;
   void RunExperts(const BatchShape& batch, const DeviceLayer& layer, const Bf16* next_gain) const;
   void ComputeLogits(const BatchShape& batch) const;
   bool OverlapsSelection(const BatchShape& batch) const;

@@ -68,6 +68,13 @@ const Bf16* WeightUploader::Vector(const Parts& parts) {
   return start;
 }
 
+const float* WeightUploader::Floats(const WeightTensor& vector) {
+  auto* const start = Reserve<float>(vector.size());
+  if (start == nullptr || vector.size() == 0) return nullptr;
+  Send(start, std::as_bytes(NextBuffer().Copy<float>(ReadAsFloats(vector))));
+  return start;
+}
+
 WeightMatrix WeightUploader::Matrix(const Parts& parts) {
   const auto inputs = static_cast<int32_t>(parts.front().columns);
   const auto outputs = static_cast<int32_t>(CountElements(parts) / inputs);

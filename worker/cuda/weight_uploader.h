@@ -26,6 +26,8 @@ class WeightUploader {
 
   // In bf16. Null if the parts have no elements.
   const Bf16* Vector(const Parts& parts);
+  // Likewise, for a vector that must not be rounded.
+  const float* Floats(const WeightTensor& vector);
   // The parts, one below the other. It stays in FP8 if they all are, and their scales suit the kernels.
   WeightMatrix Matrix(const Parts& parts);
 

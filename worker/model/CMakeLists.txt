@@ -1,6 +1,7 @@
 sfi_library(sfi_model
   SOURCES checkpoint.cc config_fields.cc footprint.cc key_bias.cc missing_features.cc model_config.cc model_weights.cc
           rotary.cc rotary_config.cc safetensors.cc sharding.cc tensor_binding.cc tensor_list.cc weight_tensor.cc
-          families/family.cc families/llama.cc families/mistral.cc families/phi3.cc families/qwen.cc families/smollm3.cc
+          families/experts.cc families/family.cc families/glm.cc families/llama.cc families/mistral.cc families/phi3.cc
+          families/qwen.cc families/smollm3.cc
   PUBLIC sfi_common
   PRIVATE absl::cleanup nlohmann_json::nlohmann_json)

@@ -66,6 +66,12 @@ absl::StatusOr<int32_t> ConfigFields::Size(const char* key, int32_t largest, std
   return static_cast<int32_t>(number);
 }
 
+absl::StatusOr<int32_t> ConfigFields::Count(const char* key, int32_t largest, int32_t fallback) const {
+  if (Number(key, 1).value_or(1) == 0) return 0;
+  const absl::StatusOr<int32_t> size = Size(key, largest, fallback);
+  return size.ok() ? size : RefuseConfig(prefix_, key, " must be a whole number from 0 to ", largest);
+}
+
 absl::StatusOr<double> ConfigFields::Number(const char* key, double fallback) const {
   const Json* value = Find(key);
   if (value == nullptr) return fallback;

@@ -40,6 +40,8 @@ class ConfigFields {
 
   absl::StatusOr<double> Positive(const char* key, std::optional<double> fallback = {}) const;
   absl::StatusOr<int32_t> Size(const char* key, int32_t largest, std::optional<int32_t> fallback = {}) const;
+  // As Size, but it may be zero.
+  absl::StatusOr<int32_t> Count(const char* key, int32_t largest, int32_t fallback) const;
   absl::StatusOr<double> Number(const char* key, double fallback) const;
   absl::StatusOr<bool> Flag(const char* key, bool fallback = false) const;
   absl::StatusOr<std::string> Text(const char* key, const std::string& fallback) const;

@@ -12,7 +12,7 @@ Footprint FootprintOf(const ModelConfig& config, const ModelWeights& weights, De
     return tensor.size() + scales * int64_t{sizeof(float)};
   };
   const int64_t held = weights.Sum(bytes);
-  int64_t unread = config.tied_embeddings ? 0 : bytes(weights.embedding);
+  int64_t unread = weights.lm_head.size() == 0 ? 0 : bytes(weights.embedding);
   for (const LayerWeights& layer : weights.layers) {
     for (size_t index = Max(config.experts.per_token, 1); index < layer.mlps.size(); ++index) {
       const MlpWeights& expert = layer.mlps[index];

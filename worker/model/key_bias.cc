@@ -14,25 +14,28 @@ constexpr double kRelativeRounding = 0.027;  // the root mean square of e4m3's r
 // In attention logits. Keys without a bias get about a third of this.
 constexpr double kMostError = 0.15;
 
-// The rotary embedding mixes each channel of a head with the one half a head further, so both get their mean square.
-std::vector<double> PairedSquares(const WeightTensor& bias, int32_t head, int32_t head_dim) {
+// The rotary embedding mixes each channel that it turns with a partner, so both get their mean square.
+std::vector<double> ChannelSquares(const ModelConfig& config, const WeightTensor& bias, int32_t head) {
+  const int32_t head_dim = config.head_dim;
   std::vector<uint16_t> bits(head_dim);
   ReadAsBf16(bias, int64_t{head} * head_dim, bits);
-  std::vector<double> squares(head_dim / 2);
+  std::vector<double> squares(head_dim);
   for (int32_t channel = 0; channel < head_dim; ++channel) {
     const double value = std::bit_cast<float>(uint32_t{bits[channel]} << 16U);
-    squares[channel % squares.size()] += value * value / 2;
+    squares[channel] = value * value;
   }
+  const int32_t pairs = config.rotary.dims() / 2;
+  for (int32_t i = 0; i < pairs; ++i) squares[i] = squares[i + pairs] = (squares[i] + squares[i + pairs]) / 2;
   return squares;
 }
 
 // What rounding the key bias adds to a logit, for a query whose elements are of size 1 around its own bias.
 double LogitError(const ModelConfig& config, const LayerWeights& layer, int32_t head) {
   const int32_t kv_head = head / (config.num_heads / config.num_kv_heads);
-  const std::vector<double> queries = PairedSquares(layer.query_bias, head, config.head_dim);
-  const std::vector<double> keys = PairedSquares(layer.key_bias, kv_head, config.head_dim);
+  const std::vector<double> queries = ChannelSquares(config, layer.query_bias, head);
+  const std::vector<double> keys = ChannelSquares(config, layer.key_bias, kv_head);
   double sum = 0;
-  for (size_t pair = 0; pair < keys.size(); ++pair) sum += 2 * (1 + queries[pair]) * keys[pair];
+  for (size_t channel = 0; channel < keys.size(); ++channel) sum += (1 + queries[channel]) * keys[channel];
   return kRelativeRounding * std::sqrt(sum / config.head_dim);
 }
 

@@ -8,6 +8,7 @@
 #include "absl/strings/match.h"
 #include "base/status_macros.h"
 #include "kernels/common/head_size.h"
+#include "worker/model/rotary_config.h"
 #include "worker/model/weight_tensor.h"
 
 namespace sfi {
@@ -37,9 +38,7 @@ constexpr auto kFeaturesByKey = std::to_array<FeatureSign>({
     {"final_logit_softcapping", "soft-capped logits"},
     {"mlp_bias", "biases in the MLP"},
     {"swiglu_limit", "a clamped activation"},
-    {"n_shared_experts", "shared experts"},
-    {"shared_expert_intermediate_size", "shared experts"},
-    {"routed_scaling_factor", "a router with sigmoid scores or groups"},
+    {"shared_expert_intermediate_size", "a gate on the shared expert"},
 });
 
 // No key names these, so they go by the beginning of model_type.
@@ -50,7 +49,6 @@ constexpr auto kFeaturesByModelType = std::to_array<FeatureSign>({
     {"gpt_oss", "the harmony chat format"},
     {"gemma", "norms after attention and the MLP"},
     {"gemma3", "a rotary embedding for each kind of layer"},
-    {"gemma", "a SentencePiece-style tokenizer"},
 });
 
 // A key of the wrong type counts as absent here, since reading the model reports it.
@@ -58,7 +56,7 @@ class FeatureSurvey {
  public:
   explicit FeatureSurvey(ConfigFields model) : model_(std::move(model)) {}
 
-  std::vector<std::string> Run(bool family_has_experts) && {
+  std::vector<std::string> Run(const LayerSpec& family_layer) && {
     for (const auto& [key, feature] : kFeaturesByKey) {
       if (IsSet(key)) Add(feature, key);
     }
@@ -67,7 +65,7 @@ class FeatureSurvey {
       if (absl::StartsWith(type, beginning)) Add(feature, "");
     }
     for (const char* key : {"num_experts", "num_local_experts", "n_routed_experts"}) {
-      if (IsSet(key) && !family_has_experts) Add("this family's mixture of experts", key);
+      if (IsSet(key) && !family_layer.has_experts) Add("this family's mixture of experts", key);
     }
     // Gemma's published configs leave out the keys that are at their defaults, which differ from Llama's.
     const bool is_gemma = absl::StartsWith(type, "gemma");
@@ -75,7 +73,7 @@ class FeatureSurvey {
     const std::string activation =
         model_.Text(activation_key, is_gemma ? "gelu_pytorch_tanh" : "silu").value_or("silu");
     if (activation != "silu" && activation != "swish") Add("the activation " + activation, activation_key);
-    if (IsSet("attention_bias") && type != "qwen2") Add("biases in attention", "attention_bias");
+    if (IsSet("attention_bias") && !family_layer.qkv_bias) Add("biases in attention", "attention_bias");
     SurveyHeads(is_gemma ? 256 : WidthOverHeads());
     SurveyLayerTypes();
     SurveyRotary(model_);
@@ -128,8 +126,8 @@ class FeatureSurvey {
   }
 
   void SurveyRotary(const ConfigFields& rope) {
-    if (rope.Number("partial_rotary_factor", 1).value_or(1) != 1) Add("partial rotary", "partial_rotary_factor");
-    if (rope.Has("llama_4_scaling_beta")) Add("queries that are scaled by their position", "llama_4_scaling_beta");
+    const double share = rope.Number("partial_rotary_factor", 1).value_or(1);
+    if (!IsSupportedRotaryShare(share)) Add(absl::StrCat("partial rotary of ", share), "partial_rotary_factor");
   }
 
   // The settings are one object, or one for each kind of layer.
@@ -170,11 +168,10 @@ absl::StatusOr<std::string> UnsupportedQuantization(const ConfigFields& top) {
   return block.empty() ? "fp8 and no weight_block_size" : "fp8 and another weight_block_size";
 }
 
-std::vector<std::string> MissingFeatures(const ConfigFields& top, bool family_has_experts) {
+std::vector<std::string> MissingFeatures(const ConfigFields& top, const LayerSpec& family_layer) {
   const absl::StatusOr<ConfigFields> text_model = top.Object("text_config");
   const bool is_nested = text_model.ok() && !text_model->empty();
-  std::vector<std::string> missing = FeatureSurvey(is_nested ? *text_model : top).Run(family_has_experts);
-  if (is_nested) missing.emplace_back("a text model inside a multimodal checkpoint (text_config)");
+  std::vector<std::string> missing = FeatureSurvey(is_nested ? *text_model : top).Run(family_layer);
 
   std::string quantization = UnsupportedQuantization(top).value_or("");
   if (quantization.empty() && is_nested) quantization = UnsupportedQuantization(*text_model).value_or("");

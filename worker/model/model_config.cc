@@ -1,6 +1,7 @@
 #include "worker/model/model_config.h"
 
 #include <algorithm>
+#include <iterator>
 #include <nlohmann/json.hpp>
 #include <span>
 
@@ -65,7 +66,7 @@ absl::Status RefuseUndescribedKeys(const ConfigFields& top, const Family& family
   }
   for (const char* key : {"attention_bias", "mlp_bias", "rope_interleaved"}) {
     SFI_ASSIGN_OR_RETURN(const bool set, top.Flag(key));
-    // Qwen2 always has query, key and value biases, and this flag gives it no others.
+    // In a family with query, key and value biases, this flag gives no others.
     const bool ignored = family.layer.qkv_bias && std::string_view(key) == "attention_bias";
     if (set && !ignored) return RefuseConfig(key, " is not supported");
   }
@@ -96,19 +97,37 @@ absl::Status ReadMixers(const ConfigFields& top, ModelConfig& config) {
   return absl::OkStatus();
 }
 
+// The outer tie_word_embeddings is often left at its default. So transformers, too, keeps a head that is stored.
+absl::Status DescribeMultimodal(const ConfigFields& outer, const Multimodal& multimodal, ModelConfig& config) {
+  config.architecture = multimodal.architecture;
+  config.tensor_prefixes = multimodal.tensor_prefixes;
+  std::ranges::copy(multimodal.unused_prefixes, std::back_inserter(config.unused_prefixes));
+  SFI_ASSIGN_OR_RETURN(config.head_is_optional, outer.Flag("tie_word_embeddings", multimodal.ties_embeddings));
+  return absl::OkStatus();
+}
+
 // Reading stops at the first cause. This adds the others, so that nobody mends one only to meet the next.
 absl::Status ExplainRefusal(std::string_view json, const absl::Status& refusal) {
   const Json document = Json::parse(json, /*cb=*/nullptr, /*allow_exceptions=*/false);
   if (!document.is_object()) return refusal;
   const ConfigFields top(&document, "");
-  const absl::StatusOr<const Family*> family = FindFamily(top);
-  const std::vector<std::string> missing = MissingFeatures(top, family.ok() && (*family)->layer.has_experts);
-  if (missing.size() < (family.ok() ? 2U : 1U)) return refusal;
+  const absl::StatusOr<Architecture> found = FindArchitecture(top);
+  const std::vector<std::string> missing = MissingFeatures(top, found.ok() ? found->family->layer : LayerSpec{});
+  if (missing.size() < (found.ok() ? 2U : 1U)) return refusal;
   return absl::InvalidArgumentError(absl::StrCat(
       refusal.message(), ". The model needs these features, which are missing: ", absl::StrJoin(missing, "; ")));
 }
 
 }  // namespace
+
+std::string TensorPrefixes::Apply(std::string_view name) const {
+  const size_t dot = name.find('.');
+  return (name.starts_with("model.") ? body : head) + std::string(name.substr(dot + 1));
+}
+
+int32_t ModelConfig::WidestDenseMlp() const {
+  return std::max(std::ranges::all_of(layers, &LayerSpec::has_experts) ? 0 : intermediate_size, experts.shared_size);
+}
 
 int32_t ModelConfig::KvIndex(int32_t layer) const {
   return static_cast<int32_t>(std::ranges::count(std::span(layers).first(layer), Mixer::kAttention, &LayerSpec::mixer));
@@ -117,21 +136,25 @@ int32_t ModelConfig::KvIndex(int32_t layer) const {
 absl::StatusOr<ModelConfig> DescribeModel(std::string_view json) {
   Json document = Json::parse(json, /*cb=*/nullptr, /*allow_exceptions=*/false);
   if (!document.is_object()) return RefuseConfig("not a JSON object");
-  const ConfigFields top(&document, "");
-  SFI_ASSIGN_OR_RETURN(const Family* family, FindFamily(top));
+  const ConfigFields outer(&document, "");
+  SFI_ASSIGN_OR_RETURN(const Architecture found, FindArchitecture(outer));
+  const auto [family, multimodal] = found;
+  Json& text_model = multimodal != nullptr ? document[kTextConfig] : document;
   const Json defaults = Json::parse(family->defaults);
-  document.insert(defaults.begin(), defaults.end());  // keeps the keys that are there
+  text_model.insert(defaults.begin(), defaults.end());  // keeps the keys that are there
+  const ConfigFields top(&text_model, multimodal != nullptr ? absl::StrCat(kTextConfig, ".") : "");
 
   ModelConfig config{.architecture = family->architecture};
   SFI_RETURN_IF_ERROR(ReadSizes(top, *family, config));
-  SFI_RETURN_IF_ERROR(ReadQuantization(top, config));
+  SFI_RETURN_IF_ERROR(ReadQuantization(outer.Has("quantization_config") ? outer : top, config));
   SFI_RETURN_IF_ERROR(RefuseUndescribedKeys(top, *family));
-  SFI_RETURN_IF_ERROR(ReadRotary(top, config));
+  SFI_RETURN_IF_ERROR(ReadRotary(top, family->partial_rotary, config));
   SFI_RETURN_IF_ERROR(ReadMixers(top, config));
   SFI_ASSIGN_OR_RETURN(const double epsilon, top.Positive("rms_norm_eps", 1e-6));
   config.norm_epsilon = static_cast<float>(epsilon);
   SFI_ASSIGN_OR_RETURN(config.tied_embeddings, top.Flag("tie_word_embeddings"));
   if (family->describe != nullptr) SFI_RETURN_IF_ERROR(family->describe(top, config));
+  if (multimodal != nullptr) SFI_RETURN_IF_ERROR(DescribeMultimodal(outer, *multimodal, config));
   return config;
 }
 
@@ -142,9 +165,6 @@ absl::Status CheckComputable(const ModelConfig& config) {
     }
     if (layer.window > 0) {
       return RefuseConfig("sliding-window attention (sliding_window, sliding_attention) is not supported");
-    }
-    if (layer.rotary_share != 0 && layer.rotary_share != 1) {
-      return RefuseConfig("a partial_rotary_factor other than 1 is not supported");
     }
   }
   return absl::OkStatus();

@@ -9,27 +9,31 @@
 
 #include "absl/status/statusor.h"
 #include "kernels/common/kv_layout.h"
+#include "kernels/common/query_scaling.h"
+#include "kernels/common/router.h"
 
 // The description of a model. Sizing, loading, sharding, random weights and both executors follow from it, and none of
 // them knows which family it came from.
 namespace sfi {
 
-// Dimension i of a head is paired with i + head_dim / 2, and turned by position * inverse_frequencies[i], a product
-// taken in float as transformers does.
+// The first dims() dimensions of a head rotate. Dimension i is paired with i + dims() / 2, and turned by position *
+// inverse_frequencies[i], a product taken in float as transformers does.
 struct RotaryEmbedding {
-  std::vector<float> inverse_frequencies;  // [head_dim / 2], with any scaling applied
+  std::vector<float> inverse_frequencies;  // with any scaling applied
   float amplitude = 1.0F;                  // multiplies cosine and sine; YaRN raises it
+
+  int32_t dims() const { return 2 * static_cast<int32_t>(inverse_frequencies.size()); }
 };
 
 inline constexpr int32_t kWidthMultiple = 8;
 
-// A token goes to the `per_token` experts with the highest router logits. Their outputs are weighted by the softmax of
-// those logits: over the chosen ones if `normalise`, and otherwise over all.
+// A token goes to the `per_token` experts that the router ranks highest, and to the shared expert if there is one.
 struct ExpertConfig {
   int32_t count = 0;  // zero in a dense model
   int32_t per_token = 0;
   int32_t intermediate_size = 0;  // a multiple of kWidthMultiple
-  bool normalise = false;
+  int32_t shared_size = 0;        // likewise; several shared experts are one MLP of their widths together
+  RouterRule router{};
 };
 
 // How a layer mixes information between tokens. Only attention has KV.
@@ -39,17 +43,26 @@ enum class Mixer : uint8_t { kAttention, kRecurrent };
 // values that the executors lack.
 struct LayerSpec {
   Mixer mixer = Mixer::kAttention;
-  int32_t window = 0;      // the tokens of sliding-window attention, or 0 for the whole context
-  float rotary_share = 1;  // of each head's dimensions; 0 in a layer without rotary embedding (NoPE)
+  int32_t window = 0;   // the tokens of sliding-window attention, or 0 for the whole context
+  bool rotates = true;  // false in a layer without rotary embedding (NoPE)
   bool qkv_bias = false;
   bool qk_norm = false;      // RMSNorm on each query and key head
   bool has_experts = false;  // in place of one MLP
+  bool router_bias = false;  // which RouterScoring::kSigmoid needs
 };
 
 // A checkpoint's tensor that holds the rows of several of ours, one below the other. Names are within a layer.
 struct FusedTensor {
   std::string name;
   std::vector<std::string> parts;
+};
+
+// What a checkpoint has in place of "model." and "lm_head." at the start of its tensors' names.
+struct TensorPrefixes {
+  std::string body = "model.";
+  std::string head = "lm_head.";
+
+  std::string Apply(std::string_view name) const;
 };
 
 struct ModelConfig {
@@ -64,9 +77,13 @@ struct ModelConfig {
   int32_t max_context = 0;  // with rotary scaling counted in
   float norm_epsilon = 0;
   bool tied_embeddings = false;
+  bool head_is_optional = false;  // a checkpoint without an output projection has tied embeddings
   RotaryEmbedding rotary;
+  QueryScaling query_scaling{};
   ExpertConfig experts;
   std::vector<FusedTensor> fused_tensors;
+  std::vector<TensorPrefixes> tensor_prefixes{{}};  // a checkpoint uses one of these
+  std::vector<std::string> unused_prefixes;         // of tensors that are not read, such as a vision encoder's
   bool fp8_weights = false;  // the layers' projections are e4m3 with block scales, but for these:
   std::set<std::string, std::less<>> unconverted_modules;
 
@@ -77,6 +94,8 @@ struct ModelConfig {
   int32_t MlpWidth(const LayerSpec& layer) const {
     return layer.has_experts ? experts.intermediate_size : intermediate_size;
   }
+  // The widest MLP that all tokens go through: a layer's only one, or a shared expert.
+  int32_t WidestDenseMlp() const;
   int32_t group_size() const { return num_heads / num_kv_heads; }
   int32_t query_width() const { return num_heads * head_dim; }
   int32_t kv_width() const { return num_kv_heads * head_dim; }

@@ -19,8 +19,9 @@ struct MlpWeights {
 
 struct LayerWeights {
   WeightTensor attention_norm, query, key, value, query_bias, key_bias, value_bias, query_norm, key_norm, output;
-  WeightTensor mlp_norm, router;
+  WeightTensor mlp_norm, router, router_bias;
   std::vector<MlpWeights> mlps;  // the layer's one MLP, or its experts
+  MlpWeights shared_expert;
 };
 
 // Every tensor of a model, with shapes checked against its config. Nothing is read until an executor copies it.

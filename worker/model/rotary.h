@@ -24,8 +24,9 @@ struct YarnScaling {
   double amplitude = 1;
 };
 
-RotaryEmbedding PlainRotary(int32_t head_dim, double theta);
-RotaryEmbedding Llama3Rotary(int32_t head_dim, double theta, const Llama3Scaling& scaling);
-RotaryEmbedding YarnRotary(int32_t head_dim, double theta, const YarnScaling& scaling);
+// `dims` is the number of a head's dimensions that rotate.
+RotaryEmbedding PlainRotary(int32_t dims, double theta);
+RotaryEmbedding Llama3Rotary(int32_t dims, double theta, const Llama3Scaling& scaling);
+RotaryEmbedding YarnRotary(int32_t dims, double theta, const YarnScaling& scaling);
 
 }  // namespace sfi

@@ -56,7 +56,7 @@ absl::StatusOr<YarnScaling> ReadYarn(const ConfigFields& rope, int32_t original_
 }  // namespace
 
 // Older configs have rope_theta and rope_scaling, newer ones rope_parameters, and overrides can mix the two.
-absl::Status ReadRotary(const ConfigFields& top, ModelConfig& config) {
+absl::Status ReadRotary(const ConfigFields& top, bool may_be_partial, ModelConfig& config) {
   SFI_ASSIGN_OR_RETURN(const ConfigFields older, top.Object("rope_scaling"));
   SFI_ASSIGN_OR_RETURN(const ConfigFields newer, top.Object("rope_parameters"));
   const ConfigFields& rope = older.empty() ? newer : older;
@@ -66,20 +66,26 @@ absl::Status ReadRotary(const ConfigFields& top, ModelConfig& config) {
   };
   SFI_ASSIGN_OR_RETURN(const double theta, holder_of("rope_theta").Positive("rope_theta"));
   SFI_ASSIGN_OR_RETURN(const double share, holder_of("partial_rotary_factor").Positive("partial_rotary_factor", 1));
-  for (LayerSpec& layer : config.layers) layer.rotary_share = static_cast<float>(share);
+  if (share != 1 && !may_be_partial) {
+    return RefuseConfig("a partial_rotary_factor other than 1 is not supported for ", config.architecture);
+  }
+  if (!IsSupportedRotaryShare(share)) {
+    return RefuseConfig("a partial_rotary_factor of ", share, " is not supported; 1, 0.5 and 0.25 are");
+  }
+  const auto dims = static_cast<int32_t>(config.head_dim * share);
 
   SFI_ASSIGN_OR_RETURN(const std::string type, rope.Text(rope.Has("rope_type") ? "rope_type" : "type", "default"));
   constexpr char kOriginal[] = "original_max_position_embeddings";
   SFI_ASSIGN_OR_RETURN(const int32_t original,
                        (top.Has(kOriginal) ? top : rope).Size(kOriginal, kMaxContext, config.max_context));
   if (type == "default") {
-    config.rotary = PlainRotary(config.head_dim, theta);
+    config.rotary = PlainRotary(dims, theta);
   } else if (type == "llama3") {
     SFI_ASSIGN_OR_RETURN(const Llama3Scaling scaling, ReadLlama3(rope, original));
-    config.rotary = Llama3Rotary(config.head_dim, theta, scaling);
+    config.rotary = Llama3Rotary(dims, theta, scaling);
   } else if (type == "yarn") {
     SFI_ASSIGN_OR_RETURN(const YarnScaling scaling, ReadYarn(rope, original, config.max_context));
-    config.rotary = YarnRotary(config.head_dim, theta, scaling);
+    config.rotary = YarnRotary(dims, theta, scaling);
     config.max_context =
         static_cast<int32_t>(std::clamp<double>(original * scaling.factor, config.max_context, kMaxContext));
   } else {

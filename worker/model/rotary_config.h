@@ -6,7 +6,10 @@
 
 namespace sfi {
 
-// Sets `config.rotary` and each layer's rotary_share. YaRN also extends `config.max_context`.
-absl::Status ReadRotary(const ConfigFields& top, ModelConfig& config);
+// Whether the executors can rotate this share of a head's dimensions.
+inline bool IsSupportedRotaryShare(double share) { return share == 1 || share == 0.5 || share == 0.25; }
+
+// Sets `config.rotary`. YaRN also extends `config.max_context`.
+absl::Status ReadRotary(const ConfigFields& top, bool may_be_partial, ModelConfig& config);
 
 }  // namespace sfi

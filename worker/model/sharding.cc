@@ -24,6 +24,10 @@ std::string ObstacleTo(const ModelConfig& config, int32_t ranks) {
                           ") into multiples of ", kWidthMultiple);
     }
   }
+  if (config.experts.shared_size % (ranks * kWidthMultiple) != 0) {
+    return absl::StrCat("it does not divide the shared expert's width (", config.experts.shared_size,
+                        ") into multiples of ", kWidthMultiple);
+  }
   return ranks > config.vocab_size ? "it is more than vocab_size" : "";
 }
 
@@ -54,6 +58,7 @@ ModelConfig ShardConfig(ModelConfig config, int32_t ranks) {
   config.num_kv_heads = Max(config.num_kv_heads / ranks, 1);
   config.intermediate_size /= ranks;
   config.experts.intermediate_size /= ranks;
+  config.experts.shared_size /= ranks;
   return config;
 }
 

@@ -1,5 +1,6 @@
 #include "worker/model/tensor_binding.h"
 
+#include <algorithm>
 #include <functional>
 #include <numeric>
 #include <set>
@@ -33,11 +34,21 @@ absl::StatusOr<StoredType> TypeOf(const std::string& name, const std::string& dt
 
 class Binder {
  public:
-  explicit Binder(const Tensors& stored) : stored_(stored) {}
+  Binder(const ModelConfig& config, const Tensors& stored)
+      : config_(config), stored_(stored), prefixes_(config.tensor_prefixes.front()) {
+    for (const TensorPrefixes& prefixes : config.tensor_prefixes) {
+      if (stored.contains(prefixes.Apply(kEmbeddingName))) prefixes_ = prefixes;
+    }
+  }
 
   absl::Status Bind(const NamedTensor& named) {
     const StoredPlace& own = named;
-    const StoredPlace& place = named.stacked && stored_.contains(named.stacked->name) ? *named.stacked : own;
+    StoredPlace place = named.stacked && stored_.contains(prefixes_.Apply(named.stacked->name)) ? *named.stacked : own;
+    place.name = prefixes_.Apply(place.name);
+    if (named.name == kLmHeadName && config_.head_is_optional && !stored_.contains(place.name)) {
+      *named.tensor = {};
+      return absl::OkStatus();
+    }
     SFI_ASSIGN_OR_RETURN(const StoredMatrix matrix, Take(place.name, place.shape, place.expert, named.may_be_fp8));
     WeightTensor& tensor = *named.tensor;
     tensor.type = matrix.type;
@@ -55,16 +66,19 @@ class Binder {
     return absl::OkStatus();
   }
 
-  absl::Status RefuseLeftovers(const std::string& architecture) const {
+  absl::Status RefuseLeftovers() const {
     std::vector<std::string> names;
     for (const auto& [name, tensor] : stored_) {
       // Some checkpoints store what follows from the rest: a copy of tied embeddings, or the rotary frequencies.
-      const bool redundant = name == kLmHeadName || name.ends_with(".rotary_emb.inv_freq");
-      if (!redundant && !taken_.contains(&tensor)) names.push_back(name);
+      const bool redundant = name == prefixes_.Apply(kLmHeadName) || name.ends_with(".rotary_emb.inv_freq");
+      const auto begins_name = [&name](const std::string& prefix) { return name.starts_with(prefix); };
+      if (!redundant && std::ranges::none_of(config_.unused_prefixes, begins_name) && !taken_.contains(&tensor))
+        names.push_back(name);
     }
     if (names.empty()) return absl::OkStatus();
-    return absl::InvalidArgumentError(absl::StrCat("the tensor ", names.front(), " is no part of the ", architecture,
-                                                   " that config.json describes (", names.size(), " such in all)"));
+    return absl::InvalidArgumentError(absl::StrCat("the tensor ", names.front(), " is no part of the ",
+                                                   config_.architecture, " that config.json describes (", names.size(),
+                                                   " such in all)"));
   }
 
  private:
@@ -73,7 +87,7 @@ class Binder {
                                     bool may_be_fp8) {
     const auto found = stored_.find(name);
     if (found == stored_.end()) {
-      const char* why = name == kLmHeadName ? ", and config.json does not set tie_word_embeddings" : "";
+      const char* why = name.ends_with(kLmHeadName) ? ", and config.json does not set tie_word_embeddings" : "";
       return absl::InvalidArgumentError(absl::StrCat("the tensor ", name, " is missing", why));
     }
     const StoredTensor& stored = found->second;
@@ -91,16 +105,18 @@ class Binder {
     return StoredMatrix{type, stored.bytes.data() + index * (bytes / shape.front()), stored.file};
   }
 
+  const ModelConfig& config_;
   const Tensors& stored_;
+  TensorPrefixes prefixes_;
   std::set<const StoredTensor*> taken_;
 };
 
 }  // namespace
 
 absl::Status BindTensors(const ModelConfig& config, const Tensors& stored, ModelWeights& weights) {
-  Binder binder(stored);
+  Binder binder(config, stored);
   for (const NamedTensor& named : ListTensors(config, weights)) SFI_RETURN_IF_ERROR(binder.Bind(named));
-  return binder.RefuseLeftovers(config.architecture);
+  return binder.RefuseLeftovers();
 }
 
 }  // namespace sfi

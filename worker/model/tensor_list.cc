@@ -15,7 +15,7 @@ class Lister {
 
   std::vector<NamedTensor> List(ModelWeights& weights) && {
     for (const auto& [member, kind] : tensor_table::kOfModel) {
-      if (member != &ModelWeights::lm_head || !config_.tied_embeddings) Add(weights.*member, kind, "", {});
+      if (member != &ModelWeights::lm_head || !config_.tied_embeddings) Add(weights.*member, kind, "");
     }
     weights.layers.resize(config_.layers.size());
     for (size_t index = 0; index < config_.layers.size(); ++index) {
@@ -28,22 +28,27 @@ class Lister {
   void AddLayer(LayerWeights& layer, const std::string& prefix, const LayerSpec& spec) {
     const size_t first = list_.size();
     for (const auto& [member, kind] : tensor_table::kOfLayer) {
-      if (kind.only_if == nullptr || spec.*kind.only_if) Add(layer.*member, kind, prefix, spec);
+      if (kind.only_if == nullptr || spec.*kind.only_if) Add(layer.*member, kind, prefix);
     }
     layer.mlps.resize(spec.has_experts ? config_.experts.count : 1);
     for (int64_t index = 0; index < std::ssize(layer.mlps); ++index) {
       const std::string own = spec.has_experts ? absl::StrCat(prefix, "mlp.experts.", index, ".") : prefix + "mlp.";
       for (const auto& [member, kind] : tensor_table::kOfMlp) {
-        NamedTensor& named = Add(layer.mlps[index].*member, kind, own, spec);
+        NamedTensor& named = Add(layer.mlps[index].*member, kind, own, config_.MlpWidth(spec));
         if (spec.has_experts) named.stacked = StackedPlace(member, prefix, index);
+      }
+    }
+    if (const int32_t width = config_.experts.shared_size; spec.has_experts && width > 0) {
+      for (const auto& [member, kind] : tensor_table::kOfMlp) {
+        Add(layer.shared_expert.*member, kind, prefix + "mlp.shared_experts.", width);
       }
     }
     for (const FusedTensor& fused : config_.fused_tensors) Fuse(std::span(list_).subspan(first), prefix, fused);
   }
 
-  NamedTensor& Add(WeightTensor& tensor, const TensorKind& kind, const std::string& prefix, const LayerSpec& spec) {
-    tensor.rows = Length(kind.rows, spec);
-    tensor.columns = Length(kind.columns, spec);
+  NamedTensor& Add(WeightTensor& tensor, const TensorKind& kind, const std::string& prefix, int32_t mlp_width = 0) {
+    tensor.rows = Length(kind.rows, mlp_width);
+    tensor.columns = Length(kind.columns, mlp_width);
     NamedTensor& named = list_.emplace_back();
     named.name = prefix + kind.name;
     named.shape = kind.rows == Axis::kOne ? std::vector{tensor.columns} : std::vector{tensor.rows, tensor.columns};
@@ -53,7 +58,7 @@ class Lister {
     return named;
   }
 
-  int64_t Length(Axis axis, const LayerSpec& spec) const {
+  int64_t Length(Axis axis, int32_t mlp_width) const {
     switch (axis) {
       case Axis::kOne:
         return 1;
@@ -70,7 +75,7 @@ class Lister {
       case Axis::kKvHeads:
         return config_.kv_width();
       case Axis::kMlp:
-        return config_.MlpWidth(spec);
+        return mlp_width;
     }
     return 0;
   }

@@ -24,6 +24,7 @@ struct TensorKind {
   bool LayerSpec::*only_if = nullptr;
 };
 
+inline constexpr char kEmbeddingName[] = "model.embed_tokens.weight";
 inline constexpr char kLmHeadName[] = "lm_head.weight";
 
 template <typename Owner>
@@ -38,7 +39,7 @@ using enum Axis;
 using enum WeightFormat;
 
 inline constexpr TensorEntry<ModelWeights> kOfModel[] = {
-    {&ModelWeights::embedding, {"model.embed_tokens.weight", kVocabulary, kHidden, kFloat}},
+    {&ModelWeights::embedding, {kEmbeddingName, kVocabulary, kHidden, kFloat}},
     {&ModelWeights::final_norm, {"model.norm.weight", kOne, kHidden, kGain}},
     {&ModelWeights::lm_head, {kLmHeadName, kVocabulary, kHidden, kFloat}},
 };
@@ -56,6 +57,7 @@ inline constexpr TensorEntry<LayerWeights> kOfLayer[] = {
     {&LayerWeights::output, {"self_attn.o_proj.weight", kHidden, kQueryHeads, kProjection}},
     {&LayerWeights::mlp_norm, {"post_attention_layernorm.weight", kOne, kHidden, kGain}},
     {&LayerWeights::router, {"mlp.gate.weight", kExperts, kHidden, kFloat, &LayerSpec::has_experts}},
+    {&LayerWeights::router_bias, {"mlp.gate.e_score_correction_bias", kOne, kExperts, kFloat, &LayerSpec::router_bias}},
 };
 
 inline constexpr TensorEntry<MlpWeights> kOfMlp[] = {
@@ -75,6 +77,7 @@ void ForEachTensor(Weights& weights, Visit visit) {
     for (auto& mlp : layer.mlps) {
       for (const auto& [member, kind] : tensor_table::kOfMlp) visit(mlp.*member, kind);
     }
+    for (const auto& [member, kind] : tensor_table::kOfMlp) visit(layer.shared_expert.*member, kind);
   }
 }
 

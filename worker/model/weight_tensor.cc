@@ -38,14 +38,18 @@ T LoadUnaligned(const std::byte* data, int64_t index) {
   return value;
 }
 
+float LoadFloat(const std::byte* data, StoredType type, int64_t index) {
+  if (type == StoredType::kFp32) return LoadUnaligned<float>(data, index);
+  const auto half = LoadUnaligned<uint16_t>(data, index);
+  return type == StoredType::kFp16 ? Fp16ToFloat(half) : Bf16ToFloat(half);
+}
+
 // Of element `index` of the stored matrix.
 float ScaleOf(const WeightTensor& tensor, int64_t index) {
   if (tensor.type == StoredType::kRandomFp8) return kRandomFp8Scale;
   const int64_t width = tensor.stored_columns();
   const int64_t block = index / width / kScaleBlock * CeilDiv(width, kScaleBlock) + index % width / kScaleBlock;
-  if (tensor.scale_type == StoredType::kFp32) return LoadUnaligned<float>(tensor.scales, block);
-  const auto half = LoadUnaligned<uint16_t>(tensor.scales, block);
-  return tensor.scale_type == StoredType::kFp16 ? Fp16ToFloat(half) : Bf16ToFloat(half);
+  return LoadFloat(tensor.scales, tensor.scale_type, block);
 }
 
 int64_t StoredIndex(const WeightTensor& tensor, int64_t row, int64_t column) {
@@ -118,6 +122,16 @@ WeightTensor WeightTensor::Columns(int64_t first, int64_t count) const {
 
 void ReadAsBf16(const WeightTensor& tensor, int64_t first, std::span<uint16_t> out) {
   ForEachRun(tensor, first, out, [&](int64_t index, std::span<uint16_t> run) { ReadRunAsBf16(tensor, index, run); });
+}
+
+std::vector<float> ReadAsFloats(const WeightTensor& vector) {
+  std::vector<float> values(vector.size());
+  for (int64_t i = 0; i < vector.size(); ++i) {
+    const int64_t index = StoredIndex(vector, 0, i);
+    values[i] = vector.type == StoredType::kRandom ? vector.random_center + RandomWeight(vector.random_key, index)
+                                                   : LoadFloat(vector.data, vector.type, index);
+  }
+  return values;
 }
 
 void ReadAsFp8(const WeightTensor& tensor, int64_t first, std::span<Fp8> out) {

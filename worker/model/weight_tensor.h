@@ -52,7 +52,10 @@ struct WeightTensor {
 // Writes elements [first, first + out.size()) as bf16 bit patterns, rounded to nearest. FP8 is first scaled, in float.
 void ReadAsBf16(const WeightTensor& tensor, int64_t first, std::span<uint16_t> out);
 
-// The same elements of an FP8 tensor, as they are stored.
+// A whole vector as floats, for one whose differences bf16 would round away.
+std::vector<float> ReadAsFloats(const WeightTensor& vector);
+
+// Elements of an FP8 tensor, as they are stored.
 void ReadAsFp8(const WeightTensor& tensor, int64_t first, std::span<Fp8> out);
 
 // An FP8 tensor's scales, in blocks that start at its own first element. Where a share starts inside a stored block,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "worker/model/config_fields.h"
@@ -14,13 +15,34 @@ struct Family {
   const char* model_type;
   const char* defaults = "{}";  // JSON with transformers' values for keys that a config.json may leave out
   LayerSpec layer;              // what every layer is, until the config says otherwise
+  bool partial_rotary = false;  // whether transformers heeds partial_rotary_factor for it
   // Reads the family's own keys, once the common ones have filled in `config`. May be null.
   absl::Status (*describe)(const ConfigFields& top, ModelConfig& config) = nullptr;
 };
 
-extern const Family kLlama, kMistral, kPhi3, kQwen2, kQwen3, kQwen3Moe, kSmolLm3;
+extern const Family kGlm4Moe, kLlama, kMinistral3, kMistral, kPhi3, kQwen2, kQwen3, kQwen3Moe, kSmolLm3;
 
-// The family that a config.json names. The error says which are supported.
-absl::StatusOr<const Family*> FindFamily(const ConfigFields& top);
+// An architecture that holds a text model beside encoders of images or sound. Only the text model is served, and its
+// config is the member text_config.
+struct Multimodal {
+  const char* architecture;
+  const char* model_type;
+  const char* text_model_type;  // if text_config names none
+  bool ties_embeddings;         // the default of the outer tie_word_embeddings
+  std::vector<TensorPrefixes> tensor_prefixes;
+  std::vector<std::string> unused_prefixes;
+};
+
+extern const Multimodal kMistral3;
+
+inline constexpr char kTextConfig[] = "text_config";
+
+struct Architecture {
+  const Family* family;
+  const Multimodal* multimodal = nullptr;  // null if the checkpoint is a text model alone
+};
+
+// What a config.json names. The error says which are supported.
+absl::StatusOr<Architecture> FindArchitecture(const ConfigFields& top);
 
 }  // namespace sfi

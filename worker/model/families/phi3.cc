@@ -16,6 +16,7 @@ absl::Status DescribeFusedTensors(const ConfigFields& /*top*/, ModelConfig& conf
 const Family kPhi3 = {.architecture = "Phi3ForCausalLM",
                       .model_type = "phi3",
                       .defaults = R"({"rms_norm_eps": 1e-5})",
+                      .partial_rotary = true,
                       .describe = DescribeFusedTensors};
 
 }  // namespace sfi

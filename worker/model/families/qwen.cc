@@ -1,13 +1,11 @@
 #include <algorithm>
 
 #include "base/status_macros.h"
+#include "worker/model/families/experts.h"
 #include "worker/model/families/family.h"
 
 namespace sfi {
 namespace {
-
-constexpr int32_t kMaxExpertWidth = 1 << 18;
-constexpr int32_t kMaxExperts = 1 << 16;  // over all layers
 
 // Despite its name, max_window_layers counts the first layers, which have no window. layer_types overrides it.
 absl::Status DescribeFullLayers(const ConfigFields& top, ModelConfig& config) {
@@ -18,17 +16,7 @@ absl::Status DescribeFullLayers(const ConfigFields& top, ModelConfig& config) {
 }
 
 absl::Status DescribeExperts(const ConfigFields& top, ModelConfig& config) {
-  ExpertConfig& experts = config.experts;
-  // Qwen's configs have the first name, and those that transformers 5 saves the second.
-  const char* count_key = top.Has("num_experts") || !top.Has("num_local_experts") ? "num_experts" : "num_local_experts";
-  SFI_ASSIGN_OR_RETURN(experts.count, top.Size(count_key, std::min(kMaxCount, kMaxExperts / config.num_layers())));
-  SFI_ASSIGN_OR_RETURN(experts.per_token, top.Size("num_experts_per_tok", experts.count));
-  SFI_ASSIGN_OR_RETURN(experts.intermediate_size, top.Size("moe_intermediate_size", kMaxExpertWidth));
-  if (experts.intermediate_size % kWidthMultiple != 0) {
-    return RefuseConfig("moe_intermediate_size (", experts.intermediate_size, ") must be a multiple of ",
-                        kWidthMultiple);
-  }
-  SFI_ASSIGN_OR_RETURN(experts.normalise, top.Flag("norm_topk_prob"));
+  SFI_RETURN_IF_ERROR(ReadExpertSizes(top, "num_experts", config));
   SFI_ASSIGN_OR_RETURN(const int32_t step, top.Size("decoder_sparse_step", kMaxCount, 1));
   SFI_ASSIGN_OR_RETURN(const std::vector<int64_t> plain, top.Integers("mlp_only_layers"));
   for (int32_t layer = 0; layer < config.num_layers(); ++layer) {

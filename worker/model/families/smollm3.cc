@@ -12,7 +12,7 @@ absl::Status DescribeNopeLayers(const ConfigFields& top, ModelConfig& config) {
     return RefuseConfig("no_rope_layers has ", rotates.size(), " entries for ", config.num_layers(), " layers");
   }
   for (int32_t layer = 0; layer < config.num_layers(); ++layer) {
-    if (rotates.empty() ? (layer + 1) % interval == 0 : rotates[layer] == 0) config.layers[layer].rotary_share = 0;
+    config.layers[layer].rotates = rotates.empty() ? (layer + 1) % interval != 0 : rotates[layer] != 0;
   }
   return absl::OkStatus();
 }

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "absl/status/status.h"
+#include "worker/model/config_fields.h"
+#include "worker/model/model_config.h"
+
+namespace sfi {
+
+// Reads the keys that all mixtures have. `count_key` is the family's own name for num_local_experts.
+absl::Status ReadExpertSizes(const ConfigFields& top, const char* count_key, ModelConfig& config);
+
+}  // namespace sfi
