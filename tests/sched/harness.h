@@ -27,6 +27,7 @@ TokenRequest MakeRequest(RequestId id, int32_t prompt_length, int32_t max_tokens
 struct Transcript {
   TokenRequest request;
   std::optional<int32_t> cached_tokens;
+  int32_t scored = 0;  // tokens of the prompt
   std::vector<int32_t> tokens;
   std::vector<StepKind> kinds;
   std::vector<int32_t> draft_lengths;  // of each verify row that had drafts
@@ -62,6 +63,7 @@ class Harness {
 
   const Transcript& operator[](RequestId id) const { return transcripts_.at(id); }
   const std::map<RequestId, Transcript>& transcripts() const { return transcripts_; }
+  FakeExecutor& executor() { return executor_; }
   const FakeExecutor& executor() const { return executor_; }
   WorkerLoad load() const { return scheduler_.load(); }
   bool idle() const { return scheduler_.idle(); }

@@ -24,7 +24,8 @@ SlotStart StartOf(const Sequence& sequence) {
                   .sampling = request.sampling,
                   .logit_biases = request.logit_biases,
                   .stop_tokens = request.stop_tokens,
-                  .return_logits = request.return_logits};
+                  .return_logits = request.return_logits,
+                  .scores_prompt = request.scores_prompt};
   const int32_t produced = sequence.length() - sequence.prompt_length;
   if (produced < std::ssize(request.forced_tokens)) {
     start.tokens.insert(start.tokens.end(), request.forced_tokens.begin() + produced, request.forced_tokens.end());
@@ -63,6 +64,11 @@ int32_t Sequence::PagesWantedAt(int32_t context) const {
 int32_t Sequence::SurplusPages() const {
   const auto held = static_cast<int32_t>(residency.packed_pages.size());
   return request.policy.Verifies() ? std::max(held - PackedPagesWantedAt(length()), 0) : 0;
+}
+
+void Sequence::Grow(int32_t context, absl::FunctionRef<int32_t()> allocate) {
+  while (std::ssize(residency.context_pages) < PagesFor(context)) residency.context_pages.push_back(allocate());
+  while (std::ssize(residency.packed_pages) < PackedPagesAt(context)) residency.packed_pages.push_back(allocate());
 }
 
 Drafter& Sequence::StartDrafter() {

@@ -5,6 +5,7 @@
 #include <tuple>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "common/generation.h"
 #include "worker/kv/return_odds.h"
 #include "worker/sched/drafter.h"
@@ -34,6 +35,7 @@ struct Residency {
   // What has been committed.
   int32_t exact_length = 0;        // positions whose KV is what a prefill would give
   bool exact = true;               // false from the first fast step on, or after logits that were not finite
+  double last_token_seconds = 0;   // on the scheduler's clock
   int32_t published_pages = 0;     // leading context pages that are in the prefix index
   std::optional<Drafter> drafter;  // under a policy that verifies, once its prefill has been planned
 
@@ -63,6 +65,11 @@ struct Sequence {
   int32_t PackedPagesAt(int32_t context) const {
     return request.policy.PrefillSelectsAt(context) ? request.policy.PackedPages() : 0;
   }
+  // The scratch that its row takes if it selects by itself. Whether it does is decided on the device, so the plan
+  // assumes that it will.
+  int64_t SelectorTokensAt(int32_t context) const {
+    return request.policy.PrefillSelectsAt(context) ? RoundUp(context, kPageTokens) : 0;
+  }
   int32_t PagesAt(int32_t context) const { return PagesFor(context) + PackedPagesAt(context); }
   // The packed pages that it keeps even while other requests wait. Under a policy that verifies, those are the pages of
   // the smallest selection, if they are few beside its context.
@@ -77,6 +84,8 @@ struct Sequence {
     return mask_timing == MaskTiming::kAwaited || (mask_timing == MaskTiming::kReady && residency.tokens_in_flight > 0);
   }
 
+  // Takes the pages that it lacks to reach `context`.
+  void Grow(int32_t context, absl::FunctionRef<int32_t()> allocate);
   // Returns the drafter. The first call creates it, and indexes the whole text for copied drafts.
   Drafter& StartDrafter();
   // Takes the next output token, and says whether it ends the request.
@@ -91,6 +100,7 @@ struct Sequence {
   int64_t arrival_step = 0;
   double arrival_seconds = 0;
   int32_t cached_when_queued = 0;  // tokens, as last looked up
+  int32_t scored_tokens = 0;       // if it scores its prompt: the leading tokens whose logits have been reported
   int32_t times_passed = 0;        // by cached turns, while it was the head of the queue
   // Tier and rank give its importance, lower first. With one client they are its priority and zero. See
   // Scheduler::RankAcrossClients.

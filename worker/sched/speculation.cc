@@ -7,10 +7,6 @@
 namespace sfi {
 namespace {
 
-constexpr int32_t kSparePagesPerRow = PagesFor(kMaxDrafts) + 1;
-// While prompts are being prefilled, no stream waits longer than this for the sake of drafts.
-constexpr double kLongestPauseSeconds = 0.08;
-
 bool Speculates(const DecodeRole& role) {
   return role.mode == DecodeMode::kDraft || !role.drafts.empty() || role.selection;
 }
@@ -60,12 +56,6 @@ Offer Scheduler::OfferOf(Sequence& sequence, int32_t rows) const {
   Drafter& drafter = sequence.StartDrafter();
   if (sequence.mask_timing != MaskTiming::kInStep) return {};  // only its next token has a mask
   if (awaits_forced || sequence.length() < sequence.residency.prefill_length + 1) return {};
-  if (request.scores_forced_tokens) {
-    Offer offer{.guesses = drafter.TokensToScore(SituationOf(sequence, rows).most_drafts)};
-    // Each is certain to save a step, so it outbids any guess.
-    offer.guess_gains.assign(offer.guesses.size(), costs_.Products(2) + costs_.Widening() + costs_.Awaiting());
-    return offer;
-  }
   std::vector<DictatedToken> dictated;
   if (!request.grammar.empty() && options_.dictate) dictated = options_.dictate(request.id, drafter.DraftTokens());
   return MakeOffer(drafter, request.policy, SituationOf(sequence, rows), dictated, costs_);
@@ -162,8 +152,9 @@ void Scheduler::GrantSelection(Row& row, int32_t scale) {
   const int64_t missing = sized.PackedPages() - std::ssize(pages);
   const int32_t selector_tokens = RoundUp(sequence.length(), kPageTokens);
   if (missing > std::max(SparePages(), 0) || selector_tokens > budget_.selector_tokens) return;
+  if (missing > 0 && !cache_.HasReady(static_cast<int32_t>(missing + kSparePagesPerRow * std::ssize(running_)))) return;
   budget_.selector_tokens -= selector_tokens;
-  while (std::ssize(pages) < sized.PackedPages()) pages.push_back(cache_.Allocate());
+  while (std::ssize(pages) < sized.PackedPages()) pages.push_back(AllocateForThisStep());
   row.role.selection = {sized.selected, sequence.StartDrafter().has_selection()};
 }
 
@@ -187,12 +178,15 @@ bool Scheduler::DropASelection() {
 void Scheduler::VerifyIfStepIsLong() {
   if (plan_.prefills.empty()) return;
   const double seconds = costs_.Seconds(LoadOfPlan());
+  const bool goes_on = std::ranges::any_of(running_, [](const Sequence* s) { return s->residency.prefilling(); });
+  const double next_seconds = goes_on ? seconds : 0;
   for (Row& row : rows_) {
     Sequence& sequence = *row.sequence;
     if (!Speculates(row.role) || sequence.request.policy.always_draft) continue;
-    if (3 * seconds > kLongestPauseSeconds) row.role.selection.reset();
+    if (3 * next_seconds > options_.longest_step_seconds) row.role.selection.reset();
     if (row.role.mode != DecodeMode::kDraft) continue;
-    if ((sequence.StartDrafter().draft_steps() + 2) * seconds <= kLongestPauseSeconds) continue;
+    const double waited = seconds_ - sequence.residency.last_token_seconds;
+    if (waited + seconds + next_seconds <= options_.longest_step_seconds) continue;
     row.role = sequence.StartDrafter().Role(DecodeMode::kVerify, row.guesses);
     row.max_tokens = row.role.NumTokens();
     sequence.residency.tokens_in_flight += row.max_tokens;

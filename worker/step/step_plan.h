@@ -77,6 +77,7 @@ struct SlotStart {
   std::vector<LogitBias> logit_biases;
   std::vector<int32_t> stop_tokens;  // only for sampling.min_tokens: the scheduler does the stopping
   bool return_logits = false;
+  bool scores_prompt = false;  // see PrefillChunk
 };
 
 // Sets entry `index` of one of a slot's page tables.
@@ -88,7 +89,8 @@ struct PageAssignment {
 
 // Computes the KV of positions [begin, end); that of all earlier positions is in the slot's pages. The chunk that ends
 // at prefill_length samples a token. If the policy's PrefillSelectsAt says so it also makes the first selection, and it
-// must then hold at least kPromptQueries tokens.
+// must then hold at least kPromptQueries tokens. In a slot that scores its prompt, a chunk samples after each of its
+// tokens, and returns them all; the prompt's own are forced.
 struct PrefillChunk {
   int32_t slot = 0;
   int32_t begin = 0;
@@ -101,8 +103,12 @@ struct PrefillChunk {
 // It keeps within WorkerLimits: max_num_batched_tokens, max_sampled_tokens, and selector_tokens for the rows that could
 // select. A verify row counts towards the last only if it selects, and then with the length at its first token.
 struct StepPlan {
+  // Copies of pages between the device and the host. They are made in order, after those of earlier plans, but beside
+  // the steps: no step in flight uses their device pages. They are counted from the Executor's start.
+  std::vector<BlockCopy> transfers;
+  int64_t awaited_transfers = 0;  // the step starts once this many have finished, and uses no page of a later one
   // Made in order, after all earlier steps. A slot's state outlasts a SlotStart, and a prefill from 0 ignores it.
-  std::vector<BlockCopy> copies;
+  std::vector<BlockCopy> state_copies;
   std::vector<SlotStart> starts;
   std::vector<PageAssignment> context_pages;
   std::vector<PageAssignment> packed_pages;  // all of Policy::PackedPages, by the first step that could select
@@ -116,13 +122,15 @@ struct StepPlan {
 struct RowResult {
   int32_t slot = 0;
   bool non_finite = false;          // the logits held NaN or infinity: no tokens, and the slot may still be stepped
-  std::vector<OutputToken> tokens;  // none for a draft row, or a chunk that does not end its prefill
+  std::vector<OutputToken> tokens;  // none for a draft row, or a chunk that does not sample
   int32_t draft_tokens_read = 0;    // of a draft row: the KV tokens that its last token read
   std::vector<Choice> choices;      // of a draft row: one for each token that it forwarded
 };
 
 struct StepResult {
   std::vector<RowResult> rows;  // the plan's decode rows, then its prefill rows
+  int64_t finished_transfers = 0;
+  bool host_memory_is_short = false;  // no transfer should go to a host page that none has used yet
 };
 
 }  // namespace sfi
