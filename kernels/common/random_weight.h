@@ -20,4 +20,16 @@ SFI_HOST_DEVICE inline Fp8 RandomFp8Weight(uint64_t key, int64_t index) {
   return EncodeFp8(RandomWeight(key, index) / kRandomFp8Scale);
 }
 
+// Eight random 4-bit codes.
+inline uint32_t RandomInt4Word(uint64_t key, int64_t word) {
+  return static_cast<uint32_t>(RandomBits(key, static_cast<uint64_t>(word)) >> 32U);
+}
+
+// These two give such codes about the mean and deviation of RandomWeight. Both differ between groups, so that a wrong
+// group shows, and every weight is exact in bf16.
+inline uint32_t RandomInt4ZeroPoint(uint64_t key, int64_t group) { return 7 + RandomInt4Word(~key, group) % 2; }
+inline float RandomInt4Scale(uint64_t key, int64_t group) {
+  return static_cast<float>(5 + (RandomInt4Word(~key, group) >> 1U) % 8) * 0x1p-11F;
+}
+
 }  // namespace sfi

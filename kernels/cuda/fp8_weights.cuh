@@ -12,10 +12,15 @@ namespace sfi::cuda {
 // A scale as WidenWeights takes it: rounded to bf16, twice. One of 256 or more becomes infinite.
 __device__ __forceinline__ uint32_t WideningFactor(float scale) { return PackBf16(scale * 0x1p120F, scale * 0x1p120F); }
 
-// Eight e4m3 numbers times their scale. In bf16's fields their bits read 2^120 times too small, which takes fewer and
-// quicker instructions than a conversion. NaN would read as 480, so the loader marks it in the scales.
+// Two sign-extended e4m3 numbers times their scale. In bf16's fields their bits read 2^120 times too small, which takes
+// fewer and quicker instructions than a conversion. NaN would read as 480, so the loader marks it in the scales.
+__device__ __forceinline__ uint32_t WidenFp8Pair(uint32_t extended, uint32_t factor) {
+  return MultiplyPairs(extended << 4 & 0x87F087F0U, factor);
+}
+
+// The same for eight bytes.
 __device__ __forceinline__ uint4 WidenWeights(uint2 codes, uint32_t factor) {
-  const auto widen = [factor](uint32_t extended) { return MultiplyPairs(extended << 4 & 0x87F087F0U, factor); };
+  const auto widen = [factor](uint32_t extended) { return WidenFp8Pair(extended, factor); };
   return {widen(ExtendBytes<0>(codes.x)), widen(ExtendBytes<2>(codes.x)), widen(ExtendBytes<0>(codes.y)),
           widen(ExtendBytes<2>(codes.y))};
 }
@@ -35,18 +40,18 @@ class FactorTable {
                          uint32_t* factors)
       : weights_(weights), parts_(parts), first_(first_output), rows_per_part_(rows_per_part), factors_(factors) {}
 
-  // By the block's first kWarps warps.
+  // By the block's first kWarps warps, which must then meet at a barrier. `matrix` counts those that follow the
+  // table's.
   template <int kWarps>
-  __device__ void Fill() const {
+  __device__ void Fill(int32_t matrix) const {
     const ScaleGrid& scales = weights_.scales;
-    for (int32_t row = Warp(); row < parts_ * rows_per_part_; row += kWarps) {
+#pragma unroll 2
+    for (int32_t i = threadIdx.x; i < parts_ * rows_per_part_ * scales.across; i += kWarps * kWarpSize) {
+      const int32_t row = i / scales.across;
       const int32_t weight_row = WeightRow(row / rows_per_part_, first_) + (row % rows_per_part_ << scales.row_shift);
-      const float* source = scales.OfRow(Min(weight_row, weights_.outputs - 1));
-      for (int32_t i = Lane(); i < scales.across; i += kWarpSize) {
-        factors_[row * scales.across + i] = WideningFactor(source[i]);
-      }
+      factors_[i] = WideningFactor(
+          scales.OfRow(int64_t{matrix} * weights_.outputs + Min(weight_row, weights_.outputs - 1))[i % scales.across]);
     }
-    SyncFirstThreads<kWarps * kWarpSize>();
   }
 
   // By block of columns.

@@ -3,6 +3,7 @@
 #include "kernels/common/fp8.h"
 #include "kernels/cuda/fp8_weights.cuh"
 #include "kernels/cuda/grouped_matmul.h"
+#include "kernels/cuda/int4_weights.cuh"
 
 // A block multiplies some rows of one matrix with one tile of tokens. Both stream through a ring in shared memory, some
 // columns to a stage. Each warp has its own weight rows and all the tokens, so no sums cross warps.
@@ -17,7 +18,7 @@ constexpr int kRingBudget = 96 * 1024;  // every supported GPU has it, and Hoppe
 // kRows lines of a stage. Their 16-byte vectors are permuted, so that a warp's load of one step has no bank conflict.
 template <typename Element, int kRows, int kColumns>
 struct Lines {
-  static constexpr int kLineBytes = kColumns * sizeof(Element);
+  static constexpr int kLineBytes = kColumns * kElementBits<Element> / 8;
   static constexpr int kBytes = kRows * kLineBytes;
   static constexpr int kVectors = kLineBytes / 16;
   static constexpr int kRowsAtOnce = kThreads / kVectors;
@@ -25,10 +26,10 @@ struct Lines {
   static_assert(kRows % kRowsAtOnce == 0);
 
   __device__ static int Offset(int row, int column) {
-    constexpr int kStepBytes = kStepColumns * sizeof(Element);
+    constexpr int kStepBytes = kStepColumns * kElementBits<Element> / 8;
     constexpr int kSpan = Min(kLineBytes, 128);
     const int twist = row / (128 / kSpan) % (kSpan / kStepBytes) * kStepBytes;
-    return row * kLineBytes + (column * static_cast<int>(sizeof(Element)) ^ twist);
+    return row * kLineBytes + (column / 8 * kElementBits<Element> ^ twist);
   }
   __device__ static int CopiedRow(int copy) { return copy * kRowsAtOnce + static_cast<int>(threadIdx.x) / kVectors; }
 
@@ -38,11 +39,13 @@ struct Lines {
                               char* target) {
     const int column = static_cast<int>(threadIdx.x) % kVectors * (kColumns / kVectors);
     const bool exists = first + column < columns;
+    constexpr int kPerElement = kIsInt4<Element> ? kInt4WordColumns : 1;
+    const int32_t stride = RowElements<Element>(columns);
 #pragma unroll
     for (int copy = 0; copy < kCopies; ++copy) {
       if (rows[copy] < 0) continue;
       CopyAsync(SharedAddress(target + Offset(CopiedRow(copy), column)),
-                matrix + int64_t{rows[copy]} * columns + (exists ? first + column : 0), exists);
+                matrix + int64_t{rows[copy]} * stride + (exists ? (first + column) / kPerElement : 0), exists);
     }
   }
 };
@@ -81,7 +84,18 @@ class WarpSums {
   static constexpr bool kScaled = std::is_same_v<Element, Fp8>;
 
   __device__ WarpSums(const GroupedProduct& product, const RowMap& map, const TokenTile& tile)
-      : product_(product), map_(map), tile_(tile) {}
+      : product_(product), map_(map), tile_(tile) {
+    if constexpr (kIsInt4<Element>) {
+      // No other row shares these, so each would otherwise come from the GPU's memory when it is needed.
+      const GroupGrid& groups = product.weights.groups;
+#pragma unroll
+      for (int i = 0; i < kLines; ++i) {
+        for (int32_t group = Lane() % 4 * 8; group < groups.across; group += 32) {
+          PrefetchToL2(groups.OfRow(map.Row(Line(i))) + group);
+        }
+      }
+    }
+  }
 
   // Starts these loads before the wait for the stage.
   __device__ void LoadScales(int32_t first_column) {
@@ -96,6 +110,15 @@ class WarpSums {
               of_row[Min(first_column + Column(step), weights.inputs - 1) >> weights.scales.column_shift];
         }
       }
+    } else if constexpr (kIsInt4<Element>) {
+      const GroupGrid& groups = product_.weights.groups;
+#pragma unroll
+      for (int i = 0; i < kLines; ++i) {
+        const Int4Group* of_row = groups.OfRow(map_.Row(Line(i)));
+#pragma unroll
+        for (int step = 0; step < kSteps; ++step)
+          scales_[i][step] = of_row[(first_column + Column(step)) >> groups.column_shift];
+      }
     }
   }
 
@@ -108,6 +131,8 @@ class WarpSums {
         const char* source = stage + Sizes::Weights::Offset(Line(i), Column(step));
         if constexpr (kScaled) {
           weights[i] = WidenWeights(*reinterpret_cast<const uint2*>(source), WideningFactor(scales_[i][step]));
+        } else if constexpr (kIsInt4<Element>) {
+          weights[i] = WidenInt4(*reinterpret_cast<const uint32_t*>(source), scales_[i][step]);
         } else {
           weights[i] = *reinterpret_cast<const uint4*>(source);
         }
@@ -165,7 +190,7 @@ class WarpSums {
   const GroupedProduct& product_;
   RowMap map_;
   TokenTile tile_;
-  float scales_[kLines][kSteps];
+  std::conditional_t<kIsInt4<Element>, Int4Group, float> scales_[kLines][kSteps];
   float sums_[Sizes::kRowTiles][kEights][4] = {};
 };
 
@@ -230,15 +255,21 @@ void LaunchShaped(const GroupedProduct& product, const TileList& list, TokenTile
          product, list, only, row_blocks);
 }
 
+using Launcher = void (*)(const GroupedProduct&, const TileList&, TokenTile, cudaStream_t);
+
 template <typename Element>
-auto LauncherFor(TileSize size) {
+Launcher LauncherFor(TileSize size) {
   return size == TileSize::kSmall    ? LaunchShaped<Element, TileSize::kSmall>
          : size == TileSize::kMedium ? LaunchShaped<Element, TileSize::kMedium>
                                      : LaunchShaped<Element, TileSize::kLarge>;
 }
 
 void Multiply(const GroupedProduct& product, const TileList& list, TokenTile only, cudaStream_t stream) {
-  (product.weights.is_fp8() ? LauncherFor<Fp8>(list.size) : LauncherFor<Bf16>(list.size))(product, list, only, stream);
+  const WeightMatrix& weights = product.weights;
+  const auto launcher_for = weights.is_int4()  ? LauncherFor<Int4>
+                            : weights.is_fp8() ? LauncherFor<Fp8>
+                                               : LauncherFor<Bf16>;
+  launcher_for(list.size)(product, list, only, stream);
 }
 
 }  // namespace

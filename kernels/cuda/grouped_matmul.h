@@ -5,7 +5,7 @@
 #include "kernels/cuda/weight_matrix.h"
 
 // Products of several matrices, each with a group of tokens whose size only the GPU knows. A matrix with no tokens is
-// not read. Gathering the tokens, FP8's scales and the gate are fused in.
+// not read. Gathering the tokens, the weights' scales and the gate are fused in.
 namespace sfi::cuda {
 
 // Some tokens of one group. Its matrix is read once for them.

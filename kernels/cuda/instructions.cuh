@@ -37,10 +37,26 @@ __device__ __forceinline__ uint32_t PackHalves(float low, float high) {
   return pair;
 }
 
+// a * b + c for two bf16 numbers each, with one rounding.
+__device__ __forceinline__ uint32_t MultiplyAddPairs(uint32_t a, uint32_t b, uint32_t c) {
+  uint32_t pair;
+  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(pair) : "r"(a), "r"(b), "r"(c));
+  return pair;
+}
+
 // Two products of bf16 numbers, subnormal ones too. sm_80 has them only with a sum, here of -0.
 __device__ __forceinline__ uint32_t MultiplyPairs(uint32_t a, uint32_t b) {
-  uint32_t pair;
-  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(pair) : "r"(a), "r"(b), "r"(0x80008000U));
+  return MultiplyAddPairs(a, b, 0x80008000U);
+}
+
+// The lower or the upper number of a pair, twice. Arithmetic on pairs can do this to its operands for free.
+template <bool kUpper>
+__device__ __forceinline__ uint32_t RepeatHalf(uint32_t pair) {
+  if constexpr (kUpper) {
+    asm("{.reg .b16 low, high; mov.b32 {low, high}, %0; mov.b32 %0, {high, high};}" : "+r"(pair));
+  } else {
+    asm("{.reg .b16 low, high; mov.b32 {low, high}, %0; mov.b32 %0, {low, low};}" : "+r"(pair));
+  }
   return pair;
 }
 
@@ -50,6 +66,13 @@ __device__ __forceinline__ uint32_t ExtendBytes(uint32_t bytes) {
   uint32_t pair;
   asm("prmt.b32 %0, %1, 0, %2;" : "=r"(pair) : "r"(bytes), "n"(0x9180U + 0x1111U * kFirst));
   return pair;
+}
+
+// The same for bytes 2 * pair and 2 * pair + 1 of eight.
+__device__ __forceinline__ uint32_t ExtendBytePair(uint2 bytes, uint32_t pair) {
+  uint32_t extended;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(extended) : "r"(bytes.x), "r"(bytes.y), "r"(0x9180U + 0x2222U * pair));
+  return extended;
 }
 
 // Four e4m3 numbers as two pairs of fp16.
@@ -119,6 +142,22 @@ __device__ __forceinline__ void StoreForGpu(uint4* target, uint4 v) {
 
 __device__ __forceinline__ uint32_t SharedAddress(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+// From a SharedAddress, for loops in which adding the base of a pointer would count.
+template <typename Words>
+__device__ __forceinline__ Words LoadShared(uint32_t address) {
+  Words v;
+  if constexpr (sizeof(Words) == sizeof(uint4)) {
+    asm volatile("ld.shared.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+                 : "r"(address));
+  } else if constexpr (sizeof(Words) == sizeof(uint2)) {
+    asm volatile("ld.shared.v2.u32 {%0, %1}, [%2];" : "=r"(v.x), "=r"(v.y) : "r"(address));
+  } else {
+    asm volatile("ld.shared.u32 %0, [%1];" : "=r"(v) : "r"(address));
+  }
+  return v;
 }
 
 // For data that a step reads once, so that it does not push the activations out of L2.

@@ -1,7 +1,7 @@
 #include <array>
 
 #include "kernels/cuda/medium_batch_matmul.cuh"
-#include "kernels/cuda/warpgroup.cuh"
+#include "kernels/cuda/medium_batch_sums.cuh"
 
 // Every block reads the input of all tokens for its columns, so with many tokens it needs many weight rows to make that
 // worth while. A cluster of blocks therefore shares some rows, and each block has a part of the columns. At the end the
@@ -9,6 +9,7 @@
 namespace sfi::cuda {
 namespace {
 
+using namespace medium_batch;
 using small_batch::Ending;
 using small_batch::Operands;
 using small_batch::RowsPerOutput;
@@ -23,15 +24,6 @@ constexpr int kStagesInL2 = 2;  // past the ring's, that are fetched while the p
 constexpr int kMaxClusterBlocks = 8;
 constexpr int kNormParts = 64;  // in a step of these products, the later square sums are all zero
 static_assert(kMediumBatchTokens == kTileLines && kMediumBatchHidden == kNormParts * kMaxRows);
-
-struct Product : Operands {
-  int32_t width;  // outputs of a token
-  int32_t cluster_blocks;
-  int32_t cluster_outputs;
-  int32_t weights_offset;  // within a stage, which has one panel of the input and then of the weights
-  int32_t stage_bytes;
-  int32_t num_stages;
-};
 
 struct Shared {
   char ring[kRingBytes];  // in the end: float[token][kSumStride]
@@ -124,7 +116,7 @@ __device__ void FinishToken(const Product& product, const Shared& shared, int to
   }
 }
 
-template <Ending kEnding>
+template <typename Element, Ending kEnding>
 __global__ void __launch_bounds__(kThreads, 2)
     MediumBatchKernel(const __grid_constant__ Product product, const __grid_constant__ CUtensorMap weights,
                       const __grid_constant__ CUtensorMap input) {
@@ -132,50 +124,45 @@ __global__ void __launch_bounds__(kThreads, 2)
   Shared& shared = *reinterpret_cast<Shared*>(memory);
   LetNextStart();
   const int32_t rank = blockIdx.x % product.cluster_blocks;
+  const int32_t first_line = rank * product.lines / product.cluster_blocks;
+  const int32_t lines = (rank + 1) * product.lines / product.cluster_blocks - first_line;
   const int32_t first_output = blockIdx.x / product.cluster_blocks * product.cluster_outputs;
   const int32_t rows = product.cluster_outputs * RowsPerOutput(kEnding);
-  const int32_t all_panels = product.weights.inputs / kPanelColumns<Bf16>;
-  const int32_t first_panel = rank * all_panels / product.cluster_blocks;
-  const int32_t panels = (rank + 1) * all_panels / product.cluster_blocks - first_panel;
-  const auto copy_weights = [&](int32_t stage, int32_t panel) {
-    shared.filled[stage].ArriveWithTile(weights, first_output, first_panel + panel,
+  const auto copy_weights = [&](int32_t stage, int32_t line) {
+    shared.filled[stage].ArriveWithTile(weights, {first_output, 0, first_line + line},
                                         shared.ring + stage * product.stage_bytes + product.weights_offset,
-                                        rows * kLineBytes, ReadOncePolicy());
+                                        rows * kWeightLineBytes<Element>, ReadOncePolicy());
   };
-  const auto copy_input = [&](int32_t stage, int32_t panel) {
-    shared.filled[stage].ArriveWithTile(input, 0, first_panel + panel, shared.ring + stage * product.stage_bytes,
-                                        product.tokens * kLineBytes, OrdinaryPolicy());
+  const auto copy_input = [&](int32_t stage, int32_t line) {
+    shared.filled[stage].ArriveWithTile(input, {0, 0, (first_line + line) * kStagePanels<Element>},
+                                        shared.ring + stage * product.stage_bytes,
+                                        kStagePanels<Element> * product.input_lines * kLineBytes, OrdinaryPolicy());
   };
 
-  const int32_t first_turn = Min(product.num_stages, panels);
+  const int32_t first_turn = Min(product.num_stages, lines);
   if (threadIdx.x == 0) {
     PrefetchTileMap(input);
     for (int32_t stage = 0; stage < first_turn; ++stage) {
       shared.filled[stage].Init(2);
       copy_weights(stage, stage);
     }
-    for (int32_t panel = first_turn; panel < Min(first_turn + kStagesInL2, panels); ++panel) {
-      PrefetchTileToL2(weights, first_output, first_panel + panel, ReadOncePolicy());
+    for (int32_t line = first_turn; line < Min(first_turn + kStagesInL2, lines); ++line) {
+      PrefetchTileToL2(weights, {first_output, 0, first_line + line}, ReadOncePolicy());
     }
   }
   __syncthreads();
+  Sums<Element> sums(product, {first_output, RowsPerOutput(kEnding), first_line, lines});
   WaitForPrevious();
   for (int32_t stage = 0; threadIdx.x == 0 && stage < first_turn; ++stage) copy_input(stage, stage);
   if constexpr (kEnding != Ending::kResidual) LoadNormScales(product, shared.norm_scales);
 
-  // A tile's lines past the tokens or the rows are whatever follows them. Their sums are never used.
-  const int first_row = __shfl_sync(kAllLanes, threadIdx.x / kWarpgroupThreads * kTileLines, 0);
-  WarpgroupTile tile{};
-  for (int32_t panel = 0, stage = 0, parity = 0; panel < panels; ++panel) {
+  for (int32_t line = 0, stage = 0, parity = 0; line < lines; ++line) {
     shared.filled[stage].Wait(parity);
-    const uint32_t lines = SharedAddress(shared.ring) + stage * product.stage_bytes;
-    BeginProducts();
-    tile.AddDotProducts(lines, lines + product.weights_offset + first_row * kLineBytes, /*keeps=*/true);
-    WaitForProducts();
+    sums.Add(SharedAddress(shared.ring) + stage * product.stage_bytes, first_line + line);
     __syncthreads();
-    if (threadIdx.x == 0 && panel + product.num_stages < panels) {
-      copy_weights(stage, panel + product.num_stages);
-      copy_input(stage, panel + product.num_stages);
+    if (threadIdx.x == 0 && line + product.num_stages < lines) {
+      copy_weights(stage, line + product.num_stages);
+      copy_input(stage, line + product.num_stages);
     }
     if (++stage == product.num_stages) {
       stage = 0;
@@ -183,13 +170,7 @@ __global__ void __launch_bounds__(kThreads, 2)
     }
   }
 
-  auto* sums = reinterpret_cast<float*>(shared.ring) + first_row;
-  tile.Pin();
-#pragma unroll
-  for (int i = 0; i < WarpgroupTile::kSums; i += 2) {
-    float* target = sums + tile.Row(tile.Half(i)) * kSumStride + tile.Column(i);
-    *reinterpret_cast<float2*>(target) = {tile.sums[i], tile.sums[i + 1]};
-  }
+  sums.Store(reinterpret_cast<float*>(shared.ring), kSumStride);
   SyncCluster();
   for (int token = Warp() * product.cluster_blocks + rank; token < product.tokens;
        token += kThreads / kWarpSize * product.cluster_blocks) {
@@ -217,42 +198,52 @@ int32_t ClustersAtOnce(int32_t blocks) {
 }
 
 // The largest clusters that can have all the rows at once. Failing that, single blocks in equal waves.
+template <typename Element>
 Product Divide(const Operands& operands, Ending ending) {
   Product product{operands};
   product.width = operands.weights.outputs / RowsPerOutput(ending);
   const int32_t most_outputs = kMaxRows / RowsPerOutput(ending);
-  const int32_t panels = operands.weights.inputs / kPanelColumns<Bf16>;
+  product.lines = CeilDiv(operands.weights.inputs, kStageColumns<Element>);
   int32_t blocks = kMaxClusterBlocks;
-  while (blocks > 1 && (blocks > panels || ClustersAtOnce(blocks) * most_outputs < product.width)) blocks /= 2;
+  while (blocks > 1 && (blocks > product.lines || ClustersAtOnce(blocks) * most_outputs < product.width)) blocks /= 2;
   int32_t clusters = RoundUp(CeilDiv(product.width, most_outputs), ClustersAtOnce(blocks));
   if (ending == Ending::kResidual) clusters = Min(clusters, kNormParts);
   product.cluster_blocks = blocks;
   product.cluster_outputs = CeilDiv(product.width, clusters);
   const int32_t rows = product.cluster_outputs * RowsPerOutput(ending);
-  product.weights_offset = RoundUp(operands.tokens * kLineBytes, kTileAlignment);
-  product.stage_bytes = product.weights_offset + RoundUp(rows * kLineBytes, kTileAlignment);
-  const int32_t last_stage_bytes = product.weights_offset + kWarpgroups * kTileBytes;
+  product.input_lines =
+      kStagePanels<Element> == 1 ? operands.tokens : RoundUp(operands.tokens, kTileAlignment / kLineBytes);
+  product.weights_offset = RoundUp(kStagePanels<Element> * product.input_lines * kLineBytes, kTileAlignment);
+  product.stage_bytes = product.weights_offset + RoundUp(rows * kWeightLineBytes<Element>, kTileAlignment);
+  const int32_t last_stage_bytes = product.weights_offset + kMaxRows * kWeightLineBytes<Element>;
   product.num_stages = Min((kRingBytes - last_stage_bytes) / product.stage_bytes + 1, kMaxStages);
   return product;
 }
 
-template <Ending kEnding>
-void Multiply(const Operands& operands, cudaStream_t stream) {
-  const Product product = Divide(operands, kEnding);
+template <typename Element, Ending kEnding>
+void MultiplyAs(const Operands& operands, cudaStream_t stream) {
+  const Product product = Divide<Element>(operands, kEnding);
   const WeightMatrix& weights = operands.weights;
   const int32_t blocks = CeilDiv(product.width, product.cluster_outputs) * product.cluster_blocks;
-  Launch(MediumBatchKernel<kEnding>, {dim3(blocks), kThreads, sizeof(Shared), Start::kEarly, product.cluster_blocks},
-         stream, product,
-         MapTiles(static_cast<const Bf16*>(weights.data), product.width, weights.inputs,
-                  {product.cluster_outputs, RowsPerOutput(kEnding), 1}),
-         MapTiles(operands.input, operands.tokens, weights.inputs, {operands.tokens, 1, 1}));
+  Launch(MediumBatchKernel<Element, kEnding>,
+         {dim3(blocks), kThreads, sizeof(Shared), Start::kEarly, product.cluster_blocks}, stream, product,
+         MapTiles<kWeightLineBytes<Element>>(static_cast<const Element*>(weights.data), product.width,
+                                             RowElements<Element>(weights.inputs),
+                                             {product.cluster_outputs, RowsPerOutput(kEnding), 1}),
+         MapTiles(operands.input, operands.tokens, weights.inputs, {product.input_lines, 1, kStagePanels<Element>}));
+}
+
+template <Ending kEnding>
+void Multiply(const Operands& operands, cudaStream_t stream) {
+  if (operands.weights.is_int4()) return MultiplyAs<Int4, kEnding>(operands, stream);
+  (operands.weights.is_fp8() ? MultiplyAs<Fp8, kEnding> : MultiplyAs<Bf16, kEnding>)(operands, stream);
 }
 
 }  // namespace
 
 bool HasMediumBatchProduct([[maybe_unused]] const WeightMatrix& weights) {
 #ifdef SFI_WITH_HOPPER
-  return Gpu().code_architecture == 90 && !weights.is_fp8() && weights.inputs % kPanelColumns<Bf16> == 0;
+  return Gpu().code_architecture == 90 && weights.inputs % kPanelColumns<Bf16> == 0;
 #else
   return false;
 #endif
@@ -265,7 +256,7 @@ void MultiplyMediumBatch(Ending ending, const Operands& operands, cudaStream_t s
     case Ending::kStore:
       return Multiply<Ending::kStore>(operands, stream);
     case Ending::kLogits:
-      return Multiply<Ending::kLogits>(operands, stream);
+      return MultiplyAs<Bf16, Ending::kLogits>(operands, stream);
     case Ending::kGate:
       return Multiply<Ending::kGate>(operands, stream);
     case Ending::kResidual:

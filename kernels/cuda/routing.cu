@@ -1,5 +1,5 @@
+#include "kernels/cuda/expert_choice.cuh"
 #include "kernels/cuda/four_floats.cuh"
-#include "kernels/cuda/radix_select.cuh"
 #include "kernels/cuda/routing.h"
 
 namespace sfi::cuda {
@@ -8,80 +8,6 @@ namespace {
 constexpr int kThreads = 512;
 constexpr int kWarps = kThreads / kWarpSize;
 constexpr int kAddThreads = 128;
-
-__device__ int32_t LiveTokens(const Routing& routing) {
-  return routing.padded != nullptr ? routing.padded->num_decode_tokens : routing.tokens;
-}
-
-// NaN is the best, so such a token still gets experts, and weights that keep it NaN. No key is 0.
-__device__ uint32_t RouterKey(float logit) { return isnan(logit) ? UINT32_MAX : OrderedKey(logit); }
-
-// By one warp. The experts of the groups that are not kept get minus infinity.
-__device__ const float* BiasedScores(const Routing& routing, const float* logits, int32_t token) {
-  static_assert(kMaxExpertGroups <= kWarpSize);
-  const RouterRule& rule = routing.rule;
-  float* scores = routing.scratch.scores + int64_t{token} * routing.experts;
-#pragma unroll 4
-  for (int32_t expert = Lane(); expert < routing.experts; expert += kWarpSize) {
-    scores[expert] = Sigmoid(logits[expert]) + routing.bias[expert];
-  }
-  __syncwarp();
-  if (rule.kept_groups == rule.groups) return scores;
-
-  const int32_t size = routing.experts / rule.groups;
-  const uint32_t own = Lane() < rule.groups ? RouterKey(GroupScore(scores + Lane() * size, size)) : 0;
-  int32_t better = 0;
-  for (int32_t group = 0; group < rule.groups; ++group) {
-    const uint32_t other = __shfl_sync(kAllLanes, own, group);
-    better += other > own || (other == own && group < Lane());
-  }
-  if (Lane() < rule.groups && better >= rule.kept_groups) {
-    for (int32_t i = 0; i < size; ++i) scores[Lane() * size + i] = -INFINITY;
-  }
-  __syncwarp();
-  return scores;
-}
-
-// By one warp.
-__device__ void ChooseExperts(const Routing& routing, int32_t token) {
-  const float* logits = routing.scratch.logits + int64_t{token} * routing.experts;
-  const bool sigmoid = routing.rule.scoring == RouterScoring::kSigmoid;
-  const float* scores = sigmoid ? BiasedScores(routing, logits, token) : logits;
-  ExpertChoice* choices = routing.scratch.choices + int64_t{token} * routing.per_token;
-  uint32_t last_key = UINT32_MAX;
-  int32_t last_expert = -1;
-  float largest = 0;
-  float total = sigmoid ? kLeastSigmoidSum : 0;
-  for (int32_t place = 0; place < routing.per_token; ++place) {
-    uint32_t best_key = 0;
-    int32_t best = 0;
-#pragma unroll 4
-    for (int32_t expert = Lane(); expert < routing.experts; expert += kWarpSize) {
-      const uint32_t key = RouterKey(scores[expert]);
-      if (key > best_key && (key < last_key || (key == last_key && expert > last_expert))) {
-        best_key = key;
-        best = expert;
-      }
-    }
-    last_key = __reduce_max_sync(kAllLanes, best_key);
-    last_expert = __reduce_min_sync(kAllLanes, best_key == last_key ? best : INT32_MAX);
-    if (place == 0) largest = FromOrderedKey(last_key);
-    const float share = sigmoid ? Sigmoid(logits[last_expert]) : expf(FromOrderedKey(last_key) - largest);
-    total += share;
-    if (Lane() == place % kWarpSize) choices[place] = {last_expert, 0, share};
-  }
-  if (!routing.rule.normalise && sigmoid) {
-    total = 1;
-  } else if (!routing.rule.normalise) {
-    total = 0;
-    for (int32_t expert = Lane(); expert < routing.experts; expert += kWarpSize)
-      total += expf(logits[expert] - largest);
-    total = WarpReduce(total, Add{});
-  }
-  for (int32_t place = Lane(); place < routing.per_token; place += kWarpSize) {
-    choices[place].weight = choices[place].weight / total * routing.rule.scale;
-  }
-}
 
 __device__ void FinishNorm(const Routing& routing, const DeferredNorm& norm, int32_t token) {
   float squares = 0;
@@ -97,7 +23,7 @@ __device__ void FinishNorm(const Routing& routing, const DeferredNorm& norm, int
 __device__ void GroupRows(const Routing& routing, int32_t tile_tokens) {
   extern __shared__ int32_t next_row[];  // by expert; first their counts
   const RoutingScratch& scratch = routing.scratch;
-  const int32_t num_rows = LiveTokens(routing) * routing.per_token;
+  const int32_t num_rows = routing.LiveTokens() * routing.per_token;
   const auto take_row = [&](int32_t choice) {
     return atomicAdd(&next_row[__ldcg(&scratch.choices[choice].expert)], 1);
   };
@@ -135,10 +61,14 @@ __device__ void GroupRows(const Routing& routing, int32_t tile_tokens) {
 __global__ void __launch_bounds__(kThreads) RouteKernel(Routing routing, DeferredNorm norm, int32_t tile_tokens) {
   LetNextStart();
   const int32_t token = blockIdx.x * kWarps + Warp();
-  const bool live = token < LiveTokens(routing);
+  const bool live = token < routing.LiveTokens();
   WaitForPrevious();
   if (live && norm.square_sums != nullptr) FinishNorm(routing, norm, token);
-  if (live) ChooseExperts(routing, token);
+  const RoutingScratch& scratch = routing.scratch;
+  const int64_t first = int64_t{token} * routing.experts;
+  if (live)
+    ChooseExperts(routing, scratch.logits + first, scratch.scores + first,
+                  scratch.choices + int64_t{token} * routing.per_token);
   if (gridDim.x == 1 || IsLastBlockToArrive(routing.scratch.arrivals, gridDim.x)) GroupRows(routing, tile_tokens);
 }
 
@@ -159,7 +89,7 @@ __global__ void __launch_bounds__(kAddThreads)
   LetNextStart();
   const int64_t token = blockIdx.x;
   const int32_t column = (blockIdx.y * kAddThreads + threadIdx.x) * 4;
-  const bool live = token < LiveTokens(routing);
+  const bool live = token < routing.LiveTokens();
   const float4 gain = next_gain != nullptr && column < routing.hidden ? LoadFour(next_gain + column) : float4{};
   WaitForPrevious();
   if (!live) return;

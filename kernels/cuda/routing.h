@@ -42,6 +42,8 @@ struct Routing {
   int32_t hidden;
   int32_t tokens;
   const StepHeader* padded = nullptr;  // if not null, the tokens past its decode rows go to no expert
+
+  SFI_HOST_DEVICE int32_t LiveTokens() const { return padded != nullptr ? padded->num_decode_tokens : tokens; }
 };
 
 // Chooses from the logits, with ties to the lower index, and groups the rows. With `norm` it also writes norm_scales.

@@ -8,7 +8,8 @@ namespace sfi::cuda::small_batch {
 template <Ending kEnding, int kTokenTiles>
 class Finisher {
  public:
-  __device__ Finisher(const Product& product, int32_t end_output) : product_(product), end_output_(end_output) {}
+  __device__ Finisher(const Product& product, int32_t end_output, float gate_factor)
+      : product_(product), end_output_(end_output), gate_factor_(gate_factor) {}
 
   // The three steps before Finish start its loads early.
   __device__ void LoadConstants(int32_t first) {
@@ -54,7 +55,7 @@ class Finisher {
         value *= scale_[tile];
       }
       if constexpr (kEnding == Ending::kGate) {
-        value = Silu(value) * total(product_.pass_outputs + column - first) * scale_[tile];
+        value = Silu(value) * total(product_.pass_outputs + column - first) * scale_[tile] * gate_factor_;
       }
       if constexpr (kEnding == Ending::kResidual || kEnding == Ending::kLogits) {
         static_cast<float*>(product_.output)[index] = value;
@@ -97,6 +98,7 @@ class Finisher {
 
   const Product& product_;
   int32_t end_output_;
+  float gate_factor_;
   Bf16 per_output_[kLaneOutputs] = {};
   float residual_[kTokenTiles][kLaneOutputs];
   float scale_[kTokenTiles];

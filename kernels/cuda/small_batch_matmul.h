@@ -22,9 +22,10 @@ struct DeferredNorm {
   float epsilon;
 };
 
-// Whether this GPU has these products for the matrix: it takes Hopper, and rows of a multiple of 128 bytes.
+// Whether this GPU has these products for the matrix: it takes Hopper, and inputs of a multiple of 64. In FP8 with
+// blocks under 128 wide, that is 128.
 bool HasSmallBatchProduct(const WeightMatrix& weights);
-// That also takes bf16, and a build for 90a.
+// That also takes a build for 90a.
 bool HasMediumBatchProduct(const WeightMatrix& weights);
 
 // output[token][outputs] = weights * norm + bias, which may be null.

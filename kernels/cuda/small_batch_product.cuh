@@ -23,6 +23,14 @@ constexpr int RowsPerOutput(Ending ending) { return ending == Ending::kGate ? 2 
 template <typename Element>
 inline constexpr int kInputPanels = kPanelColumns<Element> / kPanelColumns<Bf16>;
 
+// A stage of a 4-bit matrix also holds its groups, in lines of this many, as [line of a row][row].
+inline constexpr int kLineGroups = 4;
+inline constexpr int kGroupLineBytes = kLineGroups * sizeof(Int4Group);
+
+// How many quarters of a 4-bit panel a warp takes at once. With many tokens, a stage has too few panels for a whole
+// one.
+constexpr int Int4RunQuarters(int token_tiles) { return token_tiles == 1 ? 4 : 2; }
+
 struct Operands {
   WeightMatrix weights;
   const Bf16* input;
@@ -39,7 +47,9 @@ struct Product : Operands {
   int32_t row_tiles;  // 1, 2 or 4: warp w has tile w % row_tiles, and shares its panels with the others that do
   int32_t panels;     // of the weights, as are those of a stage
   int32_t stage_panels;
-  int32_t input_offset;  // within a stage, after the weights
+  int32_t input_offset;   // within a stage, after the weights
+  int32_t groups_offset;  // after the input
+  int32_t group_lines;    // of a row in a stage
   int32_t stage_bytes;
   int32_t num_stages;
   int32_t factor_rows;  // see FactorTable

@@ -6,12 +6,20 @@
 
 #include "kernels/common/host_device.h"
 #include "kernels/cuda/instructions.cuh"
+#include "kernels/cuda/int4_weights.cuh"
 
 // TMA, which loads a tile of a matrix into shared memory with one instruction, and the mbarriers that it signals.
 // Compiled for a GPU older than Hopper, these functions do nothing.
 namespace sfi::cuda {
 
 inline constexpr bool kHasTma = kCompiledArchitecture >= 90;
+
+// Where a tile begins: see TileShape.
+struct TileCorner {
+  int32_t row;
+  int32_t part;
+  int32_t panel;
+};
 
 // Lives in shared memory. A phase ends when all its arrivals, and all the bytes that they announced, have come.
 class CopyBarrier {
@@ -38,16 +46,17 @@ class CopyBarrier {
       }
     }
   }
-  // Arrives, and starts to copy the tile of `bytes` bytes that begins at this row and panel.
-  __device__ void ArriveWithTile(const CUtensorMap& tiles, int32_t row, int32_t panel, char* target, int32_t bytes,
+  // Arrives, and starts to copy the tile of `bytes` bytes that begins at `corner`.
+  __device__ void ArriveWithTile(const CUtensorMap& tiles, TileCorner corner, char* target, int32_t bytes,
                                  uint64_t policy) {
     if constexpr (kHasTma) {
       asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(SharedAddress(this)), "r"(bytes)
                    : "memory");
       asm volatile(
           "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
-          "[%0], [%1, {%3, %4, %3, %5}], [%2], %6;" ::"r"(SharedAddress(target)),
-          "l"(&tiles), "r"(SharedAddress(this)), "r"(0), "r"(row), "r"(panel), "l"(policy)
+          "[%0], [%1, {%3, %4, %5, %6}], [%2], %7;" ::"r"(SharedAddress(target)),
+          "l"(&tiles), "r"(SharedAddress(this)), "r"(0), "r"(corner.row), "r"(corner.part), "r"(corner.panel),
+          "l"(policy)
           : "memory");
     }
   }
@@ -60,11 +69,10 @@ __device__ __forceinline__ void PrefetchTileMap(const CUtensorMap& tiles) {
   if constexpr (kHasTma) asm volatile("prefetch.tensormap [%0];" ::"l"(&tiles) : "memory");
 }
 
-__device__ __forceinline__ void PrefetchTileToL2(const CUtensorMap& tiles, int32_t row, int32_t panel,
-                                                 uint64_t policy) {
+__device__ __forceinline__ void PrefetchTileToL2(const CUtensorMap& tiles, TileCorner corner, uint64_t policy) {
   if constexpr (kHasTma) {
-    asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global.L2::cache_hint [%0, {%1, %2, %1, %3}], %4;" ::"l"(&tiles),
-                 "r"(0), "r"(row), "r"(panel), "l"(policy)
+    asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global.L2::cache_hint [%0, {%1, %2, %3, %4}], %5;" ::"l"(&tiles),
+                 "r"(0), "r"(corner.row), "r"(corner.part), "r"(corner.panel), "l"(policy)
                  : "memory");
   }
 }
@@ -72,7 +80,7 @@ __device__ __forceinline__ void PrefetchTileToL2(const CUtensorMap& tiles, int32
 // A panel is the run of a matrix's columns that fills one 128-byte line, which is the width of TMA's swizzle.
 inline constexpr int32_t kLineBytes = 128;
 template <typename Element>
-inline constexpr int32_t kPanelColumns = kLineBytes / sizeof(Element);
+inline constexpr int32_t kPanelColumns = 8 * kLineBytes / kElementBits<Element>;
 inline constexpr int32_t kMaxTilePanels = 256;
 inline constexpr int32_t kTileAlignment = 8 * kLineBytes;
 
@@ -88,9 +96,13 @@ __device__ __forceinline__ int TileOffset(int line, int vector) {
   return line * kLineBytes + (vector ^ (line & 7)) * 16;
 }
 
-// For data[parts][rows][columns], whose columns are whole panels.
-template <typename Element>
-CUtensorMap MapTiles(const Element* data, int32_t rows, int32_t columns, TileShape tile) {
+// The same for the shared address that a byte would have without the swizzle.
+__device__ __forceinline__ uint32_t Swizzle(uint32_t address) { return address ^ (address / kLineBytes & 7) * 16; }
+
+// For data[matrices][parts][rows][columns]. A row's last line runs on into what follows it, if it is not whole. Lines
+// shorter than kLineBytes are not swizzled.
+template <int32_t kBytes = kLineBytes, typename Element>
+CUtensorMap MapTiles(const Element* data, int32_t rows, int32_t columns, TileShape tile, int32_t matrices = 1) {
   // Found at run time, so that the program starts on a machine without a driver.
   static const auto encode = [] {
     void* function = nullptr;
@@ -99,16 +111,19 @@ CUtensorMap MapTiles(const Element* data, int32_t rows, int32_t columns, TileSha
     return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
   }();
   const cuuint64_t row_bytes = columns * sizeof(Element);
-  const cuuint64_t sizes[] = {kPanelColumns<Element>, cuuint64_t(rows), cuuint64_t(tile.parts), row_bytes / kLineBytes};
-  const cuuint64_t strides[] = {row_bytes, rows * row_bytes, kLineBytes};
-  const cuuint32_t box[] = {kPanelColumns<Element>, cuuint32_t(tile.rows), cuuint32_t(tile.parts),
+  const cuuint64_t sizes[] = {kBytes / sizeof(Element), cuuint64_t(rows), cuuint64_t(matrices * tile.parts),
+                              CeilDiv<cuuint64_t>(row_bytes, kBytes)};
+  const cuuint64_t strides[] = {row_bytes, rows * row_bytes, kBytes};
+  const cuuint32_t box[] = {kBytes / sizeof(Element), cuuint32_t(tile.rows), cuuint32_t(tile.parts),
                             cuuint32_t(tile.panels)};
   const cuuint32_t steps[] = {1, 1, 1, 1};
-  const auto type = sizeof(Element) == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
+  const auto type = sizeof(Element) == 1   ? CU_TENSOR_MAP_DATA_TYPE_UINT8
+                    : sizeof(Element) == 2 ? CU_TENSOR_MAP_DATA_TYPE_BFLOAT16
+                                           : CU_TENSOR_MAP_DATA_TYPE_UINT32;
+  const auto swizzle = kBytes == kLineBytes ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_NONE;
   CUtensorMap map;
   SFI_CHECK(encode(&map, type, 4, const_cast<Element*>(data), sizes, strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
-                   CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-                   CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS);
+                   swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS);
   return map;
 }
 

@@ -109,6 +109,21 @@ __global__ void __launch_bounds__(kThreads) GateKernel(const Bf16* gate_up, Bf16
                [](float x, float up) { return Silu(x) * up; });
 }
 
+// Thread (x, token) writes eight elements.
+__global__ void __launch_bounds__(kThreads)
+    ReorderKernel(const int32_t* order, const Bf16* input, Bf16* output, int32_t width) {
+  const int32_t i = (blockIdx.y * kThreads + threadIdx.x) * 8;
+  LetNextStart();
+  const auto* sources = reinterpret_cast<const int4*>(order + Min(i, width - 8));
+  const int4 a = sources[0];
+  const int4 b = sources[1];
+  WaitForPrevious();
+  if (i >= width) return;
+  const int64_t row = int64_t{blockIdx.x} * width;
+  const auto pair = [&](int32_t low, int32_t high) { return input[row + low] | uint32_t{input[row + high]} << 16U; };
+  *reinterpret_cast<uint4*>(output + row + i) = {pair(a.x, a.y), pair(a.z, a.w), pair(b.x, b.y), pair(b.z, b.w)};
+}
+
 LaunchShape EightWide(int32_t width, int32_t tokens) {
   return {dim3(tokens, CeilDiv(width, kThreads * 8)), kThreads, 0, Start::kEarly};
 }
@@ -189,6 +204,10 @@ void AddBias(Bf16* values, const Bf16* bias, int32_t width, int32_t tokens, cuda
 
 void Gate(const Bf16* gate_up, Bf16* output, int32_t width, int32_t tokens, cudaStream_t stream) {
   Launch(GateKernel, EightWide(width, tokens), stream, gate_up, output, width);
+}
+
+void ReorderInput(const WeightMatrix& weights, const Bf16* input, Bf16* output, int32_t tokens, cudaStream_t stream) {
+  Launch(ReorderKernel, EightWide(weights.inputs, tokens), stream, weights.input_order, input, output, weights.inputs);
 }
 
 void PreparePrefillHeads(const PrefillHeads& heads, const KvPool& pool, const Slots& slots, const Step& step,

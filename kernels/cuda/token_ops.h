@@ -50,6 +50,9 @@ void AddBias(Bf16* values, const Bf16* bias, int32_t width, int32_t tokens, cuda
 // output[token][width] = silu(gate) * up, from gate_up[token][gate, up][width].
 void Gate(const Bf16* gate_up, Bf16* output, int32_t width, int32_t tokens, cudaStream_t stream);
 
+// output[token][i] = input[token][weights.input_order[i]]
+void ReorderInput(const WeightMatrix& weights, const Bf16* input, Bf16* output, int32_t tokens, cudaStream_t stream);
+
 struct PrefillHeads {
   Bf16* qkv;  // [batch token][query heads, key heads, value heads][head_dim]
   HeadTransform transform;

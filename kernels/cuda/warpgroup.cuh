@@ -80,6 +80,20 @@ struct WarpgroupTile {
     }
   }
 
+  // AddDotProducts with the rows in registers, as AddWeightedLines has them.
+  __device__ __forceinline__ void AddDotProducts(const uint32_t (&pairs)[kSums / 2], uint32_t columns) {
+    if constexpr (kHasWarpgroups) {
+#pragma unroll
+      for (int step = 0; step < 4; ++step) {
+        asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 " SFI_TILE_REGISTERS
+                     ", {%32, %33, %34, %35}, %36, 1, 1, 1, 0;"
+                     : SFI_TILE_SUMS
+                     : "r"(pairs[4 * step]), "r"(pairs[4 * step + 1]), "r"(pairs[4 * step + 2]),
+                       "r"(pairs[4 * step + 3]), "l"(Describe(columns) + 2 * step));
+      }
+    }
+  }
+
   // Keeps the compiler from moving other use of the sums across BeginProducts or WaitForProducts.
   __device__ __forceinline__ void Pin() { asm volatile("" : SFI_TILE_SUMS::"memory"); }
 

@@ -1,4 +1,5 @@
 #include "kernels/cuda/fp8_weights.cuh"
+#include "kernels/cuda/int4_weights.cuh"
 #include "kernels/cuda/widen_weights.h"
 
 namespace sfi::cuda {
@@ -7,7 +8,7 @@ namespace {
 constexpr int kThreads = 128;
 
 // A block for each row.
-__global__ void __launch_bounds__(kThreads) WidenKernel(WeightMatrix weights, Bf16* target) {
+__global__ void __launch_bounds__(kThreads) WidenFp8Kernel(WeightMatrix weights, Bf16* target) {
   const int32_t eights = weights.inputs / 8;
   const int64_t first = int64_t{blockIdx.x} * eights;
   const float* scales = weights.scales.OfRow(blockIdx.x);
@@ -19,10 +20,22 @@ __global__ void __launch_bounds__(kThreads) WidenKernel(WeightMatrix weights, Bf
   }
 }
 
+__global__ void __launch_bounds__(kThreads) WidenInt4Kernel(WeightMatrix weights, Bf16* target) {
+  const int32_t eights = weights.inputs / 8;
+  const uint32_t* words = static_cast<const uint32_t*>(weights.data) + blockIdx.x * Int4RowWords(weights.inputs);
+  const Int4Group* groups = weights.groups.OfRow(blockIdx.x);
+#pragma unroll 4
+  for (int32_t i = threadIdx.x; i < eights; i += kThreads) {
+    reinterpret_cast<uint4*>(target)[int64_t{blockIdx.x} * eights + i] =
+        WidenInt4(__ldcs(words + i), groups[i * 8 >> weights.groups.column_shift]);
+  }
+}
+
 }  // namespace
 
 WeightMatrix WidenMatrix(const WeightMatrix& weights, Bf16* target, cudaStream_t stream) {
-  Launch(WidenKernel, {dim3(weights.outputs), kThreads}, stream, weights, target);
+  Launch(weights.is_int4() ? WidenInt4Kernel : WidenFp8Kernel, {dim3(weights.outputs), kThreads}, stream, weights,
+         target);
   return {target, weights.outputs, weights.inputs};
 }
 

@@ -4,7 +4,7 @@
 
 namespace sfi::cuda {
 
-// Writes an FP8 matrix to `target` in bf16, for cuBLAS, and returns that copy.
+// Writes a quantised matrix to `target` in bf16, for cuBLAS, and returns that copy.
 WeightMatrix WidenMatrix(const WeightMatrix& weights, Bf16* target, cudaStream_t stream);
 
 }  // namespace sfi::cuda

@@ -190,8 +190,14 @@ Options TextOptions(ServeSettings& settings) {
 }
 
 Option QuantizationOption(CheckpointRequest& model) {
-  return WithAliases({"-q"}, ChoiceOption("quantization", "`fp8` refuses a checkpoint that is not in FP8 already.",
-                                          {"none", "fp8"}, [&model](size_t choice) { model.needs_fp8 = choice == 1; }));
+  const std::vector<std::string> methods = {"none",       "fp8",        "awq", "gptq", "compressed-tensors",
+                                            "awq_marlin", "gptq_marlin"};
+  const auto choose = [&model, methods](size_t choice) {
+    // vLLM's names with a suffix choose among its kernels for the same checkpoints.
+    model.quantization = choice == 0 ? "" : methods[choice].substr(0, methods[choice].find('_'));
+  };
+  return WithAliases(
+      {"-q"}, ChoiceOption("quantization", "Refuses a checkpoint that is not quantised so already.", methods, choose));
 }
 
 Options FrontEndOptions(ServerOptions& server) {

@@ -131,7 +131,7 @@ inline constexpr std::array kRefusedVllmFlags = std::to_array<VllmFlagGroup>({
     {"size the KV pool with --gpu-memory-utilization or --num-gpu-blocks-override", "kv-cache-memory-bytes="},
     {"--kv-cache-dtype applies to every layer, with scales of its own",
      "kv-cache-dtype-skip-layers* quantization-param-path="},
-    {"weights are not quantised as they load; serve an FP8 checkpoint", "quantization-config{}"},
+    {"weights are not quantised as they load; serve a quantised checkpoint", "quantization-config{}"},
     {"adapters are not loaded, so merge yours into the checkpoint",
      "default-mm-loras{} enable-lora enable-prompt-adapter lora-modules* prompt-adapters* qlora-adapter-name-or-path="},
     {"only the generation of text is served",

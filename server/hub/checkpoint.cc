@@ -249,10 +249,14 @@ absl::StatusOr<Checkpoint> Resolve(const Wanted& request) {
 absl::Status CheckConfig(const std::string& config, const CheckpointRequest& request) {
   const absl::StatusOr<ModelConfig> parsed = ParseModelConfig(config);
   if (!parsed.ok()) return At(request.model, parsed.status());
-  if (!request.needs_fp8 || parsed->fp8_weights) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrCat("--quantization fp8: ", request.model,
-                                                 " is not an FP8 checkpoint, and weights are not quantised as they "
-                                                 "load; serve its FP8 release, or leave the flag out"));
+  const Quantization& own = parsed->quantization;
+  const bool agrees =
+      request.quantization == own.method || (request.quantization == "fp8" && own.scheme.format == QuantFormat::kFp8);
+  if (request.quantization.empty() || agrees) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(
+      "--quantization ", request.quantization, ": ", request.model, " is ",
+      own.method.empty() ? "not quantised" : "quantised with " + own.method,
+      ", and weights are not quantised as they load; serve a release in that format, or leave the flag out"));
 }
 
 absl::StatusOr<Checkpoint> ResolveCheckpoint(const CheckpointRequest& request) { return Resolve({request}); }

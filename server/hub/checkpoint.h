@@ -19,7 +19,7 @@ struct CheckpointRequest {
   std::string config_overrides;   // a JSON object that is merged into config.json, or empty
   bool weights = true;
   bool tokenizer = true;
-  bool needs_fp8 = false;    // --quantization fp8
+  std::string quantization;  // the quant_method that --quantization demands, or empty
   std::string download_dir;  // the cache; empty: the environment's
   std::string token;         // empty: the environment's
   // May refuse the model by its other files, before weights are downloaded. Not called if the cache has the weights.

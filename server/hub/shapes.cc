@@ -48,9 +48,9 @@ constexpr std::array kShapes = {
 }  // namespace
 
 std::optional<std::string> ShapeConfig(std::string_view name, int32_t max_context, const std::string& overrides) {
-  constexpr std::string_view kFp8Suffix = "-FP8";
-  const bool fp8 = name.ends_with(kFp8Suffix);
-  if (fp8) name.remove_suffix(kFp8Suffix.size());
+  const bool fp8 = name.ends_with("-FP8");
+  const bool awq = name.ends_with("-AWQ");
+  if (fp8 || awq) name = name.substr(0, name.rfind('-'));
   const auto* shape = std::ranges::find(kShapes, name, &Shape::name);
   if (shape == kShapes.end()) return std::nullopt;
   nlohmann::json config = {{"model_type", shape->family.model_type},
@@ -68,6 +68,7 @@ std::optional<std::string> ShapeConfig(std::string_view name, int32_t max_contex
   config.update(nlohmann::json::parse(shape->family.other_keys));
   if (shape->expert_size > 0) config["moe_intermediate_size"] = shape->expert_size;
   if (fp8) config["quantization_config"] = {{"quant_method", "fp8"}, {"weight_block_size", {128, 128}}};
+  if (awq) config["quantization_config"] = {{"quant_method", "awq"}, {"bits", 4}, {"group_size", 128}};
   if (!overrides.empty()) config.merge_patch(nlohmann::json::parse(overrides));
   return config.dump();
 }

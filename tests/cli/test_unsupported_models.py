@@ -94,8 +94,8 @@ MODELS = {
         "this family's mixture of experts, latent attention",
     ),
     "Phi-3-mini in GPTQ": (
-        flat("Phi3ForCausalLM", "phi3", **quantised("gptq"), hidden_size=192, sliding_window=2047),
-        "heads of 96, sliding-window attention, weights quantised with gptq",
+        flat("Phi3ForCausalLM", "phi3", **quantised("gptq", bits=8), hidden_size=192, sliding_window=2047),
+        "heads of 96, sliding-window attention, weights quantised with gptq at 8 bits",
     ),
     "Phi-4-mini": (
         flat(
@@ -128,13 +128,13 @@ def test_the_refusal_lists_what_is_missing_and_nothing_else(refusal, config, nee
     assert sorted(item.split(" (")[0] for item in listed) == sorted(needs.split(", "))
 
 
-@pytest.mark.parametrize("method", ["awq", "gptq", "compressed-tensors"])
+@pytest.mark.parametrize("method", ["bitsandbytes", "modelopt"])
 def test_a_single_cause_comes_with_its_remedy(refusal, method):
     line = refusal(
         flat("Qwen2ForCausalLM", "qwen2", **quantised(method), sliding_window=4096, use_sliding_window=False)
     )
     assert f"quantised with {method}" in line
-    assert line.endswith("block scales")
+    assert line.endswith("GPTQ or compressed-tensors")
 
 
 @pytest.mark.parametrize("value", ["text", -1, 1e300, [[]], {"a": {"rope_type": 1}}, None])

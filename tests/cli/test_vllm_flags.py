@@ -100,7 +100,7 @@ def test_a_file_for_vllm(settings):
         ('--kv-transfer-config {"kv_connector":"NixlConnector","kv_role":"kv_both"}', "KV is not sent"),
         ('--kv-transfer-config {"kv_connector":"LMCacheConnectorV1","kv_role":"kv_producer"}', "KV is not sent"),
         ("--structured-outputs-config.disable_any_whitespace=true", "its key disable_any_whitespace"),
-        ("-q awq", "-q: 'awq' is not supported"),
+        ("-q gguf", "-q: 'gguf' is not supported"),
         ("--enable-auto-tool-choice=maybe", "true or false"),
         ("--swap-space", "--swap-space needs a value"),
     ],
@@ -110,12 +110,21 @@ def test_what_cannot_be_honoured_is_refused(settings, arguments, cause):
 
 
 def test_quantization_must_be_the_checkpoints_own(settings):
-    assert "tiny is not an FP8 checkpoint" in settings.error("tiny", "--quantization", "fp8")
+    assert "tiny is not quantised" in settings.error("tiny", "--quantization", "fp8")
     overrides = ["--hf-overrides", json.dumps(FP8)]
     assert settings("tiny", "--quantization", "fp8", *overrides) == settings("tiny", *overrides)
     shape = ["--load-format", "dummy", "-q", "fp8"]
-    assert "Qwen3-4B is not an FP8 checkpoint" in settings.error("Qwen3-4B", *shape)
+    assert "Qwen3-4B is not quantised" in settings.error("Qwen3-4B", *shape)
     assert settings("Qwen3-4B-FP8", *shape)["worker"]["dummy_weights"]
+    assert "Qwen3-4B-AWQ is quantised with awq" in settings.error("Qwen3-4B-AWQ", *shape)
+    for method in ("awq", "awq_marlin"):
+        assert settings("Qwen3-4B-AWQ", "--load-format", "dummy", "-q", method)["worker"]["dummy_weights"]
+
+    groups = {"all": {"weights": {"type": "float", "strategy": "channel"}}}
+    compressed = {"quant_method": "compressed-tensors", "format": "float-quantized", "config_groups": groups}
+    overrides = ["--hf-overrides", json.dumps({"quantization_config": compressed})]
+    assert settings("tiny", "-q", "fp8", *overrides) == settings("tiny", "-q", "compressed-tensors", *overrides)
+    assert "tiny is quantised with compressed-tensors" in settings.error("tiny", "-q", "gptq", *overrides)
 
 
 def test_the_older_rope_flags_join_the_overrides(settings, tmp_path):

@@ -8,7 +8,7 @@
 namespace sfi::cuda {
 namespace {
 
-using Case = std::tuple<TileSize, ScaleShift, int32_t>;  // and the number of inputs
+using Case = std::tuple<TileSize, Format, int32_t>;  // and the number of inputs
 
 class GroupedMatmulTest : public MatrixTest, public testing::WithParamInterface<Case> {
  protected:
@@ -16,7 +16,7 @@ class GroupedMatmulTest : public MatrixTest, public testing::WithParamInterface<
 };
 
 TEST_P(GroupedMatmulTest, GatheredGroupsMatchDoublePrecision) {
-  const auto [size, shift, inputs] = GetParam();
+  const auto [size, format, inputs] = GetParam();
   constexpr int32_t kGroups = 4;
   constexpr int32_t kTokens = 37;
   const auto full = static_cast<int32_t>(size);
@@ -24,7 +24,7 @@ TEST_P(GroupedMatmulTest, GatheredGroupsMatchDoublePrecision) {
   // The last tile is past the count, as a stale one would be.
   const std::vector<TokenTile> tiles = {
       {0, 0, 1}, {2, 1, full}, {2, full + 1, 9}, {3, full + 10, full - 3}, {1, rows, 1}};
-  Matrix all = RandomMatrix(kGroups * kOutputs, inputs, shift);
+  Matrix all = RandomMatrix(kGroups * kOutputs, inputs, format);
   all.on_device.outputs = kOutputs;
   const std::vector<Bf16> input = RandomBf16(size_t{1} * kTokens * inputs, 1);
   std::vector<int32_t> input_rows(rows + 1);
@@ -58,7 +58,9 @@ TEST_P(GroupedMatmulTest, GatheredGroupsMatchDoublePrecision) {
 
 INSTANTIATE_TEST_SUITE_P(Awkward, GroupedMatmulTest,
                          testing::Combine(testing::Values(TileSize::kSmall, TileSize::kMedium, TileSize::kLarge),
-                                          testing::Values(std::nullopt, 4, 7), testing::Values(16, 192, 1200)),
+                                          testing::Values(Format{}, Fp8Squares(4), Fp8Squares(7), kFp8Rows,
+                                                          Int4Groups(4), Int4Groups(7)),
+                                          testing::Values(16, 192, 1200)),
                          [](const testing::TestParamInfo<Case>& test) {
                            return std::to_string(static_cast<int>(std::get<0>(test.param))) + "x" +
                                   std::to_string(std::get<2>(test.param)) + "_" + NameOf(std::get<1>(test.param));
@@ -67,7 +69,7 @@ INSTANTIATE_TEST_SUITE_P(Awkward, GroupedMatmulTest,
 TEST_F(MatrixTest, OneGroupAddsToFloats) {
   constexpr int32_t kOutputs = 136;
   constexpr int32_t kInputs = 400;
-  const Matrix matrix = RandomMatrix(kOutputs, kInputs, 6);
+  const Matrix matrix = RandomMatrix(kOutputs, kInputs, Fp8Squares(6));
   for (const int32_t tokens : {1, 16, 17, 64}) {
     const std::vector<Bf16> input = RandomBf16(size_t{1} * tokens * kInputs, 1);
     auto* output = Poisoned<float>(tokens, kOutputs);
@@ -81,10 +83,12 @@ TEST_F(MatrixTest, OneGroupAddsToFloats) {
 
 // These scales leave nothing to round, so even the subnormal codes must be exact.
 TEST_F(MatrixTest, WideningIsExact) {
-  const Matrix matrix = RandomMatrix(70, 1200, 5);
-  auto* target = Poisoned<Bf16>(70, 1200);
-  WidenMatrix(matrix.on_device, target, nullptr);
-  EXPECT_EQ(Widened(Download(target, matrix.values.size())), matrix.values);
+  for (const Format format : {Fp8Squares(5), kFp8Rows, Int4Groups(5)}) {
+    const Matrix matrix = RandomMatrix(70, 1200, format);
+    auto* target = Poisoned<Bf16>(70, 1200);
+    WidenMatrix(matrix.on_device, target, nullptr);
+    EXPECT_EQ(Widened(Download(target, matrix.values.size())), matrix.values) << NameOf(format);
+  }
 }
 
 }  // namespace

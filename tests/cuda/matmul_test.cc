@@ -6,19 +6,19 @@ namespace {
 
 struct Sizes {
   int32_t tokens, hidden, width;
-  ScaleShift shift = std::nullopt;
+  Format format{};
 };
 
 class SmallBatchMatmulTest : public MatrixTest, public testing::WithParamInterface<Sizes> {};
 
 // The residual product first, since it makes the norm that the other three read.
 TEST_P(SmallBatchMatmulTest, EveryEndingMatchesDoublePrecision) {
-  const auto [tokens, hidden, width, shift] = GetParam();
+  const auto [tokens, hidden, width, format] = GetParam();
   if (!HasDeepPipelines(Gpu().code_architecture)) GTEST_SKIP() << "needs a Hopper GPU and a build for 90a";
   const std::vector<Bf16> input = RandomBf16(size_t{1} * tokens * width, 1);
-  const Matrix down = RandomMatrix(hidden, width, shift);
-  const Matrix up = RandomMatrix(2 * width, hidden, shift);
-  const Matrix head = RandomMatrix(2 * width - 3, hidden, std::nullopt);
+  const Matrix down = RandomMatrix(hidden, width, format);
+  const Matrix up = RandomMatrix(2 * width, hidden, format);
+  const Matrix head = RandomMatrix(2 * width - 3, hidden, {});
   const std::vector<Bf16> gain = RandomBf16(hidden, 1);
   const std::vector<Bf16> bias = RandomBf16(size_t{2} * width, 1);
 
@@ -54,14 +54,22 @@ TEST_P(SmallBatchMatmulTest, EveryEndingMatchesDoublePrecision) {
 
 INSTANTIATE_TEST_SUITE_P(Awkward, SmallBatchMatmulTest,
                          testing::Values(Sizes{1, 64, 64}, Sizes{3, 576, 1600}, Sizes{8, 1088, 64}, Sizes{9, 64, 4160},
-                                         Sizes{16, 8512, 576}, Sizes{5, 576, 9728}, Sizes{1, 128, 128, 7},
-                                         Sizes{3, 640, 1664, 6}, Sizes{9, 128, 4224, 4}, Sizes{16, 8576, 640, 7},
-                                         Sizes{4, 640, 9728, 7}, Sizes{17, 576, 1600}, Sizes{32, 8512, 576},
-                                         Sizes{27, 64, 9728}, Sizes{64, 64, 64}, Sizes{41, 1088, 320},
-                                         Sizes{64, 576, 1600}, Sizes{19, 128, 13'120}),
+                                         Sizes{16, 8512, 576}, Sizes{5, 576, 9728}, Sizes{1, 128, 128, Fp8Squares(7)},
+                                         Sizes{3, 640, 1664, Fp8Squares(6)}, Sizes{9, 128, 4224, Fp8Squares(4)},
+                                         Sizes{16, 8576, 640, Fp8Squares(7)}, Sizes{4, 640, 9728, Fp8Squares(7)},
+                                         Sizes{17, 576, 1600}, Sizes{32, 8512, 576}, Sizes{27, 64, 9728},
+                                         Sizes{64, 64, 64}, Sizes{41, 1088, 320}, Sizes{64, 576, 1600},
+                                         Sizes{19, 128, 13'120}, Sizes{2, 640, 9728, kFp8Rows},
+                                         Sizes{1, 64, 64, Int4Groups(7)}, Sizes{1, 4096, 3072, Int4Groups(7)},
+                                         Sizes{3, 576, 1600, Int4Groups(6)}, Sizes{8, 2560, 9728, Int4Groups(5)},
+                                         Sizes{9, 1088, 4160, Int4Groups(7)}, Sizes{16, 8512, 1344, Int4Groups(4)},
+                                         Sizes{37, 576, 1600, Int4Groups(7)}, Sizes{64, 640, 384, Fp8Squares(7)},
+                                         Sizes{17, 64, 64, Int4Groups(7)}, Sizes{64, 2560, 1344, Int4Groups(4)},
+                                         Sizes{24, 192, 13'120, Int4Groups(5)}, Sizes{19, 1152, 4224, Fp8Squares(4)},
+                                         Sizes{33, 576, 1600, kFp8Rows}, Sizes{5, 192, 1600, Fp8Squares(7)}),
                          [](const testing::TestParamInfo<Sizes>& test) {
                            return std::to_string(test.param.tokens) + "x" + std::to_string(test.param.hidden) + "x" +
-                                  std::to_string(test.param.width) + "_" + NameOf(test.param.shift);
+                                  std::to_string(test.param.width) + "_" + NameOf(test.param.format);
                          });
 
 }  // namespace

@@ -122,7 +122,7 @@ void ExecutorTest::SetUp() {
                          .per_token = 2,
                          .intermediate_size = shape.mlp_width,
                          .router = {.normalise = true}},
-             .fp8_weights = shape.fp8_weights};
+             .quantization = {.scheme = shape.weights}};
   if (shape.like_glm) {
     config_.rotary = PlainRotary(shape.head_dim / 2, 1e5);
     config_.experts.shared_size = 2 * shape.mlp_width;

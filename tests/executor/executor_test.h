@@ -13,6 +13,9 @@
 // The fixture of the contract suite, which runs on every executor.
 namespace sfi {
 
+inline constexpr QuantScheme kFp8Blocks{QuantFormat::kFp8};
+inline constexpr QuantScheme kInt4Groups{QuantFormat::kAwq, 1, 128};
+
 struct ModelShape {
   std::string name;
   int32_t heads = 0;
@@ -27,7 +30,7 @@ struct ModelShape {
   KvType kv_type = KvType::kBf16;
   bool tied = false;
   int32_t experts = 0;  // of which a token takes two
-  bool fp8_weights = false;
+  QuantScheme weights{};
   bool like_glm = false;  // partial rotary, a sigmoid router with groups, and a shared expert
   int32_t ranks = 1;
 };

@@ -90,7 +90,7 @@ INSTANTIATE_TEST_SUITE_P(
                     .kv_heads = 4,
                     .head_dim = 64,
                     .mlp_width = 1024,
-                    .fp8_weights = true,
+                    .weights = kFp8Blocks,
                     .ranks = 8},
                    {.name = "kv4_experts_fp8",
                     .heads = 8,
@@ -98,7 +98,7 @@ INSTANTIATE_TEST_SUITE_P(
                     .head_dim = 64,
                     .qk_norm = true,
                     .experts = 6,
-                    .fp8_weights = true,
+                    .weights = kFp8Blocks,
                     .ranks = 8}}),
     TargetName);
 

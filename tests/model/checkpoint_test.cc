@@ -205,12 +205,12 @@ class Fp8CheckpointTest : public CheckpointTest {
     config_.num_heads = 8;
     config_.num_kv_heads = 4;
     config_.experts = {.count = 2, .per_token = 1, .intermediate_size = width};
-    config_.fp8_weights = true;
+    config_.quantization = {.scheme = {QuantFormat::kFp8}, .method = "fp8"};
     ListEntries();
     ModelWeights weights;
     std::mt19937 random(width);
     for (const NamedTensor& named : ListTensors(config_, weights)) {
-      if (!named.may_be_fp8) continue;
+      if (!named.may_be_quantized) continue;
       std::vector<Fp8> codes(named.tensor->size());
       for (Fp8& code : codes) code = random() % 0x7F + random() % 2 * 0x80;
       const std::vector blocks = {CeilDiv<int64_t>(named.shape[0], 128), CeilDiv<int64_t>(named.shape[1], 128)};

@@ -69,10 +69,6 @@ std::string Mistral3(const char* type, Members text, const char* outer = "") {
   return absl::StrCat(R"({"model_type": "mistral3", )", outer, R"("text_config": )", ConfigText(text), "}");
 }
 
-Members Fp8(const char* members) {
-  return {{"quantization_config", absl::StrCat(R"({"quant_method": "fp8", )", members, "}")}};
-}
-
 TEST(ModelConfigTest, ReadsWhichLayersHaveExperts) {
   const ExpertConfig usual = Parse(Moe({})).value().experts;
   EXPECT_TRUE(usual.count == 8 && usual.per_token == 2 && !usual.router.normalise);
@@ -198,15 +194,10 @@ TEST(ModelConfigTest, RefusesByName) {
       {Moe({{"decoder_sparse_step", "0"}}), "decoder_sparse_step"},
       {Moe({{"mlp_only_layers", R"(["0"])"}}), "mlp_only_layers must be a list"},
       {Moe({{"use_sliding_window", "true"}, {"max_window_layers", "4"}}), "sliding_window"},
-      {{{"quantization_config", R"({"quant_method": "compressed-tensors"})"}}, "with compressed-tensors"},
+      {{{"quantization_config", R"({"quant_method": "modelopt"})"}}, "with modelopt"},
       {{{"quantization", R"({"bits": 4})"}}, "an unnamed method"},
-      {Fp8(R"("fmt": "e5m2")"), "e5m2"},
-      {Fp8(R"("activation_scheme": "static")"), "activation_scheme static"},
-      {Fp8(R"("weight_block_size": null)"), "no weight_block_size"},
-      {Fp8(R"("weight_block_size": [1, 32])"), "another weight_block_size"},
-      {Fp8(R"("weight_block_size": [128, 128], "modules_to_not_convert": "lm_head")"), "modules_to_not_convert"},
+      {Moe({{"quantization_config", R"({"quant_method": "gptq", "desc_act": true})"}}), "activation order"},
       {{{"architectures", "[]"}}, "architectures"},
-      {{{"quantization_config", R"({"quant_method": "awq"})"}}, "awq"},
       {{{"layer_types", R"(["full_attention", "linear_attention"])"}}, "linear_attention"},
       {{{"layer_types", R"(["sliding_attention"])"}}, "sliding_attention"},
       {{kQwen2, {"use_sliding_window", "true"}, {"max_window_layers", "2"}}, "sliding_window"},

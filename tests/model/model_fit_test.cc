@@ -66,6 +66,18 @@ TEST(FootprintTest, OnlyAGpuKeepsFp8AndOnlyForTheModulesThatAreConverted) {
   EXPECT_EQ(FootprintOn(Device::kCuda, some).held_bytes, kBf16Bytes - saving(35 * (kLayer - kMatrix) - kMatrix));
 }
 
+TEST(FootprintTest, FourBitsTakeAWordMoreForEachGroup) {
+  constexpr int64_t kBf16Bytes = 2 * 8'190'735'360;
+  constexpr int64_t kMlps = int64_t{36} * 3 * 4096 * 12288;
+  constexpr int64_t kAttention = int64_t{36} * 4096 * (2 * 4096 + 2 * 1024);
+  const auto saving = [](int64_t elements, int64_t group) { return elements * 3 / 2 - elements / group * 4; };
+  EXPECT_EQ(FootprintOn(Device::kCuda, Shape("Qwen3-8B-AWQ")).held_bytes, kBf16Bytes - saving(kMlps + kAttention, 128));
+  const ModelConfig mlps = Shape("Qwen3-8B", R"({"quantization_config": {"quant_method": "compressed-tensors",
+      "format": "pack-quantized", "ignore": ["re:.*[.]0[.]"],
+      "config_groups": {"a": {"targets": ["re:.*mlp"], "weights": {"num_bits": 4, "group_size": 32}}}}})");
+  EXPECT_EQ(FootprintOn(Device::kCuda, mlps).held_bytes, kBf16Bytes - saving(kMlps / 36 * 35, 32));
+}
+
 TEST(FootprintTest, RanksReplicateOnlyNormsRoutersAndSpareKvHeads) {
   const ModelConfig config = Shape("Qwen3-235B-A22B");
   constexpr int64_t kOnAll = 94 * (2 * 4096 + 2 * 128 + 128 * 4096) + 4096;
@@ -138,7 +150,6 @@ TEST(ModelFitTest, WorkersTimesRanksMustFitTheGpus) {
 }
 
 TEST(GpuHostTier, WorkersShareAQuarterOfTheAvailableMemoryUnlessToldOtherwise) {
-  constexpr int64_t kGiB = int64_t{1} << 30U;
   const HostMemory ram{.total_bytes = 200 * kGiB, .available_bytes = 160 * kGiB};
   EXPECT_EQ(GpuHostTierBytes({.num_workers = 4}, ram).value(), 10 * kGiB);
   EXPECT_EQ(GpuHostTierBytes({.num_workers = 4, .kv_offloading_gib = 45}, ram).value(), 45 * kGiB);

@@ -62,6 +62,19 @@ def test_a_ranks_failure_restarts_its_whole_worker(bin_dir):
         assert server.metric("sfi_worker_restarts_total") == 1
 
 
+@pytest.mark.parametrize("name", ["GLM-4.5-Air-AWQ", "Devstral-Small-FP8"])
+def test_a_cached_prompt_under_exact_continues_as_under_dense(bin_dir, name):
+    shape = {key: size for key, size in TINY_SHAPE.items() if key != "num_experts"} | {"intermediate_size": 128}
+    flags = ["--load-format", "dummy", "--hf-overrides", json.dumps(shape), "-tp", 2]
+    with serve(bin_dir, name, *flags, *SMALL_POOL) as server:
+        request = lasting(24) | {"token_ids": {"ids": list(range(10, 60)) * 3}, "sampling": {"seed": 1}}
+        dense = server.generate(**request)
+        exact = server.generate(**request | {"sfi_policy": "exact"})
+        assert len(dense.ids) == 24
+        assert exact.ids == dense.ids
+        assert exact.usage.cached_tokens >= 128
+
+
 def test_a_size_that_does_not_divide_is_refused(bin_dir):
     line = refusal(bin_dir, "Qwen3-30B-A3B", "--load-format", "dummy", "--device", "cpu", "-tp", 3)
     assert "does not divide 32 attention heads; these sizes can: 1, 2, 4, 8" in line

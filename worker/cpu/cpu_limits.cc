@@ -37,7 +37,7 @@ absl::StatusOr<WorkerLimits> ChooseCpuLimits(const WorkerOptions& options, const
   if (held_bytes > available) {
     return absl::ResourceExhaustedError(absl::StrFormat(
         "the model's weights take %.1f GiB%s, and %.1f GiB of RAM is available; choose a smaller model, %s",
-        held_bytes / kGibibyte, config.fp8_weights ? " in the bf16 that the CPU holds them in" : "",
+        held_bytes / kGibibyte, config.is_quantized() ? " in the bf16 that the CPU holds them in" : "",
         available / kGibibyte,
         options.num_workers > 1 ? "or lower --workers" : "more RAM, or GPUs with --device cuda"));
   }

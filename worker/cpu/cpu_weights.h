@@ -32,7 +32,7 @@ struct CpuWeights {
   PackedMatrix lm_head;  // shares the embedding's words if the two are tied
 };
 
-// FP8 is scaled and rounded to bf16. The checkpoint's pages are released as they have been copied.
+// Quantised weights are scaled and rounded to bf16. The checkpoint's pages are released as they have been copied.
 absl::StatusOr<CpuWeights> LoadCpuWeights(const ModelWeights& source, ThreadPool& threads,
                                           const LoadProgressCallback& on_progress);
 

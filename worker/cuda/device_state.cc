@@ -44,7 +44,8 @@ Step AllocateStep(const ModelConfig& config, int64_t rows, int64_t samples, int6
 
 Activations AllocateActivations(const ModelConfig& config, int64_t samples, int64_t tokens, DeviceArena& memory) {
   const int64_t mlp_width = config.WidestDenseMlp();
-  const int64_t tallest_fp8 = config.fp8_weights ? std::max<int64_t>(config.qkv_width(), 2 * mlp_width) : 0;
+  const int64_t tallest_quantized = config.is_quantized() ? std::max<int64_t>(config.qkv_width(), 2 * mlp_width) : 0;
+  const int64_t widest_input = std::max<int64_t>({config.hidden_size, config.query_width(), mlp_width});
   return {
       .residual = memory.Allocate<float>(tokens * config.hidden_size),
       .norm = {memory.Allocate<Bf16>(tokens * config.hidden_size),
@@ -56,7 +57,8 @@ Activations AllocateActivations(const ModelConfig& config, int64_t samples, int6
       .gate_up = memory.Allocate<Bf16>(tokens * 2 * mlp_width),
       .gated = memory.Allocate<Bf16>(tokens * mlp_width),
       .logits = memory.Allocate<float>(samples * config.vocab_size),
-      .widened_weights = memory.Allocate<Bf16>(tallest_fp8 * config.hidden_size),
+      .widened_weights = memory.Allocate<Bf16>(tallest_quantized * config.hidden_size),
+      .reordered = config.quantization.scheme.act_order ? memory.Allocate<Bf16>(tokens * widest_input) : nullptr,
   };
 }
 

@@ -32,7 +32,8 @@ struct Activations {
   Bf16* gate_up;
   Bf16* gated;
   float* logits;
-  Bf16* widened_weights;  // room for any one FP8 matrix that is not an expert's
+  Bf16* widened_weights;  // room for any one quantised matrix that is not a routed expert's
+  Bf16* reordered;        // a product's input, for a matrix with an input_order
 };
 
 // Rows are those of kernels/cuda/routing.h.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/cuda/expert_matmul.h"
 #include "kernels/cuda/token_ops.h"
 
 namespace sfi::cuda {
@@ -59,12 +60,7 @@ void ForwardPass::Run(const BatchShape& batch) const {
     AddToResidual(batch, layer.output, x.attended, layer.mlp_norm);
     SumOverRanks(batch);
     NormaliseResidual(batch, layer.mlp_norm, batch.num_tokens());
-    const Bf16* next_gain = index + 1 < layers ? weights_.layers[index + 1].attention_norm : weights_.final_norm;
-    if (layer.experts.exists()) {
-      RunExperts(batch, layer, next_gain);
-    } else {
-      RunDenseMlp(batch, layer.dense, next_gain);
-    }
+    RunMlp(batch, layer, index + 1 < layers ? weights_.layers[index + 1].attention_norm : weights_.final_norm);
   }
   if (batch.sampling_rows > 0) ComputeLogits(batch);
   AwaitPacking(batch);
@@ -74,16 +70,29 @@ bool ForwardPass::IsFused(const BatchShape& batch) const {
   return batch.prefill == nullptr && batch.num_tokens() <= most_fused_tokens_;
 }
 
+Bf16* ForwardPass::InputOf(const BatchShape& batch, const WeightMatrix& weights, Bf16* input) const {
+  if (weights.input_order == nullptr) return input;
+  ReorderInput(weights, input, state_.activations.reordered, batch.num_tokens(), stream_);
+  return state_.activations.reordered;
+}
+
+DeferredNorm ForwardPass::NormedInputOf(const BatchShape& batch, const WeightMatrix& weights) const {
+  DeferredNorm norm = state_.activations.norm;
+  norm.scaled = InputOf(batch, weights, norm.scaled);
+  return norm;
+}
+
 void ForwardPass::ProjectQkv(const BatchShape& batch, const DeviceLayer& layer, Bf16* qkv) const {
-  const DeferredNorm& norm = state_.activations.norm;
+  const DeferredNorm norm = NormedInputOf(batch, layer.qkv);
   if (IsFused(batch)) return ProjectNormed(layer.qkv, layer.qkv_bias, norm, batch.num_tokens(), qkv, stream_);
   projector_.Project(layer.qkv, norm.scaled, batch.num_tokens(), qkv);
   if (layer.qkv_bias != nullptr) AddBias(qkv, layer.qkv_bias, config_.qkv_width(), batch.num_tokens(), stream_);
 }
 
-void ForwardPass::AddToResidual(const BatchShape& batch, const WeightMatrix& weights, const Bf16* input,
+void ForwardPass::AddToResidual(const BatchShape& batch, const WeightMatrix& weights, Bf16* input,
                                 const Bf16* next_gain) const {
   const Activations& x = state_.activations;
+  input = InputOf(batch, weights, input);
   if (!IsFused(batch)) return projector_.ProjectAndAdd(weights, input, batch.num_tokens(), x.residual);
   ProjectIntoResidual(weights, input, batch.num_tokens(), x.residual, next_gain, x.norm, stream_);
 }
@@ -95,14 +104,18 @@ void ForwardPass::ProjectToLogits(const BatchShape& batch, const WeightMatrix& w
   projector_.ProjectToLogits(weights, norm.scaled, tokens, logits);
 }
 
-void ForwardPass::RunDenseMlp(const BatchShape& batch, const DeviceMlp& mlp, const Bf16* next_gain) const {
-  const Activations& x = state_.activations;
-  if (IsFused(batch)) {
-    ProjectNormedAndGate(mlp.gate_up, x.norm, batch.num_tokens(), x.gated, stream_);
-  } else {
-    projector_.ProjectAndGate(mlp.gate_up, x.norm.scaled, batch.num_tokens(), x.gated);
-  }
-  AddToResidual(batch, mlp.down, x.gated, next_gain);
+// A fused product that adds to the residual overwrites the norm. So routed experts run between a shared expert's two.
+void ForwardPass::RunMlp(const BatchShape& batch, const DeviceLayer& layer, const Bf16* next_gain) const {
+  if (layer.dense.exists()) ProjectAndGate(batch, layer.dense.gate_up);
+  if (layer.experts.exists()) RunExperts(batch, layer, next_gain);
+  if (layer.dense.exists()) AddToResidual(batch, layer.dense.down, state_.activations.gated, next_gain);
+}
+
+void ForwardPass::ProjectAndGate(const BatchShape& batch, const WeightMatrix& gate_up) const {
+  const DeferredNorm norm = NormedInputOf(batch, gate_up);
+  Bf16* gated = state_.activations.gated;
+  if (IsFused(batch)) return ProjectNormedAndGate(gate_up, norm, batch.num_tokens(), gated, stream_);
+  projector_.ProjectAndGate(gate_up, norm.scaled, batch.num_tokens(), gated);
 }
 
 void ForwardPass::ComputeLogits(const BatchShape& batch) const {
@@ -126,13 +139,15 @@ void ForwardPass::RunExperts(const BatchShape& batch, const DeviceLayer& layer, 
                         .hidden = config_.hidden_size,
                         .tokens = batch.num_tokens(),
                         .padded = batch.may_be_padded() ? state_.step.header : nullptr};
+  const auto& [gate_up, down] = layer.experts;
+  if (norm != nullptr && HasUngroupedProducts(routing, gate_up, down)) {
+    return AddUngroupedExperts(routing, gate_up, down, scratch.gated, x.residual, next_gain, *norm, stream_);
+  }
   const TileList tiles = RouteTokens(routing, norm, stream_);
-  MultiplyGroups({layer.experts.gate_up, x.norm.scaled, scratch.gated, GroupedEnding::kGate, scratch.routing.row_tokens,
+  MultiplyGroups({gate_up, x.norm.scaled, scratch.gated, GroupedEnding::kGate, scratch.routing.row_tokens,
                   norm != nullptr ? scratch.routing.norm_scales : nullptr},
                  tiles, stream_);
-  MultiplyGroups({layer.experts.down, scratch.gated, scratch.outputs, GroupedEnding::kStore}, tiles, stream_);
-  // The shared expert comes after all else that reads the norm, since a fused product overwrites it.
-  if (layer.dense.exists()) RunDenseMlp(batch, layer.dense, next_gain);
+  MultiplyGroups({down, scratch.gated, scratch.outputs, GroupedEnding::kStore}, tiles, stream_);
   AddExpertOutputs(routing, scratch.outputs, x.residual, norm != nullptr ? next_gain : nullptr, x.norm, stream_);
 }
 

@@ -53,12 +53,15 @@ class ForwardPass {
   void SumOverRanks(const BatchShape& batch) const;
   void NormaliseResidual(const BatchShape& batch, const Bf16* gain, int32_t tokens,
                          const StepRow* gather = nullptr) const;
+  // These two give a product's input in the order of its matrix's columns.
+  Bf16* InputOf(const BatchShape& batch, const WeightMatrix& weights, Bf16* input) const;
+  DeferredNorm NormedInputOf(const BatchShape& batch, const WeightMatrix& weights) const;
   void ProjectQkv(const BatchShape& batch, const DeviceLayer& layer, Bf16* qkv) const;
   void Attend(const BatchShape& batch, int32_t layer, int32_t kv_index) const;
-  void AddToResidual(const BatchShape& batch, const WeightMatrix& weights, const Bf16* input,
-                     const Bf16* next_gain) const;
+  void AddToResidual(const BatchShape& batch, const WeightMatrix& weights, Bf16* input, const Bf16* next_gain) const;
   void ProjectToLogits(const BatchShape& batch, const WeightMatrix& weights, int32_t tokens, float* logits) const;
-  void RunDenseMlp(const BatchShape& batch, const DeviceMlp& mlp, const Bf16* next_gain) const;
+  void RunMlp(const BatchShape& batch, const DeviceLayer& layer, const Bf16* next_gain) const;
+  void ProjectAndGate(const BatchShape& batch, const WeightMatrix& gate_up) const;
   void RunExperts(const BatchShape& batch, const DeviceLayer& layer, const Bf16* next_gain) const;
   void ComputeLogits(const BatchShape& batch) const;
   bool OverlapsSelection(const BatchShape& batch) const;

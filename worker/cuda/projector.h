@@ -8,7 +8,7 @@
 namespace sfi::cuda {
 
 // The products of a step that cannot have the fused ones. Inputs are [token][inputs], and outputs [token][outputs].
-// cuBLAS has no product of FP8 weights with bf16 tokens, so a large batch has its matrix widened first.
+// cuBLAS has no product of quantised weights with bf16 tokens, so a large batch has its matrix widened first.
 class Projector {
  public:
   // Keeps references.

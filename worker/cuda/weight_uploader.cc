@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "kernels/cuda/memory_ops.h"
+#include "worker/model/int4_tensor.h"
 
 namespace sfi::cuda {
 namespace {
@@ -17,20 +18,32 @@ namespace {
 constexpr int64_t kAlignment = 256;
 constexpr int64_t kPieceElements = int64_t{2} << 20U;
 
+static_assert(kLeastScaleColumns == kScaledVectorColumns);
+
+int16_t Log2(int64_t power) { return static_cast<int16_t>(std::countr_zero(static_cast<uint64_t>(power))); }
+
+int64_t CommonBlockColumns(const WeightUploader::Parts& parts) {
+  int64_t columns = kWholeAxis;
+  for (const WeightTensor& part : parts) columns = std::gcd(columns, part.scale_block_columns());
+  return columns;
+}
+
 // The largest blocks that have one scale each in all the parts, without their values.
-std::optional<ScaleGrid> CommonGrid(const WeightUploader::Parts& parts) {
-  const int64_t inputs = parts.front().columns;
-  int64_t rows = kScaleBlock;
-  int64_t columns = kScaleBlock;
-  for (const WeightTensor& part : parts) {
-    if (!part.is_fp8()) return std::nullopt;
-    rows = std::gcd(std::gcd(rows, part.scale_block_rows()), part.rows);
-    columns = std::gcd(columns, part.scale_block_columns());
-  }
-  if (std::gcd(columns, inputs) % kFp8VectorColumns != 0) return std::nullopt;
-  return ScaleGrid{.across = static_cast<int32_t>(CeilDiv(inputs, columns)),
-                   .row_shift = static_cast<int16_t>(std::countr_zero(static_cast<uint64_t>(rows))),
-                   .column_shift = static_cast<int16_t>(std::countr_zero(static_cast<uint64_t>(columns)))};
+ScaleGrid CommonGrid(const WeightUploader::Parts& parts) {
+  int64_t rows = kFp8Block;
+  for (const WeightTensor& part : parts) rows = std::gcd(std::gcd(rows, part.scale_block_rows()), part.rows);
+  const int64_t columns = CommonBlockColumns(parts);
+  return {.across = static_cast<int32_t>(CeilDiv(parts.front().columns, columns)),
+          .row_shift = Log2(rows),
+          .column_shift = Log2(columns)};
+}
+
+// One product has one input, so its parts must agree on the order of their columns.
+std::optional<std::vector<int32_t>> CommonOrder(const WeightUploader::Parts& parts) {
+  std::optional<std::vector<int32_t>> order = ColumnsByGroup(parts.front());
+  const auto agrees = [&order](const WeightTensor& part) { return ColumnsByGroup(part) == order; };
+  if (!std::all_of(parts.begin() + 1, parts.end(), agrees)) return std::nullopt;
+  return order;
 }
 
 void AppendScales(const WeightTensor& part, const ScaleGrid& grid, std::vector<float>& values) {
@@ -78,22 +91,63 @@ const float* WeightUploader::Floats(const WeightTensor& vector) {
 WeightMatrix WeightUploader::Matrix(const Parts& parts) {
   const auto inputs = static_cast<int32_t>(parts.front().columns);
   const auto outputs = static_cast<int32_t>(CountElements(parts) / inputs);
-  std::optional<ScaleGrid> grid = CommonGrid(parts);
-  if (!grid) return {Vector(parts), outputs, inputs};
+  if (std::ranges::all_of(parts, &WeightTensor::suits_gpu_kernels)) {
+    if (parts.front().is_fp8()) return Fp8Matrix(parts, {nullptr, outputs, inputs});
+    if (const auto order = CommonOrder(parts)) return Int4Matrix(parts, *order, {nullptr, outputs, inputs});
+  }
+  return {Vector(parts), outputs, inputs};
+}
 
-  Fp8* const start = Reserve<Fp8>(CountElements(parts));
-  auto* const scales = Reserve<float>(int64_t{outputs >> grid->row_shift} * grid->across);
-  if (start == nullptr) return {nullptr, outputs, inputs};
+WeightMatrix WeightUploader::Fp8Matrix(const Parts& parts, WeightMatrix matrix) {
+  const ScaleGrid grid = CommonGrid(parts);
+  Fp8* const start = Reserve<Fp8>(matrix.size() + kFp8Overrun);
+  auto* const scales = Reserve<float>(int64_t{matrix.outputs >> grid.row_shift} * grid.across);
+  if (start == nullptr) return matrix;
   std::vector<float> values;
   Fp8* next = start;
   for (const WeightTensor& part : parts) {
     const size_t first_scale = values.size();
-    AppendScales(part, *grid, values);
+    AppendScales(part, grid, values);
     if (!Copy(part, std::exchange(next, next + part.size()))) values[first_scale] = NAN;  // see WidenWeights
   }
   Send(scales, std::as_bytes(NextBuffer().Copy<float>(values)));
-  grid->values = scales;
-  return {start, outputs, inputs, *grid};
+  matrix.data = start;
+  matrix.scales = grid;
+  matrix.scales.values = scales;
+  return matrix;
+}
+
+WeightMatrix WeightUploader::Int4Matrix(const Parts& parts, std::span<const int32_t> order, WeightMatrix matrix) {
+  const int64_t group_columns = CommonBlockColumns(parts);
+  const int64_t row_words = Int4RowWords(matrix.inputs);
+  const int64_t across = Int4RowGroups(matrix.inputs, group_columns);
+  auto* codes = Reserve<uint32_t>(matrix.outputs * row_words);
+  auto* groups = Reserve<Int4Group>(matrix.outputs * across);
+  auto* const input_order = Reserve<int32_t>(std::ssize(order));
+  if (codes == nullptr) return matrix;
+  matrix.data = codes;
+  matrix.groups = {groups, static_cast<int32_t>(across), Log2(group_columns)};
+  if (!order.empty()) {
+    Send(input_order, std::as_bytes(NextBuffer().Copy<int32_t>(order)));
+    matrix.input_order = input_order;
+  }
+
+  const int64_t piece_rows = RoundUp<int64_t>(CeilDiv<int64_t>(kPieceElements, matrix.inputs), 128);
+  for (const WeightTensor& part : parts) {
+    for (int64_t row = 0; row < part.rows; row += piece_rows) {
+      const WeightTensor piece = part.Rows(row, std::min(piece_rows, part.rows - row));
+      const std::span words = NextBuffer().Allocate<uint32_t>(piece.rows * (row_words + across));
+      const std::span own_codes = words.first(piece.rows * row_words);
+      const std::span own_groups = words.last(piece.rows * across);
+      ReadInt4Codes(piece, order, own_codes);
+      ReadInt4Groups(piece, order, group_columns, own_groups);
+      Send(std::exchange(codes, codes + own_codes.size()), std::as_bytes(own_codes));
+      Send(std::exchange(groups, groups + own_groups.size()), std::as_bytes(own_groups));
+    }
+    ReleasePages(part);
+    Report(codes);
+  }
+  return matrix;
 }
 
 template <typename T>

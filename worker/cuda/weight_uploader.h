@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "kernels/cuda/weight_matrix.h"
@@ -28,7 +29,7 @@ class WeightUploader {
   const Bf16* Vector(const Parts& parts);
   // Likewise, for a vector that must not be rounded.
   const float* Floats(const WeightTensor& vector);
-  // The parts, one below the other. It stays in FP8 if they all are, and their scales suit the kernels.
+  // The parts, one below the other. It stays quantised if they all are, and their scales suit the kernels.
   WeightMatrix Matrix(const Parts& parts);
 
   int64_t placed_bytes() const { return placed_bytes_; }
@@ -39,6 +40,8 @@ class WeightUploader {
     Event copied = CreateEvent();
   };
 
+  WeightMatrix Fp8Matrix(const Parts& parts, WeightMatrix matrix);
+  WeightMatrix Int4Matrix(const Parts& parts, std::span<const int32_t> order, WeightMatrix matrix);
   // Null while counting.
   template <typename T>
   T* Reserve(int64_t count);

@@ -1,12 +1,17 @@
 #include "worker/model/footprint.h"
 
+#include "kernels/common/int4.h"
 #include "worker/model/sharding.h"
 
 namespace sfi {
 
 Footprint FootprintOf(const ModelConfig& config, const ModelWeights& weights, Device device) {
   const auto bytes = [device](const WeightTensor& tensor) {
-    if (device == Device::kCpu || !tensor.is_fp8()) return tensor.size() * int64_t{sizeof(uint16_t)};
+    if (device == Device::kCpu || !tensor.suits_gpu_kernels()) return tensor.size() * int64_t{sizeof(uint16_t)};
+    if (tensor.is_int4()) {
+      const int64_t words = Int4RowWords(tensor.columns) + Int4RowGroups(tensor.columns, tensor.scale_block_columns());
+      return tensor.rows * words * int64_t{sizeof(uint32_t)};
+    }
     const int64_t scales =
         CeilDiv(tensor.rows, tensor.scale_block_rows()) * CeilDiv(tensor.columns, tensor.scale_block_columns());
     return tensor.size() + scales * int64_t{sizeof(float)};

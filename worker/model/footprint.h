@@ -7,7 +7,8 @@
 
 namespace sfi {
 
-// What weights take on a device. A GPU keeps FP8 tensors as they are, with float scales. All else is held in bf16.
+// What weights take on a device. A GPU keeps quantised tensors packed, with 4 bytes for each scale. All else is held in
+// bf16.
 struct Footprint {
   int64_t held_bytes = 0;
   // What a decode step of one row reads: of the experts only as many as a token uses, and none of an untied embedding.

@@ -6,10 +6,9 @@
 #include <utility>
 
 #include "absl/strings/match.h"
-#include "base/status_macros.h"
 #include "kernels/common/head_size.h"
+#include "worker/model/quantization_config.h"
 #include "worker/model/rotary_config.h"
-#include "worker/model/weight_tensor.h"
 
 namespace sfi {
 namespace {
@@ -154,27 +153,13 @@ class FeatureSurvey {
 
 }  // namespace
 
-absl::StatusOr<std::string> UnsupportedQuantization(const ConfigFields& top) {
-  SFI_ASSIGN_OR_RETURN(const ConfigFields quantization, top.Object("quantization_config"));
-  if (quantization.empty() && !top.Has("quantization")) return "";
-  SFI_ASSIGN_OR_RETURN(std::string method, quantization.Text("quant_method", "an unnamed method"));
-  if (method != "fp8") return method;
-  SFI_ASSIGN_OR_RETURN(const std::string format, quantization.Text("fmt", "e4m3"));
-  if (format != "e4m3") return "fp8 in the format " + format;
-  SFI_ASSIGN_OR_RETURN(const std::string scheme, quantization.Text("activation_scheme", "dynamic"));
-  if (scheme != "dynamic") return "fp8 and the activation_scheme " + scheme;
-  SFI_ASSIGN_OR_RETURN(const std::vector<int64_t> block, quantization.Integers("weight_block_size"));
-  if (block == std::vector{kScaleBlock, kScaleBlock}) return "";
-  return block.empty() ? "fp8 and no weight_block_size" : "fp8 and another weight_block_size";
-}
-
 std::vector<std::string> MissingFeatures(const ConfigFields& top, const LayerSpec& family_layer) {
   const absl::StatusOr<ConfigFields> text_model = top.Object("text_config");
   const bool is_nested = text_model.ok() && !text_model->empty();
   std::vector<std::string> missing = FeatureSurvey(is_nested ? *text_model : top).Run(family_layer);
 
-  std::string quantization = UnsupportedQuantization(top).value_or("");
-  if (quantization.empty() && is_nested) quantization = UnsupportedQuantization(*text_model).value_or("");
+  std::string quantization = UnsupportedQuantization(top);
+  if (quantization.empty() && is_nested) quantization = UnsupportedQuantization(*text_model);
   if (!quantization.empty()) missing.push_back("weights quantised with " + quantization + " (quantization_config)");
   return missing;
 }

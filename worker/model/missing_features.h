@@ -3,14 +3,10 @@
 #include <string>
 #include <vector>
 
-#include "absl/status/statusor.h"
 #include "worker/model/config_fields.h"
 #include "worker/model/model_config.h"
 
 namespace sfi {
-
-// The checkpoint's quantisation in words if it is not supported, and otherwise "".
-absl::StatusOr<std::string> UnsupportedQuantization(const ConfigFields& top);
 
 // Everything that a config.json asks for and the executors lack, apart from its architecture. It goes by the keys that
 // transformers' configs share, so it also reads families that have no description here. It only explains a refusal:

@@ -10,6 +10,7 @@
 #include "kernels/common/head_size.h"
 #include "worker/model/families/family.h"
 #include "worker/model/missing_features.h"
+#include "worker/model/quantization_config.h"
 #include "worker/model/rotary_config.h"
 
 namespace sfi {
@@ -40,21 +41,6 @@ absl::Status ReadSizes(const ConfigFields& top, const Family& family, ModelConfi
     return RefuseConfig("hidden_size (", config.hidden_size, ") and intermediate_size (", config.intermediate_size,
                         ") must be multiples of ", kWidthMultiple);
   }
-  return absl::OkStatus();
-}
-
-absl::Status ReadQuantization(const ConfigFields& top, ModelConfig& config) {
-  SFI_ASSIGN_OR_RETURN(const std::string unsupported, UnsupportedQuantization(top));
-  if (!unsupported.empty()) {
-    return RefuseConfig("the checkpoint is quantised with ", unsupported,
-                        " (quantization_config), which is not supported; ",
-                        "use its bf16, fp16 or fp32 release, or one in fp8 with e4m3 and 128 x 128 block scales");
-  }
-  SFI_ASSIGN_OR_RETURN(const ConfigFields quantization, top.Object("quantization_config"));
-  if (quantization.empty()) return absl::OkStatus();
-  SFI_ASSIGN_OR_RETURN(const std::vector<std::string> modules, quantization.Strings("modules_to_not_convert"));
-  config.fp8_weights = true;
-  config.unconverted_modules.insert(modules.begin(), modules.end());
   return absl::OkStatus();
 }
 
@@ -146,7 +132,7 @@ absl::StatusOr<ModelConfig> DescribeModel(std::string_view json) {
 
   ModelConfig config{.architecture = family->architecture};
   SFI_RETURN_IF_ERROR(ReadSizes(top, *family, config));
-  SFI_RETURN_IF_ERROR(ReadQuantization(outer.Has("quantization_config") ? outer : top, config));
+  SFI_ASSIGN_OR_RETURN(config.quantization, ReadQuantization(top.Has("quantization_config") ? top : outer));
   SFI_RETURN_IF_ERROR(RefuseUndescribedKeys(top, *family));
   SFI_RETURN_IF_ERROR(ReadRotary(top, family->partial_rotary, config));
   SFI_RETURN_IF_ERROR(ReadMixers(top, config));
@@ -159,6 +145,11 @@ absl::StatusOr<ModelConfig> DescribeModel(std::string_view json) {
 }
 
 absl::Status CheckComputable(const ModelConfig& config) {
+  if (config.quantization.scheme.act_order && config.experts.count > 0) {
+    return RefuseConfig(
+        "groups in activation order (desc_act, actorder) are not supported in a mixture of experts; "
+        "use a release without them");
+  }
   for (const LayerSpec& layer : config.layers) {
     if (layer.mixer != Mixer::kAttention) {
       return RefuseConfig("layer_types has linear_attention layers; only full_attention is supported");

@@ -1,8 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
-#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -11,6 +9,7 @@
 #include "kernels/common/kv_layout.h"
 #include "kernels/common/query_scaling.h"
 #include "kernels/common/router.h"
+#include "worker/model/quantization.h"
 
 // The description of a model. Sizing, loading, sharding, random weights and both executors follow from it, and none of
 // them knows which family it came from.
@@ -84,9 +83,9 @@ struct ModelConfig {
   std::vector<FusedTensor> fused_tensors;
   std::vector<TensorPrefixes> tensor_prefixes{{}};  // a checkpoint uses one of these
   std::vector<std::string> unused_prefixes;         // of tensors that are not read, such as a vision encoder's
-  bool fp8_weights = false;  // the layers' projections are e4m3 with block scales, but for these:
-  std::set<std::string, std::less<>> unconverted_modules;
+  Quantization quantization{};
 
+  bool is_quantized() const { return quantization.scheme.format != QuantFormat::kNone; }
   int32_t num_layers() const { return static_cast<int32_t>(layers.size()); }
   // A layer's index in the KV pool, which is the number of attention layers before it. Kernels get only this index.
   int32_t KvIndex(int32_t layer) const;

@@ -1,19 +1,19 @@
 #include "worker/model/model_weights.h"
 
+#include <algorithm>
+
 #include "kernels/common/sampling.h"
+#include "worker/model/module_set.h"
 #include "worker/model/tensor_list.h"
 
 namespace sfi {
 namespace {
 
-// Whether the config exempts the tensor's module by its last names, or it or a module around it by the whole name.
-bool IsUnconverted(const ModelConfig& config, std::string_view tensor) {
-  const std::string_view module = tensor.substr(0, tensor.rfind('.'));
-  for (size_t dot = module.find('.'); dot != std::string_view::npos; dot = module.find('.', dot + 1)) {
-    if (config.unconverted_modules.contains(module.substr(0, dot))) return true;
-    if (config.unconverted_modules.contains(module.substr(dot + 1))) return true;
-  }
-  return config.unconverted_modules.contains(module);
+// The lists of a multimodal checkpoint may name a module under any of its prefixes.
+bool ListsTensor(const ModuleSet& modules, const ModelConfig& config, std::string_view tensor) {
+  return std::ranges::any_of(config.tensor_prefixes, [&](const TensorPrefixes& prefixes) {
+    return modules.Contains(prefixes.Apply(tensor.substr(0, tensor.rfind('.'))));
+  });
 }
 
 }  // namespace
@@ -25,11 +25,18 @@ int64_t ModelWeights::Sum(const std::function<int64_t(const WeightTensor&)>& mea
 }
 
 ModelWeights RandomWeights(const ModelConfig& config) {
+  const Quantization& quantization = config.quantization;
+  const ModuleSet targets = ModuleSet::Of(quantization.targets).value();  // ReadQuantization has checked both
+  const ModuleSet exempt = ModuleSet::Of(quantization.exempt).value();
   ModelWeights weights;
   uint64_t count = 0;
   for (const NamedTensor& named : ListTensors(config, weights)) {
-    const bool fp8 = named.may_be_fp8 && !IsUnconverted(config, named.name);
-    named.tensor->type = fp8 ? StoredType::kRandomFp8 : StoredType::kRandom;
+    named.tensor->type = StoredType::kRandom;
+    if (named.may_be_quantized && (quantization.targets.empty() || ListsTensor(targets, config, named.name)) &&
+        !ListsTensor(exempt, config, named.name)) {
+      named.tensor->type = quantization.scheme.is_int4() ? StoredType::kRandomInt4 : StoredType::kRandomFp8;
+      named.tensor->scheme = quantization.scheme;
+    }
     named.tensor->random_key = MixBits(++count);
     named.tensor->random_center = named.is_gain ? 1.0F : 0.0F;
   }

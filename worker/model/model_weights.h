@@ -40,7 +40,7 @@ struct ModelWeights {
 absl::StatusOr<ModelWeights> OpenCheckpoint(const std::filesystem::path& directory, const ModelConfig& config);
 
 // For `--load-format dummy`, and to size a model from its config. The values are the same on every run and device, and
-// FP8 where a checkpoint's would be.
+// quantised where a checkpoint's would be.
 ModelWeights RandomWeights(const ModelConfig& config);
 
 // Called by an executor as it copies weights.

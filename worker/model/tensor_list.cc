@@ -54,7 +54,7 @@ class Lister {
     named.shape = kind.rows == Axis::kOne ? std::vector{tensor.columns} : std::vector{tensor.rows, tensor.columns};
     named.tensor = &tensor;
     named.is_gain = kind.format == WeightFormat::kGain;
-    named.may_be_fp8 = kind.format == WeightFormat::kProjection && config_.fp8_weights;
+    named.may_be_quantized = kind.format == WeightFormat::kProjection && config_.is_quantized();
     return named;
   }
 

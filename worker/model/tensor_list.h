@@ -9,8 +9,6 @@
 
 namespace sfi {
 
-inline constexpr char kScalesSuffix[] = "_scale_inv";  // after an FP8 tensor's name
-
 // Where one of our tensors lies in a checkpoint's.
 struct StoredPlace {
   std::string name;
@@ -22,7 +20,7 @@ struct StoredPlace {
 struct NamedTensor : StoredPlace {
   WeightTensor* tensor = nullptr;
   bool is_gain = false;
-  bool may_be_fp8 = false;
+  bool may_be_quantized = false;
   std::optional<StoredPlace> stacked;  // an expert's place if the checkpoint has one tensor for all of a layer's
 };
 

@@ -13,7 +13,7 @@ enum class Axis : uint8_t { kOne, kHidden, kHead, kExperts, kVocabulary, kQueryH
 enum class WeightFormat : uint8_t {
   kGain,        // a norm's weights: floats, near 1 if random
   kFloat,       // bf16, fp16 or fp32
-  kProjection,  // floats too, or FP8 with block scales in a quantised checkpoint
+  kProjection,  // floats too, or as the quantization_config says
 };
 
 struct TensorKind {

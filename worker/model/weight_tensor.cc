@@ -3,24 +3,16 @@
 #include <sys/mman.h>
 
 #include <array>
-#include <bit>
 #include <cstring>
+#include <numeric>
 
 #include "base/check.h"
 #include "kernels/common/random_weight.h"
-#include "kernels/cpu/bf16.h"
+#include "worker/model/int4_tensor.h"
+#include "worker/model/stored_values.h"
 
 namespace sfi {
 namespace {
-
-float Fp16ToFloat(uint16_t half) {
-  const uint32_t magnitude = (half & 0x7FFFU) << 13U;
-  const bool finite = (half & 0x7C00U) != 0x7C00U;
-  // The product moves the exponent's bias from 15 to 127, and normalises subnormals.
-  const float value =
-      finite ? std::bit_cast<float>(magnitude) * 0x1p112F : std::bit_cast<float>(magnitude | 0x7F800000U);
-  return (half & 0x8000U) != 0 ? -value : value;
-}
 
 const std::array<float, 256>& Fp8Values() {
   static const auto values = [] {
@@ -31,24 +23,13 @@ const std::array<float, 256>& Fp8Values() {
   return values;
 }
 
-template <typename T>
-T LoadUnaligned(const std::byte* data, int64_t index) {
-  T value;
-  std::memcpy(&value, data + index * sizeof(T), sizeof(T));
-  return value;
-}
-
-float LoadFloat(const std::byte* data, StoredType type, int64_t index) {
-  if (type == StoredType::kFp32) return LoadUnaligned<float>(data, index);
-  const auto half = LoadUnaligned<uint16_t>(data, index);
-  return type == StoredType::kFp16 ? Fp16ToFloat(half) : Bf16ToFloat(half);
-}
-
 // Of element `index` of the stored matrix.
 float ScaleOf(const WeightTensor& tensor, int64_t index) {
   if (tensor.type == StoredType::kRandomFp8) return kRandomFp8Scale;
   const int64_t width = tensor.stored_columns();
-  const int64_t block = index / width / kScaleBlock * CeilDiv(width, kScaleBlock) + index % width / kScaleBlock;
+  const QuantScheme& scheme = tensor.scheme;
+  const int64_t block =
+      index / width / scheme.block_rows * CeilDiv(width, scheme.block_columns) + index % width / scheme.block_columns;
   return LoadFloat(tensor.scales, tensor.scale_type, block);
 }
 
@@ -63,7 +44,8 @@ void ForEachRun(const WeightTensor& tensor, int64_t first, std::span<T> out, Rea
   while (!out.empty()) {
     const int64_t column = first % tensor.columns;
     int64_t count = Min<int64_t>(std::ssize(out), tensor.columns - column);
-    if (tensor.is_fp8()) count = Min(count, kScaleBlock - (tensor.first_column + column) % kScaleBlock);
+    const int64_t block = tensor.scheme.block_columns;
+    if (tensor.is_fp8()) count = Min(count, block - (tensor.first_column + column) % block);
     read(StoredIndex(tensor, first / tensor.columns, column), out.first(count));
     first += count;
     out = out.subspan(count);
@@ -98,15 +80,35 @@ void ReadRunAsBf16(const WeightTensor& tensor, int64_t first, std::span<uint16_t
     case StoredType::kRandomFp8:
       scale_each([&](int64_t i) { return RandomFp8Weight(tensor.random_key, i); });
       break;
+    case StoredType::kInt4:
+    case StoredType::kRandomInt4:
+      DequantizeInt4(tensor, first / tensor.stored_columns(), first % tensor.stored_columns(), out);
+      break;
   }
 }
 
 }  // namespace
 
+int64_t WeightTensor::scale_block_rows() const {
+  return scheme.block_rows == kWholeAxis ? kWholeAxis : std::gcd(scheme.block_rows, first_row);
+}
+
+int64_t WeightTensor::scale_block_columns() const {
+  const int64_t block = scheme.block_columns == kWholeAxis ? kWholeAxis : std::gcd(scheme.block_columns, first_column);
+  return is_int4() ? std::gcd(block, int64_t{kMaxInt4Group}) : block;
+}
+
+bool WeightTensor::suits_gpu_kernels() const {
+  // A share of the columns has some of every group, in no regular runs.
+  if (scheme.act_order && other_columns > 0) return false;
+  return (is_fp8() || is_int4()) && std::gcd(scale_block_columns(), columns) % kLeastScaleColumns == 0;
+}
+
 WeightTensor WeightTensor::Rows(int64_t first, int64_t count) const {
   SFI_CHECK(first >= 0 && count >= 0 && first + count <= rows);
   WeightTensor part = *this;
   part.first_row += first;
+  part.other_rows += rows - count;
   part.rows = count;
   return part;
 }
@@ -162,11 +164,13 @@ void ReleasePages(const WeightTensor& tensor) {
   // A fault also maps its neighbours, up to a huge page of them.
   constexpr int64_t kFaultBytes = int64_t{2} << 20U;
   const auto offset_of = [&](int64_t row) {
-    return tensor.data - tensor.file.data() + row * tensor.stored_columns() * StoredBytes(tensor.type);
+    return tensor.data - tensor.file.data() + row * tensor.stored_columns() * StoredBits(tensor.type) / 8;
   };
-  const int64_t begin = offset_of(tensor.first_row) / kFaultBytes * kFaultBytes;
-  const int64_t end =
-      Min<int64_t>(RoundUp(offset_of(tensor.first_row + tensor.rows), kFaultBytes), std::ssize(tensor.file));
+  // Some 4-bit formats are transposed, so that any rows lie all over the stored matrix.
+  const int64_t first_row = tensor.is_int4() ? 0 : tensor.first_row;
+  const int64_t end_row = tensor.is_int4() ? tensor.stored_rows() : first_row + tensor.rows;
+  const int64_t begin = offset_of(first_row) / kFaultBytes * kFaultBytes;
+  const int64_t end = Min<int64_t>(RoundUp(offset_of(end_row), kFaultBytes), std::ssize(tensor.file));
   madvise(const_cast<std::byte*>(tensor.file.data()) + begin, end - begin, MADV_DONTNEED);
 }
 

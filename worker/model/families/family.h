@@ -9,7 +9,7 @@
 
 namespace sfi {
 
-// What sets one architecture apart from Llama. To add one, write a file like mistral.cc and list it in family.cc.
+// What sets one architecture apart from Llama. To add one, write a file like phi3.cc and list it in family.cc.
 struct Family {
   const char* architecture;  // in `architectures` of config.json
   const char* model_type;

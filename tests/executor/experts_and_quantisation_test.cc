@@ -1,4 +1,4 @@
-// What only a mixture of experts or FP8 weights can get wrong.
+// What only a mixture of experts or quantised weights can get wrong.
 
 #include <cmath>
 
@@ -51,7 +51,14 @@ TEST_P(ExpertsTest, ARowThatIsNotFiniteFailsAlone) {
 INSTANTIATE_TEST_SUITE_P(
     , ExpertsTest,
     OnBothDevices({{.name = "one_rank", .heads = 2, .kv_heads = 1, .head_dim = 64, .experts = 6},
-                   {.name = "fp8", .heads = 2, .kv_heads = 1, .head_dim = 64, .experts = 6, .fp8_weights = true},
+                   {.name = "fp8", .heads = 2, .kv_heads = 1, .head_dim = 64, .experts = 6, .weights = kFp8Blocks},
+                   {.name = "int4",
+                    .heads = 2,
+                    .kv_heads = 1,
+                    .head_dim = 64,
+                    .experts = 6,
+                    .weights = kInt4Groups,
+                    .like_glm = true},
                    {.name = "like_glm", .heads = 2, .kv_heads = 1, .head_dim = 128, .experts = 6, .like_glm = true},
                    {.name = "like_glm_two_ranks",
                     .heads = 2,
@@ -64,9 +71,9 @@ INSTANTIATE_TEST_SUITE_P(
                    {.name = "two_ranks", .heads = 2, .kv_heads = 1, .head_dim = 64, .experts = 6, .ranks = 2}}),
     TargetName);
 
-using Fp8WeightsTest = ExecutorTest;
+using QuantisedWeightsTest = ExecutorTest;
 
-TEST_P(Fp8WeightsTest, TheyAgreeWithTheirDequantisedTwins) {
+TEST_P(QuantisedWeightsTest, TheyAgreeWithTheirDequantisedTwins) {
   const std::vector<Job> jobs = {ForcedJob(70, 30, kDensePolicy, 1), ForcedJob(330, 40, kSmallFast, 2)};
   const std::vector<Outcome> outcomes = RunJobs(*Create(), jobs, {.chunk_tokens = 50});
   for (LayerWeights& layer : weights_.layers) {
@@ -75,6 +82,41 @@ TEST_P(Fp8WeightsTest, TheyAgreeWithTheirDequantisedTwins) {
   }
   ExpectSameAsAlone(*Create(), jobs, outcomes);
 }
+
+// Batches of every size, since each has its own kernels on a GPU.
+TEST_P(QuantisedWeightsTest, ABatchAgreesWithSingleRowsOnTheCpu) {
+  std::vector<Job> jobs(20);
+  for (int32_t i = 0; i < std::ssize(jobs); ++i) jobs[i] = ForcedJob(1 + i * i, 8 + i, kSinkAndEcho, i);
+  options_.max_num_seqs = 20;
+  const std::vector<Outcome> outcomes = RunJobs(*Create(), jobs, {.chunk_tokens = 150, .steps_in_flight = 2});
+  WorkerOptions on_cpu = options_;
+  on_cpu.device = Device::kCpu;
+  on_cpu.tensor_parallel_size = 1;
+  ExpectSameAsAlone(*CreateTestExecutor(on_cpu, config_, weights_, nullptr).value(), jobs, outcomes);
+}
+
+constexpr QuantScheme kFp8Channels{QuantFormat::kFp8, 1, kWholeAxis};
+constexpr QuantScheme kFp8Tensors{QuantFormat::kFp8, kWholeAxis, kWholeAxis};
+constexpr QuantScheme kInt4InActOrder{
+    .format = QuantFormat::kGptq, .block_rows = 1, .block_columns = 32, .act_order = true};
+
+INSTANTIATE_TEST_SUITE_P(
+    , QuantisedWeightsTest,
+    OnBothDevices(
+        {{.name = "whole_blocks", .heads = 2, .kv_heads = 1, .head_dim = 64, .mlp_width = 256, .weights = kFp8Blocks},
+         {.name = "part_blocks", .heads = 2, .kv_heads = 1, .head_dim = 64, .hidden_size = 144, .weights = kFp8Blocks},
+         {.name = "channels", .heads = 2, .kv_heads = 1, .head_dim = 64, .mlp_width = 256, .weights = kFp8Channels},
+         {.name = "int4", .heads = 2, .kv_heads = 1, .head_dim = 64, .mlp_width = 576, .weights = kInt4Groups},
+         {.name = "int4_part_groups",
+          .heads = 2,
+          .kv_heads = 1,
+          .head_dim = 64,
+          .hidden_size = 144,
+          .weights = kInt4Groups},
+         {.name = "int4_act_order", .heads = 2, .kv_heads = 1, .head_dim = 64, .weights = kInt4InActOrder}}),
+    TargetName);
+
+using Fp8WeightsTest = ExecutorTest;
 
 TEST_P(Fp8WeightsTest, ANanAmongThemIsNotTakenForANumber) {
   WeightTensor& down = weights_.layers[0].mlps[0].down;
@@ -93,8 +135,9 @@ TEST_P(Fp8WeightsTest, ANanAmongThemIsNotTakenForANumber) {
 INSTANTIATE_TEST_SUITE_P(
     , Fp8WeightsTest,
     OnBothDevices(
-        {{.name = "whole_blocks", .heads = 2, .kv_heads = 1, .head_dim = 64, .mlp_width = 256, .fp8_weights = true},
-         {.name = "part_blocks", .heads = 2, .kv_heads = 1, .head_dim = 64, .hidden_size = 144, .fp8_weights = true}}),
+        {{.name = "whole_blocks", .heads = 2, .kv_heads = 1, .head_dim = 64, .mlp_width = 256, .weights = kFp8Blocks},
+         {.name = "part_blocks", .heads = 2, .kv_heads = 1, .head_dim = 64, .hidden_size = 144, .weights = kFp8Blocks},
+         {.name = "tensors", .heads = 2, .kv_heads = 1, .head_dim = 64, .mlp_width = 256, .weights = kFp8Tensors}}),
     TargetName);
 
 }  // namespace

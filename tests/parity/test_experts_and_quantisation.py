@@ -1,6 +1,7 @@
-"""Mixtures of experts against transformers, and FP8 checkpoints against their dequantised twins."""
+"""Mixtures of experts against transformers, and quantised checkpoints against their dequantised twins."""
 
 import functools
+import json
 import shutil
 from dataclasses import replace
 
@@ -10,8 +11,9 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
-from tests.support import fp8_checkpoints, random_models, slow_fast_reference
+from tests.support import quantised_checkpoints, random_models, slow_fast_reference
 from tests.support.parity_probe import DENSE, FAST, PAPER, Job, ProbeError
+from tests.support.quantised_checkpoints import Fp8, Int4
 from tests.support.random_models import VOCAB_SIZE, Recipe, relative_errors, repetitive_tokens
 
 BOUNDARY_TOKENS = set(range(0, VOCAB_SIZE, 13))
@@ -39,6 +41,9 @@ RECIPES = {
     "fused": replace(MOE, fused=True),
     "unnormalised_in_one_layer": replace(MOE, tied=True, sharded=True, settings=EXPERTS | SOME_LAYERS),
     "dense_1536": Recipe("qwen3", 8, 4, 64, 144, settings={"intermediate_size": 1536}),
+    "dense_512": Recipe("qwen2", 4, 2, 128, 256, settings={"intermediate_size": 512}),
+    "phi3": replace(random_models.RECIPES["phi3"], settings=random_models.SPECIAL_IDS | {"intermediate_size": 256}),
+    "devstral2": replace(random_models.RECIPES["devstral2"], settings={"intermediate_size": 384}),
     "separate_1536": replace(MOE, settings=WIDE | {"moe_intermediate_size": 1536}),
     "fused_768": replace(MOE, fused=True, settings=WIDE | {"moe_intermediate_size": 768}),
 }
@@ -102,18 +107,74 @@ def test_both_layouts_give_the_same_logits(probe, saved, ranks):
         np.testing.assert_array_equal(fused.logits, separate.logits)
 
 
-# Qwen's releases have scales of all three types.
-@pytest.mark.parametrize(
-    ("name", "scale_dtype", "ranks"),
-    [("dense_1536", torch.bfloat16, 8), ("separate_1536", torch.float32, 8), ("fused_768", torch.float16, 4)],
-)
-def test_fp8(probe, saved, tmp_path, name, scale_dtype, ranks):
-    exempt = ["lm_head", "model.layers.0.mlp.gate", "model.layers.1.mlp.gate", "model.layers.1.self_attn.o_proj"]
-    fp8, twin = fp8_checkpoints.save(saved(name), tmp_path, scale_dtype, exempt)
-    assert (fp8 / "model.safetensors").stat().st_size < 0.7 * (twin / "model.safetensors").stat().st_size
+COMPRESSED = "compressed-tensors"
+# Qwen's FP8 releases have scales of all three types.
+QUANTISED = {
+    "fp8_blocks": ("dense_1536", Fp8(scale_dtype=torch.bfloat16), 8),
+    "fp8_blocks_experts": ("separate_1536", Fp8(), 8),
+    "fp8_blocks_fused_experts": ("fused_768", Fp8(scale_dtype=torch.float16), 4),
+    "fp8_devstral": ("devstral2", Fp8("fp8", "tensor", torch.bfloat16, activation_scale="activation_scale"), 2),
+    "fp8_tensors_experts": ("separate", Fp8("fp8", "tensor", scale_suffix="_scale", activation_scale="input_scale"), 2),
+    "compressed_fp8_channels": ("dense_512", Fp8(COMPRESSED, "channel", torch.bfloat16, "_scale"), 4),
+    "compressed_fp8_channels_glm": ("glm_groups", Fp8(COMPRESSED, "channel", scale_suffix="_scale"), 4),
+    "compressed_fp8_tensors_phi3": ("phi3", Fp8(COMPRESSED, "tensor", scale_suffix="_scale"), 2),
+    "compressed_fp8_blocks": ("dense_512", Fp8(COMPRESSED, scale_suffix="_scale"), 2),
+    "awq": ("dense_512", Int4("awq"), 4),
+    "awq_glm": ("glm", Int4("awq", 64), 2),
+    "awq_phi3": ("phi3", Int4("awq"), 2),
+    "gptq_experts": ("separate_1536", Int4("gptq", symmetric=True), 8),
+    "gptq_zero_points": ("dense_1536", Int4("gptq", 48), 8),
+    "gptq_v2_rows": ("dense_512", Int4("gptq_v2", -1), 2),
+    "gptq_act_order": ("dense_512", Int4("gptq", 64, symmetric=True, act_order=True), 2),
+    "compressed_int4_glm": ("glm_groups", Int4("pack-quantized", 32, symmetric=True), 8),
+    "compressed_int4_rows": ("devstral2", Int4("pack-quantized", -1), 2),
+    "compressed_int4_act_order": ("dense_512", Int4("pack-quantized", act_order=True), 2),
+}
+EXEMPT = ["lm_head", "model.layers.0.mlp.gate", "model.layers.1.mlp.gate", "model.layers.1.self_attn.o_proj"]
+EXEMPT += [f"model.layers.1.mlp.shared_experts.{part}_proj" for part in ("gate", "up", "down")]
+
+
+@pytest.mark.parametrize(("name", "scheme", "ranks"), QUANTISED.values(), ids=QUANTISED)
+def test_quantised(probe, saved, tmp_path, name, scheme, ranks):
+    quantised, twin = quantised_checkpoints.save(saved(name), tmp_path, scheme, EXEMPT)
+    assert (quantised / "model.safetensors").stat().st_size < 0.85 * (twin / "model.safetensors").stat().st_size
     for count in (1, ranks):
-        runs = generate(probe, fp8, count)
+        runs = generate(probe, quantised, count)
         assert_matches_transformers(probe, runs, twin)
         if probe.device == "cpu":  # which holds the twin's very weights
             for run, twins in zip(runs, generate(probe, twin, count), strict=True):
                 np.testing.assert_array_equal(run.logits, twins.logits)
+
+
+MODULE = "model.layers.0.mlp.down_proj."
+
+
+@pytest.mark.parametrize(
+    ("tensors", "settings", "cause"),
+    [
+        ({MODULE + "bias": torch.zeros(256)}, {}, None),
+        ({MODULE + "bias": torch.ones(256)}, {}, "down_proj.bias is no part"),
+        ({MODULE + "g_idx": torch.arange(512).int() % 4}, {}, "g_idx has groups in activation order"),
+        ({MODULE + "g_idx": torch.arange(512).int()}, {"desc_act": True}, "g_idx names the group 4, and there are 4"),
+        ({MODULE + "g_idx": None}, {"desc_act": True}, "g_idx is missing"),
+        ({MODULE + "qzeros": None}, {}, "qzeros is missing"),
+        ({MODULE + "qweight": torch.zeros(64, 256)}, {}, "qweight is stored as F32, but must be I32"),
+        ({}, {"group_size": 64}, r"scales has the shape \[2, 512\], but config.json implies \[4, 512\]"),
+        ({}, {"quant_method": "awq"}, "qweight has the shape"),
+        ({"lm_head.weight": None, "lm_head.qweight": torch.zeros(1).int()}, {}, "lm_head is quantised"),
+    ],
+)
+def test_a_4_bit_checkpoint_must_agree_with_its_config(probe, saved, tmp_path, tensors, settings, cause):
+    folder, _ = quantised_checkpoints.save(saved("dense_512"), tmp_path, Int4("gptq"), [])
+    changed = {
+        name: t.clone() for name, t in (load_file(folder / "model.safetensors") | tensors).items() if t is not None
+    }
+    save_file(changed, folder / "model.safetensors")
+    config = json.loads((folder / "config.json").read_text())
+    config["quantization_config"] |= settings
+    (folder / "config.json").write_text(json.dumps(config))
+    if cause is None:
+        assert np.isfinite(generate(probe, folder)[0].logits).all()
+        return
+    with pytest.raises(ProbeError, match=cause):
+        generate(probe, folder)
