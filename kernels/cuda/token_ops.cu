@@ -8,6 +8,16 @@ namespace {
 
 constexpr int kThreads = 256;
 
+// An entry of HeadTransform::rotations.
+__device__ float2 RotationOf(const Embedding& embedding, int32_t position, int32_t dimension) {
+  const int32_t pairs = embedding.rotary_pairs;
+  if (dimension >= 2 * pairs) return {1, 0};
+  float sine, cosine;
+  sincosf(static_cast<float>(position) * embedding.inverse_frequencies[dimension % pairs], &sine, &cosine);
+  if (2 * pairs < embedding.head_dim && dimension < pairs) sine = -sine;
+  return {cosine * embedding.rotary_amplitude, sine * embedding.rotary_amplitude};
+}
+
 __global__ void __launch_bounds__(kThreads) EmbedKernel(Embedding embedding, Slots slots, Step step) {
   static_assert(kSquareSumParts == kThreads);
   LetNextStart();
@@ -30,10 +40,11 @@ __global__ void __launch_bounds__(kThreads) EmbedKernel(Embedding embedding, Slo
     StoreProducts(values, LoadFour(embedding.first_gain + i), 1.0F, embedding.norm.scaled + offset + i);
   }
   if (threadIdx.x < embedding.head_dim / 2) {
-    float sine, cosine;
-    sincosf(static_cast<float>(token.position) * embedding.inverse_frequencies[threadIdx.x], &sine, &cosine);
-    embedding.rotations[index * (embedding.head_dim / 2) + threadIdx.x] = {cosine * embedding.rotary_amplitude,
-                                                                           sine * embedding.rotary_amplitude};
+    embedding.rotations[index * (embedding.head_dim / 2) + threadIdx.x] =
+        RotationOf(embedding, token.position, threadIdx.x);
+  }
+  if (threadIdx.x == 0 && embedding.query_scales != nullptr) {
+    embedding.query_scales[index] = embedding.query_scaling.At(token.position);
   }
   if (embedding.first_gain == nullptr) return;
   squares = BlockReduce<kThreads>(squares, Add{});
@@ -98,6 +109,21 @@ __global__ void __launch_bounds__(kThreads) GateKernel(const Bf16* gate_up, Bf16
                [](float x, float up) { return Silu(x) * up; });
 }
 
+// Thread (x, token) writes eight elements.
+__global__ void __launch_bounds__(kThreads)
+    ReorderKernel(const int32_t* order, const Bf16* input, Bf16* output, int32_t width) {
+  const int32_t i = (blockIdx.y * kThreads + threadIdx.x) * 8;
+  LetNextStart();
+  const auto* sources = reinterpret_cast<const int4*>(order + Min(i, width - 8));
+  const int4 a = sources[0];
+  const int4 b = sources[1];
+  WaitForPrevious();
+  if (i >= width) return;
+  const int64_t row = int64_t{blockIdx.x} * width;
+  const auto pair = [&](int32_t low, int32_t high) { return input[row + low] | uint32_t{input[row + high]} << 16U; };
+  *reinterpret_cast<uint4*>(output + row + i) = {pair(a.x, a.y), pair(a.z, a.w), pair(b.x, b.y), pair(b.z, b.w)};
+}
+
 LaunchShape EightWide(int32_t width, int32_t tokens) {
   return {dim3(tokens, CeilDiv(width, kThreads * 8)), kThreads, 0, Start::kEarly};
 }
@@ -121,6 +147,7 @@ __global__ void __launch_bounds__(kThreads)
   Bf16* projections = heads.qkv + int64_t{index} * num_vectors * kHeadDim;
   WaitForPrevious();
   const Vector rotation = Vector::LoadRotation(heads.transform.rotations, index);
+  const float query_scale = heads.transform.QueryScale(index);
 
   for (int32_t first = Warp(); first < num_vectors; first += kBatch * kWarps) {
     Vector vectors[kBatch];
@@ -142,8 +169,9 @@ __global__ void __launch_bounds__(kThreads)
       if (heads.transform.query_gain != nullptr) {
         vector.Normalise(is_query ? query_gain : key_gain, heads.transform.epsilon);
       }
-      vector.Rotate(rotation);
+      vector.Rotate(rotation, heads.transform.partial_pairs);
       if (is_query) {
+        vector.Scale(query_scale);
         vector.Store(projections + head * kHeadDim);
       } else {
         CacheKey<Element>(vector, pool, pool.layout.Cell(heads.layer, page, head - heads.num_heads),
@@ -176,6 +204,10 @@ void AddBias(Bf16* values, const Bf16* bias, int32_t width, int32_t tokens, cuda
 
 void Gate(const Bf16* gate_up, Bf16* output, int32_t width, int32_t tokens, cudaStream_t stream) {
   Launch(GateKernel, EightWide(width, tokens), stream, gate_up, output, width);
+}
+
+void ReorderInput(const WeightMatrix& weights, const Bf16* input, Bf16* output, int32_t tokens, cudaStream_t stream) {
+  Launch(ReorderKernel, EightWide(weights.inputs, tokens), stream, weights.input_order, input, output, weights.inputs);
 }
 
 void PreparePrefillHeads(const PrefillHeads& heads, const KvPool& pool, const Slots& slots, const Step& step,

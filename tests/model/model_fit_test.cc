@@ -39,7 +39,9 @@ TEST(ShapesTest, HaveThePublishedParameterCounts) {
                                          {"Qwen3-8B-FP8", 8'190'735'360},
                                          {"Qwen3-30B-A3B", 30'532'122'624},
                                          {"Qwen3-235B-A22B", 235'093'634'560},
-                                         {"SmolLM3-3B", 3'075'098'624}}) {
+                                         {"SmolLM3-3B", 3'075'098'624},
+                                         {"GLM-4.5-Air", 106'852'251'264},
+                                         {"Devstral-Small", 23'572'403'200}}) {
     EXPECT_EQ(RandomWeights(Shape(name)).NumElements(), parameters) << name;
   }
   EXPECT_EQ(ParseModelConfig(ShapeConfig("Qwen3-4B", 140'000, "").value_or("")).value().max_context, 140'000);
@@ -62,6 +64,18 @@ TEST(FootprintTest, OnlyAGpuKeepsFp8AndOnlyForTheModulesThatAreConverted) {
   const ModelConfig some = Shape("Qwen3-8B-FP8", R"({"quantization_config": {"modules_to_not_convert":
       ["lm_head", "model.layers.1", "down_proj", "model.layers.2.mlp.up_proj", "model.layers.3.mlp.gate"]}})");
   EXPECT_EQ(FootprintOn(Device::kCuda, some).held_bytes, kBf16Bytes - saving(35 * (kLayer - kMatrix) - kMatrix));
+}
+
+TEST(FootprintTest, FourBitsTakeAWordMoreForEachGroup) {
+  constexpr int64_t kBf16Bytes = 2 * 8'190'735'360;
+  constexpr int64_t kMlps = int64_t{36} * 3 * 4096 * 12288;
+  constexpr int64_t kAttention = int64_t{36} * 4096 * (2 * 4096 + 2 * 1024);
+  const auto saving = [](int64_t elements, int64_t group) { return elements * 3 / 2 - elements / group * 4; };
+  EXPECT_EQ(FootprintOn(Device::kCuda, Shape("Qwen3-8B-AWQ")).held_bytes, kBf16Bytes - saving(kMlps + kAttention, 128));
+  const ModelConfig mlps = Shape("Qwen3-8B", R"({"quantization_config": {"quant_method": "compressed-tensors",
+      "format": "pack-quantized", "ignore": ["re:.*[.]0[.]"],
+      "config_groups": {"a": {"targets": ["re:.*mlp"], "weights": {"num_bits": 4, "group_size": 32}}}}})");
+  EXPECT_EQ(FootprintOn(Device::kCuda, mlps).held_bytes, kBf16Bytes - saving(kMlps / 36 * 35, 32));
 }
 
 TEST(FootprintTest, RanksReplicateOnlyNormsRoutersAndSpareKvHeads) {

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <memory_resource>
+#include <optional>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -15,9 +16,11 @@ struct CpuMlpWeights {
   PackedMatrix gate_up, down;
 };
 
-// Vectors are floats of bf16 precision.
+// Vectors are floats of bf16 precision, but for the router's bias.
 struct CpuLayerWeights : JoinedLayer<std::vector<float>, PackedMatrix> {
   std::vector<CpuMlpWeights> mlps;  // the layer's one MLP, or its experts
+  std::optional<CpuMlpWeights> shared_expert;
+  std::vector<float> router_bias;
 };
 
 struct CpuWeights {
@@ -29,7 +32,7 @@ struct CpuWeights {
   PackedMatrix lm_head;  // shares the embedding's words if the two are tied
 };
 
-// FP8 is scaled and rounded to bf16. The checkpoint's pages are released as they have been copied.
+// Quantised weights are scaled and rounded to bf16. The checkpoint's pages are released as they have been copied.
 absl::StatusOr<CpuWeights> LoadCpuWeights(const ModelWeights& source, ThreadPool& threads,
                                           const LoadProgressCallback& on_progress);
 

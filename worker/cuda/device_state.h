@@ -26,12 +26,14 @@ struct Activations {
   float* residual;
   DeferredNorm norm;  // for a large batch, `scaled` holds the finished norm
   float2* rotations;
+  float* query_scales;  // null in a model that does not scale its queries
   std::array<Bf16*, kSelectorLanes> qkv;
   Bf16* attended;
   Bf16* gate_up;
   Bf16* gated;
   float* logits;
-  Bf16* widened_weights;  // room for any one FP8 matrix that is not an expert's
+  Bf16* widened_weights;  // room for any one quantised matrix that is not a routed expert's
+  Bf16* reordered;        // a product's input, for a matrix with an input_order
 };
 
 // Rows are those of kernels/cuda/routing.h.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/cuda/expert_matmul.h"
 #include "kernels/cuda/token_ops.h"
 
 namespace sfi::cuda {
@@ -9,11 +10,12 @@ namespace {
 
 int32_t MostFusedTokens(const DeviceLayer& layer) {
   const auto all_have = [&layer](bool (*has)(const WeightMatrix&)) {
-    return has(layer.qkv) && has(layer.output) && (layer.has_experts() || (has(layer.gate_up) && has(layer.down)));
+    return has(layer.qkv) && has(layer.output) &&
+           (!layer.dense.exists() || (has(layer.dense.gate_up) && has(layer.dense.down)));
   };
   if (!all_have(HasSmallBatchProduct)) return 0;
   const bool takes_more =
-      !layer.has_experts() && layer.output.outputs <= kMediumBatchHidden && all_have(HasMediumBatchProduct);
+      !layer.experts.exists() && layer.output.outputs <= kMediumBatchHidden && all_have(HasMediumBatchProduct);
   return takes_more ? kMediumBatchTokens : kSmallBatchTokens;
 }
 
@@ -68,16 +70,29 @@ bool ForwardPass::IsFused(const BatchShape& batch) const {
   return batch.prefill == nullptr && batch.num_tokens() <= most_fused_tokens_;
 }
 
+Bf16* ForwardPass::InputOf(const BatchShape& batch, const WeightMatrix& weights, Bf16* input) const {
+  if (weights.input_order == nullptr) return input;
+  ReorderInput(weights, input, state_.activations.reordered, batch.num_tokens(), stream_);
+  return state_.activations.reordered;
+}
+
+DeferredNorm ForwardPass::NormedInputOf(const BatchShape& batch, const WeightMatrix& weights) const {
+  DeferredNorm norm = state_.activations.norm;
+  norm.scaled = InputOf(batch, weights, norm.scaled);
+  return norm;
+}
+
 void ForwardPass::ProjectQkv(const BatchShape& batch, const DeviceLayer& layer, Bf16* qkv) const {
-  const DeferredNorm& norm = state_.activations.norm;
+  const DeferredNorm norm = NormedInputOf(batch, layer.qkv);
   if (IsFused(batch)) return ProjectNormed(layer.qkv, layer.qkv_bias, norm, batch.num_tokens(), qkv, stream_);
   projector_.Project(layer.qkv, norm.scaled, batch.num_tokens(), qkv);
   if (layer.qkv_bias != nullptr) AddBias(qkv, layer.qkv_bias, config_.qkv_width(), batch.num_tokens(), stream_);
 }
 
-void ForwardPass::AddToResidual(const BatchShape& batch, const WeightMatrix& weights, const Bf16* input,
+void ForwardPass::AddToResidual(const BatchShape& batch, const WeightMatrix& weights, Bf16* input,
                                 const Bf16* next_gain) const {
   const Activations& x = state_.activations;
+  input = InputOf(batch, weights, input);
   if (!IsFused(batch)) return projector_.ProjectAndAdd(weights, input, batch.num_tokens(), x.residual);
   ProjectIntoResidual(weights, input, batch.num_tokens(), x.residual, next_gain, x.norm, stream_);
 }
@@ -89,18 +104,18 @@ void ForwardPass::ProjectToLogits(const BatchShape& batch, const WeightMatrix& w
   projector_.ProjectToLogits(weights, norm.scaled, tokens, logits);
 }
 
+// A fused product that adds to the residual overwrites the norm. So routed experts run between a shared expert's two.
 void ForwardPass::RunMlp(const BatchShape& batch, const DeviceLayer& layer, const Bf16* next_gain) const {
-  const Activations& x = state_.activations;
-  if (layer.has_experts()) {
-    ProjectToLogits(batch, layer.router, batch.num_tokens(), state_.mixture.routing.logits);
-    return RunExperts(batch, layer, IsFused(batch) ? next_gain : nullptr);
-  }
-  if (IsFused(batch)) {
-    ProjectNormedAndGate(layer.gate_up, x.norm, batch.num_tokens(), x.gated, stream_);
-  } else {
-    projector_.ProjectAndGate(layer.gate_up, x.norm.scaled, batch.num_tokens(), x.gated);
-  }
-  AddToResidual(batch, layer.down, x.gated, next_gain);
+  if (layer.dense.exists()) ProjectAndGate(batch, layer.dense.gate_up);
+  if (layer.experts.exists()) RunExperts(batch, layer, next_gain);
+  if (layer.dense.exists()) AddToResidual(batch, layer.dense.down, state_.activations.gated, next_gain);
+}
+
+void ForwardPass::ProjectAndGate(const BatchShape& batch, const WeightMatrix& gate_up) const {
+  const DeferredNorm norm = NormedInputOf(batch, gate_up);
+  Bf16* gated = state_.activations.gated;
+  if (IsFused(batch)) return ProjectNormedAndGate(gate_up, norm, batch.num_tokens(), gated, stream_);
+  projector_.ProjectAndGate(gate_up, norm.scaled, batch.num_tokens(), gated);
 }
 
 void ForwardPass::ComputeLogits(const BatchShape& batch) const {
@@ -113,21 +128,27 @@ void ForwardPass::ComputeLogits(const BatchShape& batch) const {
 
 void ForwardPass::RunExperts(const BatchShape& batch, const DeviceLayer& layer, const Bf16* next_gain) const {
   const Activations& x = state_.activations;
-  const DeferredNorm* norm = next_gain != nullptr ? &x.norm : nullptr;
+  const DeferredNorm* norm = IsFused(batch) ? &x.norm : nullptr;
   const MixtureScratch& scratch = state_.mixture;
+  ProjectToLogits(batch, layer.router, batch.num_tokens(), scratch.routing.logits);
   const Routing routing{.scratch = scratch.routing,
                         .experts = config_.experts.count,
                         .per_token = config_.experts.per_token,
-                        .normalise = config_.experts.normalise,
+                        .rule = config_.experts.router,
+                        .bias = layer.router_bias,
                         .hidden = config_.hidden_size,
                         .tokens = batch.num_tokens(),
                         .padded = batch.may_be_padded() ? state_.step.header : nullptr};
+  const auto& [gate_up, down] = layer.experts;
+  if (norm != nullptr && HasUngroupedProducts(routing, gate_up, down)) {
+    return AddUngroupedExperts(routing, gate_up, down, scratch.gated, x.residual, next_gain, *norm, stream_);
+  }
   const TileList tiles = RouteTokens(routing, norm, stream_);
-  MultiplyGroups({layer.gate_up, x.norm.scaled, scratch.gated, GroupedEnding::kGate, scratch.routing.row_tokens,
+  MultiplyGroups({gate_up, x.norm.scaled, scratch.gated, GroupedEnding::kGate, scratch.routing.row_tokens,
                   norm != nullptr ? scratch.routing.norm_scales : nullptr},
                  tiles, stream_);
-  MultiplyGroups({layer.down, scratch.gated, scratch.outputs, GroupedEnding::kStore}, tiles, stream_);
-  AddExpertOutputs(routing, scratch.outputs, x.residual, next_gain, x.norm, stream_);
+  MultiplyGroups({down, scratch.gated, scratch.outputs, GroupedEnding::kStore}, tiles, stream_);
+  AddExpertOutputs(routing, scratch.outputs, x.residual, norm != nullptr ? next_gain : nullptr, x.norm, stream_);
 }
 
 void ForwardPass::SumOverRanks(const BatchShape& batch) const {
@@ -152,11 +173,14 @@ void ForwardPass::EmbedTokens(const BatchShape& batch, const Bf16* deferred_gain
       .table = weights_.embedding,
       .first_token = ranks_ != nullptr ? ranks_->first_token() : 0,
       .inverse_frequencies = weights_.inverse_frequencies,
+      .rotary_pairs = config_.rotary.dims() / 2,
       .rotary_amplitude = config_.rotary.amplitude,
+      .query_scaling = config_.query_scaling,
       .head_dim = config_.head_dim,
       .live_tokens = batch.may_be_padded() ? 0 : batch.num_tokens(),
       .residual = x.residual,
       .rotations = x.rotations,
+      .query_scales = x.query_scales,
       .first_gain = deferred_gain,
       .norm = x.norm,
   };
@@ -167,9 +191,13 @@ void ForwardPass::Attend(const BatchShape& batch, int32_t layer, int32_t kv_inde
   const Activations& x = state_.activations;
   const KvPool& pool = state_.pool;
   Bf16* qkv = x.qkv[kv_index % kSelectorLanes];
-  const auto* rotations = config_.layers[layer].rotary_share > 0 ? x.rotations : nullptr;
-  const HeadTransform transform{weights_.layers[layer].query_norm, weights_.layers[layer].key_norm, rotations,
-                                config_.norm_epsilon};
+  const int32_t rotary_dims = config_.rotary.dims();
+  const HeadTransform transform{.query_gain = weights_.layers[layer].query_norm,
+                                .key_gain = weights_.layers[layer].key_norm,
+                                .rotations = config_.layers[layer].rotates ? x.rotations : nullptr,
+                                .epsilon = config_.norm_epsilon,
+                                .partial_pairs = rotary_dims < config_.head_dim ? rotary_dims / 2 : 0,
+                                .query_scales = x.query_scales};
   const DecodeLayer decode{pool,
                            state_.slots,
                            state_.step,

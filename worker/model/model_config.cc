@@ -1,6 +1,7 @@
 #include "worker/model/model_config.h"
 
 #include <algorithm>
+#include <iterator>
 #include <nlohmann/json.hpp>
 #include <span>
 
@@ -9,6 +10,7 @@
 #include "kernels/common/head_size.h"
 #include "worker/model/families/family.h"
 #include "worker/model/missing_features.h"
+#include "worker/model/quantization_config.h"
 #include "worker/model/rotary_config.h"
 
 namespace sfi {
@@ -42,21 +44,6 @@ absl::Status ReadSizes(const ConfigFields& top, const Family& family, ModelConfi
   return absl::OkStatus();
 }
 
-absl::Status ReadQuantization(const ConfigFields& top, ModelConfig& config) {
-  SFI_ASSIGN_OR_RETURN(const std::string unsupported, UnsupportedQuantization(top));
-  if (!unsupported.empty()) {
-    return RefuseConfig("the checkpoint is quantised with ", unsupported,
-                        " (quantization_config), which is not supported; ",
-                        "use its bf16, fp16 or fp32 release, or one in fp8 with e4m3 and 128 x 128 block scales");
-  }
-  SFI_ASSIGN_OR_RETURN(const ConfigFields quantization, top.Object("quantization_config"));
-  if (quantization.empty()) return absl::OkStatus();
-  SFI_ASSIGN_OR_RETURN(const std::vector<std::string> modules, quantization.Strings("modules_to_not_convert"));
-  config.fp8_weights = true;
-  config.unconverted_modules.insert(modules.begin(), modules.end());
-  return absl::OkStatus();
-}
-
 // These keys change a layer in ways that a LayerSpec cannot say.
 absl::Status RefuseUndescribedKeys(const ConfigFields& top, const Family& family) {
   SFI_ASSIGN_OR_RETURN(const std::string activation, top.Text("hidden_act", "silu"));
@@ -65,7 +52,7 @@ absl::Status RefuseUndescribedKeys(const ConfigFields& top, const Family& family
   }
   for (const char* key : {"attention_bias", "mlp_bias", "rope_interleaved"}) {
     SFI_ASSIGN_OR_RETURN(const bool set, top.Flag(key));
-    // Qwen2 always has query, key and value biases, and this flag gives it no others.
+    // In a family with query, key and value biases, this flag gives no others.
     const bool ignored = family.layer.qkv_bias && std::string_view(key) == "attention_bias";
     if (set && !ignored) return RefuseConfig(key, " is not supported");
   }
@@ -96,19 +83,37 @@ absl::Status ReadMixers(const ConfigFields& top, ModelConfig& config) {
   return absl::OkStatus();
 }
 
+// The outer tie_word_embeddings is often left at its default. So transformers, too, keeps a head that is stored.
+absl::Status DescribeMultimodal(const ConfigFields& outer, const Multimodal& multimodal, ModelConfig& config) {
+  config.architecture = multimodal.architecture;
+  config.tensor_prefixes = multimodal.tensor_prefixes;
+  std::ranges::copy(multimodal.unused_prefixes, std::back_inserter(config.unused_prefixes));
+  SFI_ASSIGN_OR_RETURN(config.head_is_optional, outer.Flag("tie_word_embeddings", multimodal.ties_embeddings));
+  return absl::OkStatus();
+}
+
 // Reading stops at the first cause. This adds the others, so that nobody mends one only to meet the next.
 absl::Status ExplainRefusal(std::string_view json, const absl::Status& refusal) {
   const Json document = Json::parse(json, /*cb=*/nullptr, /*allow_exceptions=*/false);
   if (!document.is_object()) return refusal;
   const ConfigFields top(&document, "");
-  const absl::StatusOr<const Family*> family = FindFamily(top);
-  const std::vector<std::string> missing = MissingFeatures(top, family.ok() && (*family)->layer.has_experts);
-  if (missing.size() < (family.ok() ? 2U : 1U)) return refusal;
+  const absl::StatusOr<Architecture> found = FindArchitecture(top);
+  const std::vector<std::string> missing = MissingFeatures(top, found.ok() ? found->family->layer : LayerSpec{});
+  if (missing.size() < (found.ok() ? 2U : 1U)) return refusal;
   return absl::InvalidArgumentError(absl::StrCat(
       refusal.message(), ". The model needs these features, which are missing: ", absl::StrJoin(missing, "; ")));
 }
 
 }  // namespace
+
+std::string TensorPrefixes::Apply(std::string_view name) const {
+  const size_t dot = name.find('.');
+  return (name.starts_with("model.") ? body : head) + std::string(name.substr(dot + 1));
+}
+
+int32_t ModelConfig::WidestDenseMlp() const {
+  return std::max(std::ranges::all_of(layers, &LayerSpec::has_experts) ? 0 : intermediate_size, experts.shared_size);
+}
 
 int32_t ModelConfig::KvIndex(int32_t layer) const {
   return static_cast<int32_t>(std::ranges::count(std::span(layers).first(layer), Mixer::kAttention, &LayerSpec::mixer));
@@ -117,34 +122,40 @@ int32_t ModelConfig::KvIndex(int32_t layer) const {
 absl::StatusOr<ModelConfig> DescribeModel(std::string_view json) {
   Json document = Json::parse(json, /*cb=*/nullptr, /*allow_exceptions=*/false);
   if (!document.is_object()) return RefuseConfig("not a JSON object");
-  const ConfigFields top(&document, "");
-  SFI_ASSIGN_OR_RETURN(const Family* family, FindFamily(top));
+  const ConfigFields outer(&document, "");
+  SFI_ASSIGN_OR_RETURN(const Architecture found, FindArchitecture(outer));
+  const auto [family, multimodal] = found;
+  Json& text_model = multimodal != nullptr ? document[kTextConfig] : document;
   const Json defaults = Json::parse(family->defaults);
-  document.insert(defaults.begin(), defaults.end());  // keeps the keys that are there
+  text_model.insert(defaults.begin(), defaults.end());  // keeps the keys that are there
+  const ConfigFields top(&text_model, multimodal != nullptr ? absl::StrCat(kTextConfig, ".") : "");
 
   ModelConfig config{.architecture = family->architecture};
   SFI_RETURN_IF_ERROR(ReadSizes(top, *family, config));
-  SFI_RETURN_IF_ERROR(ReadQuantization(top, config));
+  SFI_ASSIGN_OR_RETURN(config.quantization, ReadQuantization(top.Has("quantization_config") ? top : outer));
   SFI_RETURN_IF_ERROR(RefuseUndescribedKeys(top, *family));
-  SFI_RETURN_IF_ERROR(ReadRotary(top, config));
+  SFI_RETURN_IF_ERROR(ReadRotary(top, family->partial_rotary, config));
   SFI_RETURN_IF_ERROR(ReadMixers(top, config));
   SFI_ASSIGN_OR_RETURN(const double epsilon, top.Positive("rms_norm_eps", 1e-6));
   config.norm_epsilon = static_cast<float>(epsilon);
   SFI_ASSIGN_OR_RETURN(config.tied_embeddings, top.Flag("tie_word_embeddings"));
   if (family->describe != nullptr) SFI_RETURN_IF_ERROR(family->describe(top, config));
+  if (multimodal != nullptr) SFI_RETURN_IF_ERROR(DescribeMultimodal(outer, *multimodal, config));
   return config;
 }
 
 absl::Status CheckComputable(const ModelConfig& config) {
+  if (config.quantization.scheme.act_order && config.experts.count > 0) {
+    return RefuseConfig(
+        "groups in activation order (desc_act, actorder) are not supported in a mixture of experts; "
+        "use a release without them");
+  }
   for (const LayerSpec& layer : config.layers) {
     if (layer.mixer != Mixer::kAttention) {
       return RefuseConfig("layer_types has linear_attention layers; only full_attention is supported");
     }
     if (layer.window > 0) {
       return RefuseConfig("sliding-window attention (sliding_window, sliding_attention) is not supported");
-    }
-    if (layer.rotary_share != 0 && layer.rotary_share != 1) {
-      return RefuseConfig("a partial_rotary_factor other than 1 is not supported");
     }
   }
   return absl::OkStatus();

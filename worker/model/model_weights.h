@@ -19,8 +19,9 @@ struct MlpWeights {
 
 struct LayerWeights {
   WeightTensor attention_norm, query, key, value, query_bias, key_bias, value_bias, query_norm, key_norm, output;
-  WeightTensor mlp_norm, router;
+  WeightTensor mlp_norm, router, router_bias;
   std::vector<MlpWeights> mlps;  // the layer's one MLP, or its experts
+  MlpWeights shared_expert;
 };
 
 // Every tensor of a model, with shapes checked against its config. Nothing is read until an executor copies it.
@@ -39,7 +40,7 @@ struct ModelWeights {
 absl::StatusOr<ModelWeights> OpenCheckpoint(const std::filesystem::path& directory, const ModelConfig& config);
 
 // For `--load-format dummy`, and to size a model from its config. The values are the same on every run and device, and
-// FP8 where a checkpoint's would be.
+// quantised where a checkpoint's would be.
 ModelWeights RandomWeights(const ModelConfig& config);
 
 // Called by an executor as it copies weights.
