@@ -12,7 +12,7 @@ function(sfi_flashinfer_library name gencode)
 endfunction()
 
 sfi_library(sfi_kernels_cuda
-  SOURCES begin_step.cu decode_attention.cu echo.cu expert_matmul.cu grouped_matmul.cu medium_batch_matmul.cu
+  SOURCES begin_step.cu decode_attention.cu delta_decode.cu delta_prefill.cu echo.cu expert_matmul.cu grouped_matmul.cu medium_batch_matmul.cu
           memory_ops.cu page_swap.cu prefill_attention.cc prefill_merge.cu prefill_split.cc prefill_tiles.cc
           routing.cu runtime.cu sampler.cu selector.cu selector_evidence.cu selector_scores.cu
           selector_summary.cu selector_top_k.cu small_batch_matmul.cu token_ops.cu wide_attention.cu widen_pages.cu
@@ -24,10 +24,10 @@ set_property(SOURCE selector_evidence.cu selector_scores.cu selector_top_k.cu AP
   --use_fast_math)
 
 sfi_flashinfer_library(sfi_portable_prefill "${SFI_GENCODE}"
-  flashinfer/portable_prefill_64.cu flashinfer/portable_prefill_128.cu)
+  flashinfer/portable_prefill_64.cu flashinfer/portable_prefill_128.cu flashinfer/portable_prefill_256.cu)
 if("90a" IN_LIST SFI_CUDA_ARCHITECTURES)
   sfi_flashinfer_library(sfi_hopper_prefill "${SFI_HOPPER_GENCODE}"
-    flashinfer/hopper_prefill_64.cu flashinfer/hopper_prefill_128.cu)
+    flashinfer/hopper_prefill_64.cu flashinfer/hopper_prefill_128.cu flashinfer/hopper_prefill_256.cu)
   target_include_directories(sfi_hopper_prefill PRIVATE ${SFI_AMENDED_EPILOGUE_INCLUDES})
   set_property(SOURCE medium_batch_matmul.cu prefill_attention.cc APPEND PROPERTY COMPILE_DEFINITIONS SFI_WITH_HOPPER)
 endif()

@@ -51,6 +51,11 @@ __device__ StepRow AdvanceRow(const PlannedRow& planned, const Slots& slots, con
     row.window_start = view.window_start;
     row.echo_entries = state.policy.echo_pages;
   }
+  if (planned.prefill_length == 0 && place.offset == 0) {
+    row.unfolded = state.length - state.folded_length;
+    state.folded_length = state.length;
+  }
+  if (planned.prefill_length > 0 && place.row_tokens == 1) state.folded_length = length;
   if (place.mode != DecodeMode::kDraft && place.row_tokens == 1) state.length = length;
   return row;
 }

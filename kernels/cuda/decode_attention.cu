@@ -12,15 +12,17 @@ template <int kHeadDim, typename Element>
 struct SharedLayout {
   using Stream = PageStream<kHeadDim, Element>;
   static constexpr int kVectorStride = kHeadDim + 8;  // padded against bank conflicts
-  // The queries come first. The new key and value follow as the cache holds them, each with its exponent after it.
-  static constexpr int kNewKey = kTileHeads;
-  static constexpr int kVectorBytes = (kTileHeads + 2) * kVectorStride * sizeof(Bf16);
+  // The new key and value come first, as the cache holds them, each with its exponent after it. The queries follow.
+  static constexpr int kFirstQuery = 2;
+  // With the largest heads, the partial results overwrite the queries, or GPUs with 99 KiB would have no room.
+  static constexpr bool kReusesQueries = kHeadDim > 128;
+  static constexpr int kVectorBytes = kVectorStride * sizeof(Bf16);
+  static constexpr int kPartialsOffset = (kFirstQuery + (kReusesQueries ? 0 : kTileHeads)) * kVectorBytes;
 
   static constexpr int RingBytes(int32_t architecture) { return Stream::Stages(architecture) * Stream::kStageBytes; }
   static constexpr size_t Bytes(int32_t architecture, int32_t group) {
-    return kAttentionWarps *
-               (RingBytes(architecture) + Min(group, kTileHeads) * kPartialFloats<kHeadDim> * sizeof(float)) +
-           kVectorBytes;
+    const size_t partials = kAttentionWarps * Min(group, kTileHeads) * kPartialFloats<kHeadDim> * sizeof(float);
+    return kAttentionWarps * RingBytes(architecture) + kPartialsOffset + partials;
   }
 };
 
@@ -90,11 +92,11 @@ __device__ void PrepareVectors(const DecodeLayer& layer, const Piece& piece, con
     if (head >= segment.num_heads) break;
     transform(queries[i], query_gain);
     queries[i].Scale(query_scale);
-    queries[i].Store(vectors + head * Layout::kVectorStride);
+    queries[i].Store(vectors + (Layout::kFirstQuery + head) * Layout::kVectorStride);
   }
   if (key_or_value < 0) return;
   if (key_or_value == 0) transform(fresh, key_gain);
-  Bf16* staged = vectors + (Layout::kNewKey + key_or_value) * Layout::kVectorStride;
+  Bf16* staged = vectors + key_or_value * Layout::kVectorStride;
   const int8_t exponent = fresh.StoreAs(reinterpret_cast<Element*>(staged));
   if (Lane() == 0) *reinterpret_cast<int8_t*>(staged + kHeadDim) = exponent;
   if (segment.first_head != segment.kv_head * (layer.num_heads / kv_heads)) return;  // the group's first tile writes
@@ -110,10 +112,10 @@ template <int kHeadDim, typename Element>
 __device__ void PutNewestInPage(const Bf16* vectors, int32_t token, char* page) {
   using Layout = SharedLayout<kHeadDim, Element>;
   using Stream = Layout::Stream;
-  const int key_or_value = Lane() / Stream::kRowVectors;
   const int vector = Lane() % Stream::kRowVectors;
-  if (key_or_value < 2) {
-    const Bf16* staged = vectors + (Layout::kNewKey + key_or_value) * Layout::kVectorStride;
+  for (int key_or_value = Lane() / Stream::kRowVectors; key_or_value < 2;
+       key_or_value += kWarpSize / Stream::kRowVectors) {
+    const Bf16* staged = vectors + key_or_value * Layout::kVectorStride;
     *reinterpret_cast<uint4*>(page + Stream::Offset(key_or_value * kPageTokens + token, vector)) =
         reinterpret_cast<const uint4*>(staged)[vector];
     if (kIsFp8<Element> && vector == 0) {
@@ -127,13 +129,13 @@ __device__ void PutNewestInPage(const Bf16* vectors, int32_t token, char* page) 
 
 // The registers for a third block are for the Selector.
 template <int kHeadDim, typename Element>
-__global__ void __launch_bounds__(kThreads, 3)
+__global__ void __launch_bounds__(kThreads, kHeadDim > 128 ? 2 : 3)
     DecodeKernel(const __grid_constant__ DecodeLayer layer, int32_t multiprocessors) {
   using Layout = SharedLayout<kHeadDim, Element>;
   constexpr int kRingBytes = Layout::RingBytes(kCompiledArchitecture);
   extern __shared__ __align__(128) char shared[];
   auto* vectors = reinterpret_cast<Bf16*>(shared + kAttentionWarps * kRingBytes);
-  auto* partials = reinterpret_cast<float*>(shared + kAttentionWarps * kRingBytes + Layout::kVectorBytes);
+  auto* partials = reinterpret_cast<float*>(shared + kAttentionWarps * kRingBytes + Layout::kPartialsOffset);
 
   LetNextStart();
   const KvSplit kv_split = layer.step.kv_splits[blockIdx.x];
@@ -158,8 +160,9 @@ __global__ void __launch_bounds__(kThreads, 3)
     PrepareVectors<kHeadDim, Element>(layer, piece, query_gain, key_gain, vectors);
     __syncthreads();
 
-    WarpSoftmax<kHeadDim, Element> softmax(segment.num_heads,
-                                           [&](int head) { return vectors + head * Layout::kVectorStride; });
+    WarpSoftmax<kHeadDim, Element> softmax(
+        segment.num_heads, [&](int head) { return vectors + (Layout::kFirstQuery + head) * Layout::kVectorStride; });
+    if (Layout::kReusesQueries) __syncthreads();
     const LogitRecorder recorder(layer, piece.row, segment, /*has_first_token=*/true);
 
     for (; item < piece.end_item; item += kAttentionWarps) {
@@ -185,6 +188,7 @@ __global__ void __launch_bounds__(kThreads, 3)
     const SegmentMerger<kHeadDim> merger(layer, segment, kv_split.items_per_block);
     merger.Publish(partials);
     if (piece.end_item == kv_split.end_item) return merger.MergeShare();
+    if (Layout::kReusesQueries) __syncthreads();
     SeekItem(layer.step, row, piece.end_item);
     piece = Piece::From(layer, row, piece.end_item, kv_split.end_item);
   }

@@ -83,7 +83,7 @@ struct WarpRing {
   static constexpr int kScaleBytes = kIsFp8<Element> ? kPageTokens * sizeof(TokenScales) : 0;
   static constexpr int kStageBytes = kCellBytes + kScaleBytes;
   static constexpr int Stages(int32_t architecture) {
-    return (HasDeepPipelines(architecture) ? 24 : 16) * 1024 / kCellBytes;
+    return (HasDeepPipelines(architecture) && kHeadDim <= 128 ? 24 : 16) * 1024 / kCellBytes;
   }
   static constexpr int kStages = Stages(kCompiledArchitecture);
 

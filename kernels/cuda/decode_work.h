@@ -25,8 +25,13 @@ inline constexpr int32_t kLongStepItems = 200;  // for each multiprocessor
 inline constexpr int32_t kMaxColumns = 128;
 inline constexpr int32_t kMaxRowTokens = 32;
 
-SFI_HOST_DEVICE constexpr int32_t MostRowTokens(int32_t group_size) {
-  return Min(kMaxColumns / Min(group_size, kTileHeads), kMaxRowTokens);
+// The sums of the largest heads take twice the registers.
+SFI_HOST_DEVICE constexpr int32_t MostColumns(int32_t head_dim) {
+  return head_dim > 128 ? kMaxColumns / 2 : kMaxColumns;
+}
+
+SFI_HOST_DEVICE constexpr int32_t MostRowTokens(int32_t group_size, int32_t head_dim) {
+  return Min(MostColumns(head_dim) / Min(group_size, kTileHeads), kMaxRowTokens);
 }
 
 // The number of blocks that split each segment of a wide step.

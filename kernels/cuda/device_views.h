@@ -54,8 +54,9 @@ struct SlotState {
   int32_t known_length;  // tokens below it were given, so sampling does not overwrite them
   int32_t num_biases;
   int32_t num_stop_tokens;
-  int32_t length;       // tokens whose KV is in the pages, drafts aside
-  int32_t selected_at;  // see DecideStep
+  int32_t length;         // tokens whose KV is in the pages, drafts aside
+  int32_t selected_at;    // see DecideStep
+  int32_t folded_length;  // tokens that are in the recurrent layers' states
 };
 
 inline constexpr uint32_t kSeenInPrompt = 0x80000000U;  // in a token count; the other bits count the output
@@ -125,6 +126,7 @@ struct StepRow {
   int32_t coverage;      // in units of 1 / kFullCoverage, added up over the layers; negative if it is not measured
   int32_t summaries;     // see FastView
   int32_t summary_page;  // of the pool, if it has one
+  int32_t unfolded;      // tokens that have stood, and that recurrent layers must fold in first
 
   // These three are for the first token of a decode row.
   SFI_HOST_DEVICE int32_t LastLength() const { return length + place.row_tokens - 1; }

@@ -103,20 +103,27 @@ struct HeadVector {
   }
 
  private:
+  struct alignas(Max(kPairs / 2, 1) * sizeof(uint32_t)) Words {
+    uint32_t at[Max(kPairs / 2, 1)];
+  };
+
   __device__ static void LoadHalf(const Bf16* source, float (&half)[kPairs]) {
     if constexpr (kPairs == 1) {
       half[0] = ToFloat(source[Lane()]);
     } else {
-      const uint32_t pair = reinterpret_cast<const uint32_t*>(source)[Lane()];
-      half[0] = LowFloat(pair);
-      half[1] = HighFloat(pair);
+      const Words words = reinterpret_cast<const Words*>(source)[Lane()];
+#pragma unroll
+      for (int i = 0; i < kPairs; ++i) half[i] = i % 2 == 0 ? LowFloat(words.at[i / 2]) : HighFloat(words.at[i / 2]);
     }
   }
   __device__ static void StoreHalf(const float (&half)[kPairs], Bf16* target) {
     if constexpr (kPairs == 1) {
       target[Lane()] = ToBf16(half[0]);
     } else {
-      reinterpret_cast<uint32_t*>(target)[Lane()] = PackBf16(half[0], half[1]);
+      Words words;
+#pragma unroll
+      for (int i = 0; i < kPairs; i += 2) words.at[i / 2] = PackBf16(half[i], half[i + 1]);
+      reinterpret_cast<Words*>(target)[Lane()] = words;
     }
   }
 };

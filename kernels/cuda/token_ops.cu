@@ -1,3 +1,4 @@
+#include "kernels/common/router.h"
 #include "kernels/common/vocabulary_split.h"
 #include "kernels/cuda/four_floats.cuh"
 #include "kernels/cuda/head_vector.cuh"
@@ -109,6 +110,33 @@ __global__ void __launch_bounds__(kThreads) GateKernel(const Bf16* gate_up, Bf16
                [](float x, float up) { return Silu(x) * up; });
 }
 
+__global__ void __launch_bounds__(kThreads) OutputGateKernel(Bf16* values, const Bf16* gates, int32_t width) {
+  const int64_t row = int64_t{blockIdx.x} * width;
+  CombineEight(values + row, gates + row, values + row, width, [](float x, float gate) { return x * Sigmoid(gate); });
+}
+
+__global__ void __launch_bounds__(kThreads) SharedGateKernel(SharedExpertGate gate) {
+  const int64_t token = blockIdx.x;
+  LetNextStart();
+  for (int32_t i = threadIdx.x * 64; i < gate.hidden; i += kThreads * 64) PrefetchToL2(gate.weights + i);
+  WaitForPrevious();
+  const bool is_deferred = gate.input.square_sums != nullptr;
+  const float squares = is_deferred ? gate.input.square_sums[token * kSquareSumParts + threadIdx.x] : 0;
+  float logit = 0;
+#pragma unroll 4
+  for (int32_t i = threadIdx.x * 4; i < gate.hidden; i += kThreads * 4) {
+    const float4 x = LoadFour(gate.input.scaled + token * gate.hidden + i);
+    const float4 w = LoadFour(gate.weights + i);
+    logit += (x.x * w.x + x.y * w.y) + (x.z * w.z + x.w * w.w);
+  }
+  logit = BlockReduce<kThreads>(logit, Add{});
+  if (is_deferred) logit *= rsqrtf(BlockReduce<kThreads>(squares, Add{}) / gate.hidden + gate.input.epsilon);
+  Bf16* values = gate.values + token * gate.width;
+  for (int32_t i = threadIdx.x * 4; i < gate.width; i += kThreads * 4) {
+    StoreProducts(LoadFour(values + i), {1, 1, 1, 1}, Sigmoid(logit), values + i);
+  }
+}
+
 // Thread (x, token) writes eight elements.
 __global__ void __launch_bounds__(kThreads)
     ReorderKernel(const int32_t* order, const Bf16* input, Bf16* output, int32_t width) {
@@ -204,6 +232,14 @@ void AddBias(Bf16* values, const Bf16* bias, int32_t width, int32_t tokens, cuda
 
 void Gate(const Bf16* gate_up, Bf16* output, int32_t width, int32_t tokens, cudaStream_t stream) {
   Launch(GateKernel, EightWide(width, tokens), stream, gate_up, output, width);
+}
+
+void GateOutputs(Bf16* values, const Bf16* gates, int32_t width, int32_t tokens, cudaStream_t stream) {
+  Launch(OutputGateKernel, EightWide(width, tokens), stream, values, gates, width);
+}
+
+void GateSharedExpert(const SharedExpertGate& gate, int32_t tokens, cudaStream_t stream) {
+  Launch(SharedGateKernel, {dim3(tokens), kThreads, 0, Start::kEarly}, stream, gate);
 }
 
 void ReorderInput(const WeightMatrix& weights, const Bf16* input, Bf16* output, int32_t tokens, cudaStream_t stream) {

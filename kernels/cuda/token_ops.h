@@ -50,6 +50,20 @@ void AddBias(Bf16* values, const Bf16* bias, int32_t width, int32_t tokens, cuda
 // output[token][width] = silu(gate) * up, from gate_up[token][gate, up][width].
 void Gate(const Bf16* gate_up, Bf16* output, int32_t width, int32_t tokens, cudaStream_t stream);
 
+// values[token][width] *= sigmoid(gates[token][width])
+void GateOutputs(Bf16* values, const Bf16* gates, int32_t width, int32_t tokens, cudaStream_t stream);
+
+struct SharedExpertGate {
+  const Bf16* weights;  // [hidden]
+  DeferredNorm input;   // without square_sums if the norm is finished
+  int32_t hidden;
+  Bf16* values;  // [token][width]
+  int32_t width;
+};
+
+// values[token] *= sigmoid(weights . input[token])
+void GateSharedExpert(const SharedExpertGate& gate, int32_t tokens, cudaStream_t stream);
+
 // output[token][i] = input[token][weights.input_order[i]]
 void ReorderInput(const WeightMatrix& weights, const Bf16* input, Bf16* output, int32_t tokens, cudaStream_t stream);
 

@@ -221,8 +221,10 @@ __device__ __forceinline__ void AttendInTiles(const Wide& wide, const Piece& pie
 
 template <int kHeadDim>
 __device__ __forceinline__ void Attend(const Wide& wide, const Piece& piece, char* shared) {
-  if (piece.NumColumns() <= kTileLines) return AttendInTiles<kHeadDim, 1>(wide, piece, shared);
-  AttendInTiles<kHeadDim, 2>(wide, piece, shared);
+  if constexpr (MostColumns(kHeadDim) > kTileLines) {
+    if (piece.NumColumns() > kTileLines) return AttendInTiles<kHeadDim, 2>(wide, piece, shared);
+  }
+  AttendInTiles<kHeadDim, 1>(wide, piece, shared);
 }
 
 }  // namespace sfi::cuda::by_warpgroup

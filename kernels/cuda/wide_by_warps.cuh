@@ -7,8 +7,6 @@
 // groups, and each group takes a share of the queries over every page.
 namespace sfi::cuda::by_warps {
 
-inline constexpr int kMaxWarpTiles = kMaxColumns / kTileHeads / kAttentionWarps;
-
 // Leaves each warp's partial results in `shared`, in place of the rings: [warp][its columns][kPartialFloats].
 template <int kHeadDim, typename Element, int kTiles>
 __device__ void AttendToPiece(const DecodeLayer& layer, const Piece& piece, int groups,
@@ -84,16 +82,20 @@ __device__ void StorePiece(const Wide& wide, const Piece& piece, int groups, int
 template <int kHeadDim, typename Element>
 __device__ void Attend(const Wide& wide, const Piece& piece, char* shared) {
   using Stream = PageStream<kHeadDim, Element>;
+  constexpr int kMaxWarpTiles = MostColumns(kHeadDim) / kTileHeads / kAttentionWarps;
   const DecodeLayer& layer = wide.layer;
   auto pages = StartPages<Stream>(layer, piece, shared + Warp() * Stream::kStages * Stream::kStageBytes);
   const int tiles = CeilDiv(piece.NumColumns(), kTileHeads);
   const int groups = tiles <= kMaxWarpTiles ? 1 : tiles <= 2 * kMaxWarpTiles ? 2 : 4;
   const int warp_tiles = CeilDiv(tiles, groups);
-  static_assert(kMaxWarpTiles == 4);
+  static_assert(kMaxWarpTiles == 2 || kMaxWarpTiles == 4);
   if (warp_tiles == 1) AttendToPiece<kHeadDim, Element, 1>(layer, piece, 1, pages, shared);
-  if (warp_tiles == 2) AttendToPiece<kHeadDim, Element, 2>(layer, piece, 1, pages, shared);
-  if (warp_tiles == 3) AttendToPiece<kHeadDim, Element, 3>(layer, piece, groups, pages, shared);
-  if (warp_tiles == 4) AttendToPiece<kHeadDim, Element, 4>(layer, piece, groups, pages, shared);
+  if (warp_tiles == 2)
+    AttendToPiece<kHeadDim, Element, 2>(layer, piece, kMaxWarpTiles == 2 ? groups : 1, pages, shared);
+  if constexpr (kMaxWarpTiles == 4) {
+    if (warp_tiles == 3) AttendToPiece<kHeadDim, Element, 3>(layer, piece, groups, pages, shared);
+    if (warp_tiles == 4) AttendToPiece<kHeadDim, Element, 4>(layer, piece, groups, pages, shared);
+  }
   StorePiece<kHeadDim>(wide, piece, groups, warp_tiles * kTileHeads, shared);
 }
 
@@ -101,7 +103,7 @@ template <int kHeadDim, typename Element>
 size_t SharedBytes() {
   using Stream = PageStream<kHeadDim, Element>;
   return Max<size_t>(kAttentionWarps * Stream::Stages(Gpu().code_architecture) * Stream::kStageBytes,
-                     kMaxColumns * kPartialFloats<kHeadDim> * sizeof(float));
+                     MostColumns(kHeadDim) * kPartialFloats<kHeadDim> * sizeof(float));
 }
 
 }  // namespace sfi::cuda::by_warps

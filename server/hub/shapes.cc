@@ -11,7 +11,7 @@ struct Family {
   std::string_view model_type;
   int32_t vocab_size;
   double rope_theta;
-  std::string_view other_keys = "{}";  // as JSON
+  std::string_view other_keys = "{}";  // as JSON; they override the shape's
 };
 
 constexpr Family kQwen3{"qwen3", 151936, 1e6};
@@ -21,6 +21,11 @@ constexpr Family kSmolLm3{"smollm3", 128256, 5e6};
 constexpr Family kGlmAir{"glm4_moe", 151552, 1e6,
                          R"({"n_routed_experts": 128, "num_experts_per_tok": 8, "attention_bias": true})"};
 constexpr Family kDevstral{"mistral", 131072, 1e9, R"({"sliding_window": null})"};
+constexpr Family kQwen35{"qwen3_5_text", 248320, 1e7, R"({"head_dim": 256})"};
+constexpr Family kQwen35Moe{"qwen3_5_moe_text", 248320, 1e7,
+                            R"({"head_dim": 256, "num_experts": 256, "num_experts_per_tok": 8})"};
+constexpr Family kQwen3Next{"qwen3_next", 151936, 1e7,
+                            R"({"head_dim": 256, "num_experts": 512, "num_experts_per_tok": 10})"};
 
 struct Shape {
   std::string_view name;
@@ -40,6 +45,9 @@ constexpr std::array kShapes = {
     Shape{"Qwen3-8B", kQwen3, 36, 4096, 12288, 32, 8, false},
     Shape{"Qwen3-30B-A3B", kQwen3Moe, 48, 2048, 6144, 32, 4, false, 768},
     Shape{"Qwen3-235B-A22B", kQwen3Moe, 94, 4096, 12288, 64, 4, false, 1536},
+    Shape{"Qwen3-Next-80B-A3B", kQwen3Next, 48, 2048, 5120, 16, 2, false, 512},
+    Shape{"Qwen3.5-9B", kQwen35, 32, 4096, 12288, 16, 4, false},
+    Shape{"Qwen3.5-35B-A3B", kQwen35Moe, 40, 2048, 512, 16, 2, false, 512},
     Shape{"SmolLM3-3B", kSmolLm3, 36, 2048, 11008, 16, 4, true},
     Shape{"GLM-4.5-Air", kGlmAir, 46, 4096, 10944, 96, 8, false, 1408},
     Shape{"Devstral-Small", kDevstral, 40, 5120, 32768, 32, 8, false},

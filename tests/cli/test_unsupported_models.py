@@ -8,11 +8,10 @@ WINDOWS = {"layer_types": ["sliding_attention", "full_attention"], "sliding_wind
 RECURRENT = {"layer_types": ["linear_attention", "full_attention"], "linear_num_value_heads": 32, "head_dim": 256}
 GEMMA = {"hidden_size": 3840, "num_attention_heads": 16, "sliding_window": 1024}  # the rest are defaults
 GEMMA_NEEDS = (
-    "sliding-window attention, the activation gelu_pytorch_tanh, heads of 256, norms after attention and the MLP, "
+    "sliding-window attention, the activation gelu_pytorch_tanh, norms after attention and the MLP, "
     "a rotary embedding for each kind of layer"
 )
 GROUPED_EXPERTS = {"n_routed_experts": 128, "n_shared_experts": 1, "routed_scaling_factor": 2.5}
-HYBRID_NEEDS = "recurrent layers, gated attention, heads of 256"
 
 
 def flat(architecture, model_type, **keys):
@@ -28,24 +27,20 @@ def quantised(method, **keys):
 
 
 MODELS = {
-    "Qwen3.5": (
-        nested(
-            "Qwen3_5ForConditionalGeneration",
-            "qwen3_5_text",
-            RECURRENT | {"rope_parameters": {"partial_rotary_factor": 0.25}},
-        ),
-        HYBRID_NEEDS,
+    "Nemotron-H": (
+        flat("NemotronHForCausalLM", "nemotron_h", ssm_state_size=128, n_routed_experts=128),
+        "recurrent layers, this family's mixture of experts",
     ),
-    "Qwen3-Next": (
+    "Qwen3-Next in NVFP4, with biases": (
         flat(
             "Qwen3NextForCausalLM",
             "qwen3_next",
             **RECURRENT,
-            partial_rotary_factor=0.25,
-            num_experts=512,
+            **quantised("modelopt"),
+            attention_bias=True,
             shared_expert_intermediate_size=512,
         ),
-        f"{HYBRID_NEEDS}, this family's mixture of experts, a gate on the shared expert",
+        "biases in attention, weights quantised with modelopt",
     ),
     "Gemma 3": (
         nested(

@@ -188,7 +188,7 @@ class AttentionTest : public GpuTest, public testing::WithParamInterface<Heads> 
 
   // With as many of `drafts` as a row can have.
   DecodeRole Role(DecodeMode mode, int32_t drafts, std::optional<Selection> selection = std::nullopt) const {
-    const int32_t most = MostRowTokens(scene_->config().group_size()) - 1;
+    const int32_t most = MostRowTokens(scene_->config().group_size(), scene_->config().head_dim) - 1;
     return {.mode = mode, .drafts = std::vector<int32_t>(std::min(drafts, most)), .selection = selection};
   }
 
@@ -320,7 +320,9 @@ TEST_P(AttentionTest, HopperPrefill) {
   CheckPrefills(PrefillKernel::kHopper);
 }
 
-INSTANTIATE_TEST_SUITE_P(Groups, AttentionTest, testing::Values(Heads{9, 3, 64}, Heads{8, 2, 128}, Heads{11, 1, 128}),
+INSTANTIATE_TEST_SUITE_P(Groups, AttentionTest,
+                         testing::Values(Heads{9, 3, 64}, Heads{8, 2, 128}, Heads{11, 1, 128}, Heads{8, 1, 256},
+                                         Heads{6, 2, 256}),
                          [](const testing::TestParamInfo<Heads>& test) {
                            return std::to_string(test.param.query) + "Over" + std::to_string(test.param.kv) + "Of" +
                                   std::to_string(test.param.dimension);

@@ -166,8 +166,13 @@ class Driver {
     return token < std::ssize(own) && !own[token].empty();
   }
 
+  bool HasSnapshots() const { return executor_.limits().num_snapshots > 0; }
+
   int32_t EndOfNextRow(const Running& running, int32_t tokens_left) const {
     if (!running.prefilling()) return running.length + 1;
+    if (const int32_t pause = running.job->snapshot_at; HasSnapshots() && running.length < pause) {
+      return Min(pause, running.length + Min(schedule_.chunk_tokens, tokens_left));
+    }
     const int32_t left = running.prefill_length - running.length;
     const int32_t last_chunk = running.job->policy.PrefillSelectsAt(running.prefill_length) ? kPromptQueries : 1;
     if (left <= Min(Max(schedule_.chunk_tokens, last_chunk), tokens_left)) return running.prefill_length;
@@ -176,6 +181,12 @@ class Driver {
 
   void AddRow(Running& running, const DecodeRole& role, int32_t end, bool could_select, StepPlan& plan) {
     const Job& job = *running.job;
+    if (HasSnapshots() && running.length > 0) {
+      const Block own{Store::kSlotStates, running.slot};
+      const Block snapshot{Store::kSnapshots, 0};
+      if (!running.started) plan.state_copies.push_back({snapshot, own});
+      if (running.length == job.snapshot_at) plan.state_copies.push_back({own, snapshot});
+    }
     if (!running.started) {
       SlotStart start{running.slot,           job.prompt,      static_cast<int32_t>(job.prompt.size()),
                       running.prefill_length, job.policy,      job.sampling,

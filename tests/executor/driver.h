@@ -31,6 +31,8 @@ struct Job {
   std::vector<int32_t> stop_tokens;
   bool return_logits = true;
   std::vector<int32_t> cached_pages;  // already hold the start of the prompt
+  // In a model with recurrent layers: where the prefill saves snapshot 0, from which a job with cached pages starts.
+  int32_t snapshot_at = 0;
   // If the policy verifies: the draft rows before each verify, and what each verify selects, both taken in turn. A
   // negative size selects nothing; with none, every verify that can selects as the policy says.
   std::vector<int32_t> draft_lengths = {7};

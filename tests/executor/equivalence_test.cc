@@ -95,7 +95,8 @@ TEST_P(EquivalenceTest, ChunkedEqualsUnchunked) {
 
 TEST_P(EquivalenceTest, SharedPrefixPagesEqualAColdRun) {
   const auto executor = Create();
-  const Job first = ForcedJob(300, 20, kSmallFast, 1);
+  Job first = ForcedJob(305, 20, kSmallFast, 1);
+  first.snapshot_at = 288;
   const std::vector<int32_t> pages = RunJob(*executor, first).context_pages;
   std::vector<Job> cold = {ForcedJob(304, 20, kSmallFast, 2), ForcedJob(333, 20, kSmallPaper, 3),
                            ForcedJob(289, 20, kDensePolicy, 4), ForcedJob(310, 20, kSinkAndEcho, 5)};

@@ -320,7 +320,7 @@ TEST_P(CoverageTest, ComesWithEachRefreshThatReplacesASelectionAndGrowsWithSelec
 }
 
 INSTANTIATE_TEST_SUITE_P(, ExactTest, OnBothDevices(AttentionShapes()), TargetName);
-INSTANTIATE_TEST_SUITE_P(Fp8, ExactTest, OnBothDevices({Fp8Shapes()[0]}), TargetName);
+INSTANTIATE_TEST_SUITE_P(Fp8, ExactTest, OnBothDevices({Fp8Shapes()[0], Fp8Shapes()[2]}), TargetName);
 INSTANTIATE_TEST_SUITE_P(, CoverageTest, OnBothDevices({AttentionShapes()[2]}), TargetName);
 
 }  // namespace

@@ -27,6 +27,18 @@ constexpr double kSwappedFp8PicksTolerance = 0.3;
 constexpr float kRandomDeviation = 0.02F;
 constexpr float kQueryDeviation = 1.25F;  // of a query's or a key's elements; their logits spread by its square
 
+void MakeHybrid(ModelConfig& config) {
+  config.rotary = PlainRotary(config.head_dim / 4, 1e5);
+  config.gated_attention = true;
+  config.delta = {.key_heads = 2, .value_heads = 4};
+  LayerSpec attention = config.layers.front();
+  attention.shared_gate = attention.has_experts;
+  config.experts.shared_size = attention.has_experts ? config.intermediate_size : 0;
+  const LayerSpec recurrent{
+      .mixer = Mixer::kRecurrent, .has_experts = attention.has_experts, .shared_gate = attention.shared_gate};
+  config.layers = {recurrent, attention, recurrent, attention};
+}
+
 }  // namespace
 
 std::string TargetName(const testing::TestParamInfo<Target>& info) {
@@ -40,6 +52,7 @@ std::vector<ModelShape> AttentionShapes() {
       {.name = "group4_dim128", .heads = 8, .kv_heads = 2, .head_dim = 128, .qk_norm = true},
       {.name = "group7_dim64", .heads = 7, .kv_heads = 1, .head_dim = 64, .qkv_bias = true},
       {.name = "group20_dim64", .heads = 20, .kv_heads = 1, .head_dim = 64, .qk_norm = true},
+      {.name = "hybrid_group8_dim256", .heads = 8, .kv_heads = 1, .head_dim = 256, .qk_norm = true, .hybrid = true},
   };
 }
 
@@ -47,6 +60,7 @@ std::vector<ModelShape> Fp8Shapes() {
   return {
       {.name = "group4_dim128", .heads = 8, .kv_heads = 2, .head_dim = 128, .qk_norm = true, .kv_type = KvType::kFp8},
       {.name = "group7_dim64", .heads = 7, .kv_heads = 1, .head_dim = 64, .qkv_bias = true, .kv_type = KvType::kFp8},
+      {.name = "group6_dim256", .heads = 6, .kv_heads = 1, .head_dim = 256, .kv_type = KvType::kFp8},
   };
 }
 
@@ -130,17 +144,25 @@ void ExecutorTest::SetUp() {
                               /*kept_groups=*/2};
     for (LayerSpec& layer : config_.layers) layer.router_bias = true;
   }
+  if (shape.hybrid) MakeHybrid(config_);
 
   weights_ = RandomWeights(config_);
   const int64_t hidden = shape.hidden_size;
   const float unit_scale = 1 / (kRandomDeviation * std::sqrt(static_cast<float>(hidden)));
   for (LayerWeights& layer : weights_.layers) {
+    if (DeltaWeights& delta = layer.delta; delta.output.size() > 0) {
+      for (WeightTensor* taps : {&delta.query_taps, &delta.key_taps, &delta.value_taps})
+        Materialise(*taps, 2 / kRandomDeviation);
+      Materialise(delta.log_rates, 1 / kRandomDeviation);
+      delta.log_rates.addend = -4;  // heads remember for tens to hundreds of tokens
+      continue;
+    }
     Materialise(layer.query, kQueryDeviation * unit_scale);
     Materialise(layer.key, kQueryDeviation * unit_scale);
-    Materialise(layer.output, 20 / std::sqrt(static_cast<float>(config_.query_width())));
-    layer.query_norm.random_center = layer.key_norm.random_center = kQueryDeviation;
+    Materialise(layer.output, (shape.hybrid ? 45.0F : 20.0F) / std::sqrt(static_cast<float>(config_.query_width())));
+    layer.query_norm.addend = layer.key_norm.addend = kQueryDeviation;
   }
-  weights_.final_norm.random_center = 2 * unit_scale;  // logits spread by 2
+  weights_.final_norm.addend = 2 * unit_scale;  // logits spread by 2
   if (!shape.tied) {
     std::ranges::fill(Materialise(weights_.embedding, 1).subspan(kPoisonToken * hidden, hidden), FloatToBf16(NAN));
   }
@@ -157,6 +179,7 @@ std::span<uint16_t> ExecutorTest::Materialise(WeightTensor& tensor, float scale)
   ReadAsBf16(tensor, 0, values);
   for (uint16_t& value : values) value = FloatToBf16(Bf16ToFloat(value) * scale);
   tensor.type = StoredType::kBf16;
+  tensor.addend = 0;
   tensor.data = reinterpret_cast<const std::byte*>(values.data());
   return values;
 }

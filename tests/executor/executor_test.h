@@ -32,6 +32,7 @@ struct ModelShape {
   int32_t experts = 0;  // of which a token takes two
   QuantScheme weights{};
   bool like_glm = false;  // partial rotary, a sigmoid router with groups, and a shared expert
+  bool hybrid = false;    // as Qwen3.5: a recurrent layer before each attention layer, and all its gates
   int32_t ranks = 1;
 };
 
@@ -44,9 +45,9 @@ inline auto OnBothDevices(const std::vector<ModelShape>& shapes) {
   return testing::Combine(testing::Values(Device::kCpu, Device::kCuda), testing::ValuesIn(shapes));
 }
 
-// Heads of both sizes, and groups of 1, 3, 4, 7 and 20.
+// Heads of every size, and groups of 1, 3, 4, 7, 8 and 20.
 std::vector<ModelShape> AttentionShapes();
-// Heads of both sizes, over an FP8 pool.
+// Heads of every size, over an FP8 pool.
 std::vector<ModelShape> Fp8Shapes();
 
 inline constexpr int32_t kPoisonToken = 1;  // its embedding is NaN, unless that is tied
@@ -80,8 +81,8 @@ Job ForcedJob(int32_t prompt_length, int32_t num_tokens, const Policy& policy, u
 std::vector<double> SortedErrors(const Outcome& actual, const Outcome& expected);
 double MedianError(const Outcome& actual, const Outcome& expected);
 
-// A two-layer random model in which attention is peaked and weighs as much as the token itself, so that reading one
-// wrong page shows in the logits.
+// A random model with two attention layers, in which attention is peaked and weighs as much as the token itself, so
+// that reading one wrong page shows in the logits.
 class ExecutorTest : public testing::TestWithParam<Target> {
  protected:
   void SetUp() override;

@@ -42,6 +42,7 @@ std::string Pattern(const Members& members, Field field) {
   return pattern;
 }
 
+const Members::value_type kQwen35 = {"architectures", R"(["Qwen3_5ForCausalLM"])"};
 const Members::value_type kLlama = {"architectures", R"(["LlamaForCausalLM"])"};
 const Members::value_type kMistral = {"architectures", R"(["MistralForCausalLM"])"};
 const Members::value_type kQwen2 = {"architectures", R"(["Qwen2ForCausalLM"])"};
@@ -154,6 +155,12 @@ TEST(ModelConfigTest, OnlyAttentionLayersHaveKv) {
             (std::vector{0, 1, 2}));
 }
 
+TEST(ModelConfigTest, AHybridWithoutLayerTypesAttendsAtAnInterval) {
+  EXPECT_EQ(Pattern({kQwen35}, &LayerSpec::qk_norm), "0001");
+  EXPECT_EQ(Pattern({kQwen35, {"full_attention_interval", "2"}}, &LayerSpec::qk_norm), "0101");
+  EXPECT_EQ(Parse({kQwen35}).value().num_state_heads(), 3 * 32);
+}
+
 TEST(ModelConfigTest, YarnExtendsTheContextInEverySpelling) {
   const std::string yarn = R"("factor": 4.0, "original_max_position_embeddings": 32768})";
   const ModelConfig older = Parse({{"rope_scaling", R"({"type": "yarn", )" + yarn}}).value();
@@ -185,7 +192,11 @@ TEST(ModelConfigTest, YarnTakesTheKeysOfVllm) {
 
 TEST(ModelConfigTest, RefusesByName) {
   const std::vector<std::pair<Members, std::string>> cases = {
-      {{{"architectures", "null"}, {"model_type", R"("qwen3_5_moe")"}}, "architecture qwen3_5_moe is not supported"},
+      {{{"architectures", "null"}, {"model_type", R"("mixtral")"}}, "architecture mixtral is not supported"},
+      {{kQwen35, {"linear_key_head_dim", "64"}}, "linear_key_head_dim of 64"},
+      {{kQwen35, {"linear_conv_kernel_dim", "3"}}, "linear_conv_kernel_dim of 3"},
+      {{kQwen35, {"linear_num_value_heads", "24"}}, "linear_num_value_heads (24) is not a multiple"},
+      {{kQwen35, {"full_attention_interval", "5"}}, "without any attention layer"},
       {{kLlama, {"num_local_experts", "8"}}, "LlamaForCausalLM is a mixture"},
       {Moe({{"num_experts", "null"}}), "num_experts is missing"},
       {Moe({{"num_experts", "4096"}, {"num_hidden_layers", "4096"}}), "num_experts must be"},

@@ -17,7 +17,7 @@ constexpr int64_t kGiB = int64_t{1} << 30;
 
 // tests/cuda/memory_test.cc holds the real size of the buffers to an executor's.
 GpuMemory Card(const char* name, int64_t gibibytes) {
-  return {name, gibibytes * kGiB, [](const WorkerOptions&, const ModelConfig&, int32_t) { return 2 * kGiB; }};
+  return {name, gibibytes * kGiB, [](const WorkerOptions&, const ModelConfig&, int32_t, int64_t) { return 2 * kGiB; }};
 }
 
 ModelConfig Shape(const char* name, const std::string& overrides = "") {
@@ -39,6 +39,9 @@ TEST(ShapesTest, HaveThePublishedParameterCounts) {
                                          {"Qwen3-8B-FP8", 8'190'735'360},
                                          {"Qwen3-30B-A3B", 30'532'122'624},
                                          {"Qwen3-235B-A22B", 235'093'634'560},
+                                         {"Qwen3-Next-80B-A3B", 79'674'391'296},
+                                         {"Qwen3.5-9B", 8'953'803'264},
+                                         {"Qwen3.5-35B-A3B", 34'660'610'688},
                                          {"SmolLM3-3B", 3'075'098'624},
                                          {"GLM-4.5-Air", 106'852'251'264},
                                          {"Devstral-Small", 23'572'403'200}}) {

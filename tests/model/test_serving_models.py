@@ -75,6 +75,25 @@ def test_a_cached_prompt_under_exact_continues_as_under_dense(bin_dir, name):
         assert exact.usage.cached_tokens >= 128
 
 
+def test_a_hybrids_next_turn_resumes_from_a_snapshot_and_its_pages_in_host_memory(bin_dir, device):
+    shape = TINY_SHAPE | {"num_hidden_layers": 4, "linear_num_key_heads": 2, "linear_num_value_heads": 4}
+    flags = ["--load-format", "dummy", "--hf-overrides", json.dumps(shape), "--device", device]
+    with serve(
+        bin_dir, "Qwen3.5-35B-A3B", *flags, "--num-gpu-blocks-override", 40, "--kv-offloading-size", 0.1
+    ) as server:
+
+        def generate(prompt, policy="exact", salt=""):
+            fields = {"token_ids": {"ids": prompt}, "sampling": {"seed": 1}, "sfi_policy": policy, "cache_salt": salt}
+            return server.generate(**lasting(24) | fields)
+
+        first = list(range(10, 90)) * 5
+        second = first + generate(first).ids + [7] * 30
+        generate([5] * 590)  # takes the whole pool
+        warm = generate(second)
+        assert warm.usage.cached_tokens == 384
+        assert warm.ids == generate(second, "dense", salt="cold").ids
+
+
 def test_a_size_that_does_not_divide_is_refused(bin_dir):
     line = refusal(bin_dir, "Qwen3-30B-A3B", "--load-format", "dummy", "--device", "cpu", "-tp", 3)
     assert "does not divide 32 attention heads; these sizes can: 1, 2, 4, 8" in line

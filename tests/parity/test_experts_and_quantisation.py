@@ -14,7 +14,15 @@ from safetensors.torch import load_file, save_file
 from tests.support import quantised_checkpoints, random_models, slow_fast_reference
 from tests.support.parity_probe import DENSE, FAST, PAPER, Job, ProbeError
 from tests.support.quantised_checkpoints import Fp8, Int4
-from tests.support.random_models import VOCAB_SIZE, Recipe, relative_errors, repetitive_tokens
+from tests.support.random_models import (
+    HYBRID,
+    MULTIMODAL_ROPE,
+    PARTIAL_ROPE,
+    VOCAB_SIZE,
+    Recipe,
+    relative_errors,
+    repetitive_tokens,
+)
 
 BOUNDARY_TOKENS = set(range(0, VOCAB_SIZE, 13))
 TOKENS = repetitive_tokens(400, seed=5)
@@ -33,7 +41,17 @@ SOME_LAYERS = {"num_hidden_layers": 4, "decoder_sparse_step": 2, "mlp_only_layer
 WIDE = {"num_experts": 4, "num_experts_per_tok": 2, "norm_topk_prob": True}
 GLM = {"n_routed_experts": 12, "num_experts_per_tok": 3, "moe_intermediate_size": 64, "intermediate_size": 256}
 GLM_GROUPS = {"n_group": 4, "topk_group": 2, "routed_scaling_factor": 2.5, "n_shared_experts": 2, "use_qk_norm": True}
+HYBRID_EXPERTS = HYBRID | EXPERTS | {"shared_expert_intermediate_size": 128}
+QWEN35_MOE = Recipe("qwen3_5_moe_text", 8, 1, 256, 128, rope=MULTIMODAL_ROPE, settings=HYBRID_EXPERTS)
 RECIPES = {
+    "qwen3_next": Recipe(
+        "qwen3_next", 4, 2, 256, 128, rope=PARTIAL_ROPE, settings=HYBRID_EXPERTS | {"mlp_only_layers": [1]}
+    ),
+    "qwen3_5_moe": replace(QWEN35_MOE, fused=True, multimodal="qwen3_5_moe"),
+    "qwen3_5_moe_text": QWEN35_MOE,
+    "qwen3_5_text": Recipe(
+        "qwen3_5_text", 4, 1, 256, 128, rope=MULTIMODAL_ROPE, settings=HYBRID | {"intermediate_size": 256}
+    ),
     "glm": Recipe("glm4_moe", 8, 2, 128, 192, settings=GLM | {"attention_bias": True, "num_hidden_layers": 3}),
     "glm_groups": Recipe("glm4_moe", 8, 2, 64, 128, settings=GLM | GLM_GROUPS | {"first_k_dense_replace": 0}),
     "glm_unnormalised": Recipe("glm4_moe", 8, 1, 64, 144, fused=True, settings=GLM | {"norm_topk_prob": False}),
@@ -88,6 +106,12 @@ def test_experts(probe, saved, name, ranks):
     assert_matches_transformers(probe, generate(probe, saved(name), ranks), saved(name))
 
 
+@pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.parametrize("name", ["qwen3_next", "qwen3_5_moe", "qwen3_5_moe_text"])
+def test_hybrids(probe, saved, name, ranks):
+    assert_matches_transformers(probe, generate(probe, saved(name), ranks), saved(name))
+
+
 def test_only_glms_layer_for_multi_token_prediction_is_skipped(probe, saved, tmp_path):
     folder = shutil.copytree(saved("glm"), tmp_path / "copy")
     tensors = load_file(saved("glm") / "model.safetensors")
@@ -119,6 +143,8 @@ QUANTISED = {
     "compressed_fp8_channels_glm": ("glm_groups", Fp8(COMPRESSED, "channel", scale_suffix="_scale"), 4),
     "compressed_fp8_tensors_phi3": ("phi3", Fp8(COMPRESSED, "tensor", scale_suffix="_scale"), 2),
     "compressed_fp8_blocks": ("dense_512", Fp8(COMPRESSED, scale_suffix="_scale"), 2),
+    "fp8_blocks_qwen3_next": ("qwen3_next", Fp8(), 2),
+    "awq_qwen3_5": ("qwen3_5_text", Int4("awq"), 2),
     "awq": ("dense_512", Int4("awq"), 4),
     "awq_glm": ("glm", Int4("awq", 64), 2),
     "awq_phi3": ("phi3", Int4("awq"), 2),

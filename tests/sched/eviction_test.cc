@@ -150,5 +150,24 @@ TEST(Admission, ChoicesWaitForTheSnapshotOfTheirCommonPrompt) {
   for (const RequestId id : {2, 3}) EXPECT_EQ(run[id].cached_tokens, 19 * kPageTokens);
 }
 
+TEST(Admission, ASharedPrefixGetsASnapshotWhileItsPagesAreInUse) {
+  SchedulerOptions options = OptionsFor(400);
+  options.limits.num_snapshots = 8;
+  Harness run(options);
+  const auto add = [&run](RequestId id, int32_t max_tokens) {
+    TokenRequest request = MakeRequest(id, 40 * kPageTokens, max_tokens, /*text=*/1);
+    request.prompt[30 * kPageTokens] += static_cast<int32_t>(id);
+    run.Add(request);
+    while (run[id].tokens.empty()) run.Step();
+  };
+  add(1, 300);
+  add(2, 1);
+  add(3, 1);
+  EXPECT_LT(run[1].tokens.size(), 300U);
+  EXPECT_EQ(run[2].cached_tokens, 0);
+  EXPECT_EQ(run[3].cached_tokens, 30 * kPageTokens);
+  run.Drain();
+}
+
 }  // namespace
 }  // namespace sfi::testing

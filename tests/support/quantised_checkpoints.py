@@ -126,7 +126,8 @@ def save(source: Path, folder: Path, scheme: Fp8 | Int4, exempt: list[str]) -> t
     quantised = dict(twin)
     for name, weight in twin.items():
         module = name.removesuffix(".weight")
-        if module.endswith("_proj") and module not in exempt and not module.startswith("vision_tower"):
+        is_projection = module.endswith(("_proj", "_qkv", "_z", "_qkvz", "_ba"))
+        if is_projection and module not in exempt and not module.startswith("vision_tower"):
             del quantised[name]
             parts, twin[name] = scheme.quantise(name, weight)
             quantised |= parts

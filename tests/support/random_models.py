@@ -31,6 +31,15 @@ MINISTRAL3_ROPE = YARN_ROPE | {
 }
 PARTIAL_ROPE = {"rope_type": "default", "rope_theta": 1e4, "partial_rotary_factor": 0.25}
 VISION = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "patch_size": 2}
+# As in Qwen3.5's published configs.
+MULTIMODAL_ROPE = PARTIAL_ROPE | {"rope_theta": 1e7, "mrope_interleaved": True, "mrope_section": [11, 11, 10]}
+QWEN_VISION = {"depth": 1, "num_heads": 2, "out_hidden_size": 16, "num_position_embeddings": 4}
+HYBRID = {
+    "num_hidden_layers": 4,
+    "layer_types": ["linear_attention", "full_attention", "full_attention", "linear_attention"],
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+}
 SMOLLM3 = {"num_hidden_layers": 3, "no_rope_layers": [1, 0, 1]} | SPECIAL_IDS
 
 
@@ -65,6 +74,9 @@ RECIPES = {
     "ministral3": Recipe("ministral3", 4, 2, 128, 192, rope=MINISTRAL3_ROPE),
     "mistral3": Recipe("mistral", 4, 2, 64, 128, tied=True, settings={"sliding_window": None}, multimodal="mistral3"),
     "devstral2": Recipe("ministral3", 4, 1, 128, 256, rope=MINISTRAL3_ROPE, multimodal="mistral3"),
+    "qwen3_5": Recipe(
+        "qwen3_5_text", 6, 1, 256, 192, tied=True, rope=MULTIMODAL_ROPE, settings=HYBRID, multimodal="qwen3_5"
+    ),
 }
 
 
@@ -91,9 +103,11 @@ def save(recipe: Recipe, folder: Path) -> Path:
         rope_parameters=dict(recipe.rope or {"rope_type": "default", "rope_theta": 1e5}),
         **{"num_hidden_layers": 2, "intermediate_size": 264} | recipe.settings,
     )
+    is_hybrid = "linear_num_key_heads" in recipe.settings
     if recipe.multimodal:
+        vision = VISION | (QWEN_VISION if is_hybrid else {})
         config = transformers.AutoConfig.for_model(
-            recipe.multimodal, text_config=config.to_dict(), vision_config=dict(VISION), tie_word_embeddings=recipe.tied
+            recipe.multimodal, text_config=config.to_dict(), vision_config=vision, tie_word_embeddings=recipe.tied
         )
     model = model_class(config).from_config(config, dtype=torch.float32)
     generator = torch.Generator().manual_seed(0)
@@ -102,7 +116,10 @@ def save(recipe: Recipe, folder: Path) -> Path:
             noise = torch.randn(weight.shape, generator=generator)
             gain = 1.3 if any(part in name for part in ("q_proj", "k_proj", "q_norm", "k_norm")) else 1.0
             if "norm" in name:
-                weight.copy_(gain * (1 + 0.25 * noise))
+                is_zero_centred = is_hybrid and "linear_attn" not in name
+                weight.copy_(gain * (1 + 0.25 * noise) - int(is_zero_centred))
+            elif "A_log" in name:  # heads remember for a few tokens, or for hundreds
+                weight.copy_(2 * noise - 3)
             elif "bias" in name:
                 weight.copy_(0.3 * noise)
             else:

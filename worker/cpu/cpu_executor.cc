@@ -49,6 +49,9 @@ class CpuExecutor final : public Executor {
       : limits_(std::move(limits)),
         is_boundary_(config.vocab_size),
         slots_(limits_.max_num_seqs),
+        state_heads_(config.num_state_heads()),
+        slot_states_(limits_.max_num_seqs),
+        snapshots_(limits_.num_snapshots),
         threads_(std::move(threads)),
         host_pool_(std::move(host_pool)),
         forward_(config, std::move(weights), std::move(pool), std::move(links), *threads_) {
@@ -66,6 +69,7 @@ class CpuExecutor final : public Executor {
       PoolOf(copy.to.store).CopyPage(PoolOf(copy.from.store), copy.from.index, copy.to.index);
     }
     transfers_ += std::ssize(plan.transfers);
+    for (const BlockCopy& copy : plan.state_copies) StateAt(copy.to) = StateAt(copy.from);
     for (const SlotStart& start : plan.starts) Start(start);
     for (const PageAssignment& entry : plan.context_pages) Assign(entry, SlotAt(entry.slot).context_pages);
     for (const PageAssignment& entry : plan.packed_pages) Assign(entry, SlotAt(entry.slot).packed_pages);
@@ -120,6 +124,12 @@ class CpuExecutor final : public Executor {
     if (store == Store::kDevicePages) return forward_.pool();
     SFI_CHECK(store == Store::kHostPages && host_pool_);
     return *host_pool_;
+  }
+
+  RecurrentState& StateAt(Block block) {
+    std::vector<RecurrentState>& states = block.store == Store::kSnapshots ? snapshots_ : slot_states_;
+    SFI_CHECK(block.store >= Store::kSlotStates && block.index >= 0 && block.index < std::ssize(states));
+    return states[block.index];
   }
 
   Slot& SlotAt(int32_t index) {
@@ -202,6 +212,10 @@ class CpuExecutor final : public Executor {
     const int32_t length = slot.length + role.skipped + 1;  // that the first query sees
     AttentionRow& row = AddRow(slot, length - 1, length - 1 + role.NumTokens(), batch);
     row.decodes = true;
+    const int32_t unfolded = slot.length - std::exchange(slot.folded_length, slot.length);
+    batch.recurrent_rows.push_back(
+        {{.first_token = row.first_token, .num_tokens = row.num_tokens, .folded = unfolded, .skipped = role.skipped},
+         &slot_states_[index]});
     if (role.mode != DecodeMode::kDraft) slot.length = length;
     if (role.selection && !role.selection->replaces) slot.selected_at = 0;
     PendingRow pending{.slot = index, .role = role, .first_sample = AddSamples(role.NumTokens(), batch)};
@@ -225,8 +239,13 @@ class CpuExecutor final : public Executor {
   PendingRow AddPrefill(const PrefillChunk& chunk, Batch& batch) {
     Slot& slot = SlotAt(chunk.slot);
     SFI_CHECK(chunk.end <= slot.request.prefill_length);
-    AddRow(slot, chunk.begin, chunk.end, batch);
-    slot.length = chunk.end;
+    const AttentionRow& row = AddRow(slot, chunk.begin, chunk.end, batch);
+    RecurrentState& state = slot_states_[chunk.slot];
+    if (chunk.begin == 0) state.assign(state_heads_, {});
+    SFI_CHECK(std::ssize(state) == state_heads_);
+    batch.recurrent_rows.push_back(
+        {{.first_token = row.first_token, .num_tokens = row.num_tokens, .is_prefill = true}, &state});
+    slot.length = slot.folded_length = chunk.end;
     if (const int32_t size = chunk.end - chunk.begin; slot.request.scores_prompt) {
       return {.slot = chunk.slot, .first_sample = AddSamples(size, batch), .scored = size};
     }
@@ -265,6 +284,8 @@ class CpuExecutor final : public Executor {
   WorkerLimits limits_;
   std::vector<bool> is_boundary_;
   std::vector<Slot> slots_;
+  int32_t state_heads_;
+  std::vector<RecurrentState> slot_states_, snapshots_;  // each is empty until it is used
   std::unique_ptr<ThreadPool> threads_;
   std::optional<KvPool> host_pool_;
   int64_t transfers_ = 0;  // each is finished at once
@@ -294,7 +315,7 @@ absl::StatusOr<std::unique_ptr<Executor>> CreateRank(const WorkerOptions& option
       absl::StrFormat("%s, %d thread%s", ProcessorName(), threads->size(), threads->size() == 1 ? "" : "s");
   limits.page_bytes = layout.PageBytes(options.kv_type);
   limits.weight_bytes = FootprintOf(rank.config, rank.weights, Device::kCpu).step_bytes;
-  SFI_ASSIGN_OR_RETURN(CpuWeights loaded, LoadCpuWeights(rank.weights, *threads, rank.on_progress));
+  SFI_ASSIGN_OR_RETURN(CpuWeights loaded, LoadCpuWeights(rank.config, rank.weights, *threads, rank.on_progress));
   return std::make_unique<CpuExecutor>(options, std::move(limits), rank.config, std::move(threads), std::move(loaded),
                                        *std::move(pool), std::move(host_pool), std::move(rank.links));
 }

@@ -3,6 +3,7 @@
 #include "absl/strings/str_format.h"
 #include "base/status_macros.h"
 #include "kernels/common/policy.h"
+#include "kernels/cpu/delta_net.h"
 #include "worker/model/footprint.h"
 #include "worker/model/sharding.h"
 #include "worker/step/sizing.h"
@@ -57,7 +58,11 @@ absl::StatusOr<WorkerLimits> ChooseCpuLimits(const WorkerOptions& options, const
   }
 
   WorkerLimits limits{.device = Device::kCpu, .vocab_size = config.vocab_size};
-  limits.max_num_seqs = options.max_num_seqs > 0 ? options.max_num_seqs : kDefaultMaxNumSeqs;
+  const int64_t state_bytes = config.num_state_heads() * DeltaHead::kBytes;
+  const int32_t states = StatesThatFit(ram.total_bytes / workers, state_bytes, kDefaultMaxNumSeqs);
+  limits.max_num_seqs = options.max_num_seqs > 0 ? options.max_num_seqs : states;
+  limits.num_snapshots = state_bytes > 0 ? states : 0;
+  const auto of_states = static_cast<double>(state_bytes * workers * (limits.max_num_seqs + limits.num_snapshots));
   limits.max_num_batched_tokens = options.max_num_batched_tokens > 0
                                       ? options.max_num_batched_tokens
                                       : Max(kDefaultMaxNumBatchedTokens, limits.max_num_seqs + kPromptQueries);
@@ -65,7 +70,7 @@ absl::StatusOr<WorkerLimits> ChooseCpuLimits(const WorkerOptions& options, const
   limits.max_drafts = kMaxDrafts;
   limits.weight_bytes = footprint.step_bytes;
   limits.page_bytes = ranks * LayoutOf(ShardConfig(config, ranks), 1).PageBytes(options.kv_type);
-  limits.num_pages = ChoosePages(options, limits, context, left_by_tiers(options.gpu_memory_utilization));
+  limits.num_pages = ChoosePages(options, limits, context, left_by_tiers(options.gpu_memory_utilization) - of_states);
   limits.num_host_pages =
       static_cast<int32_t>(Min<int64_t>(static_cast<int64_t>(tier_bytes) / limits.page_bytes, kMostHostPages));
   SFI_ASSIGN_OR_RETURN(limits.max_model_len, FitContextToPool(options, context, limits.num_pages));

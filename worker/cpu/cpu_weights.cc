@@ -1,7 +1,6 @@
 #include "worker/cpu/cpu_weights.h"
 
 #include <algorithm>
-#include <initializer_list>
 #include <iterator>
 
 #include "base/status_macros.h"
@@ -10,8 +9,6 @@
 namespace sfi {
 namespace {
 
-using Parts = std::initializer_list<WeightTensor>;
-
 // Joins tensors end to end as it copies them.
 class Loader {
  public:
@@ -19,9 +16,13 @@ class Loader {
          const LoadProgressCallback& on_progress)
       : total_bytes_(total_bytes), arena_(arena), threads_(threads), on_progress_(on_progress) {}
 
-  std::vector<float> Vector(Parts parts) {
+  std::vector<float> Vector(const TensorParts& parts) {
     std::vector<float> values;
     for (const WeightTensor& part : parts) {
+      if (part.addend != 0 && part.type != StoredType::kRandom) {  // rounding would drop a zero-centred norm's low bits
+        std::ranges::copy(ReadAsFloats(part), std::back_inserter(values));
+        continue;
+      }
       std::vector<uint16_t> bits(part.size());
       ReadAsBf16(part, 0, bits);
       std::ranges::transform(bits, std::back_inserter(values), Bf16ToFloat);
@@ -36,12 +37,12 @@ class Loader {
     return values;
   }
 
-  PackedMatrix Matrix(Parts parts, PackedMatrix::Kind kind = PackedMatrix::Kind::kPlain) {
+  PackedMatrix Matrix(const TensorParts& parts, PackedMatrix::Kind kind = PackedMatrix::Kind::kPlain) {
     const int64_t inputs = parts.begin()->columns;
     int64_t rows = 0;
     for (const WeightTensor& part : parts) rows += part.rows;
     const auto read_row = [&](int64_t row, std::span<uint16_t> out) {
-      const auto* part = parts.begin();
+      const WeightTensor* part = parts.data();
       for (; row >= part->rows; ++part) row -= part->rows;
       ReadAsBf16(*part, row * inputs, out);
     };
@@ -51,12 +52,14 @@ class Loader {
     return matrix;
   }
 
+  PackedMatrix Bf16Matrix(const TensorParts& parts) { return Matrix(parts); }
+
   CpuMlpWeights Mlp(const MlpWeights& mlp) {
     return {Matrix({mlp.gate, mlp.up}, PackedMatrix::Kind::kGated), Matrix({mlp.down})};
   }
 
  private:
-  void Finish(Parts parts) {
+  void Finish(const TensorParts& parts) {
     int64_t elements = 0;
     for (const WeightTensor& part : parts) {
       ReleasePages(part);
@@ -75,7 +78,7 @@ class Loader {
 
 }  // namespace
 
-absl::StatusOr<CpuWeights> LoadCpuWeights(const ModelWeights& source, ThreadPool& threads,
+absl::StatusOr<CpuWeights> LoadCpuWeights(const ModelConfig& config, const ModelWeights& source, ThreadPool& threads,
                                           const LoadProgressCallback& on_progress) {
   const int64_t bytes = source.NumElements() * int64_t{sizeof(uint16_t)};
   const int64_t padded_bytes = bytes + bytes / 16;  // for part-filled panels; past it, the arena turns to the heap
@@ -88,11 +91,10 @@ absl::StatusOr<CpuWeights> LoadCpuWeights(const ModelWeights& source, ThreadPool
   weights.embedding = load.Matrix({source.embedding});
   weights.lm_head = source.lm_head.size() == 0 ? weights.embedding : load.Matrix({source.lm_head});
   for (const LayerWeights& layer : source.layers) {
-    weights.layers.push_back({CpuLayerWeights::Load(layer, load)});
+    weights.layers.push_back({CpuLayerWeights::Load(config, layer, load)});
     CpuLayerWeights& own = weights.layers.back();
     for (const MlpWeights& mlp : layer.mlps) own.mlps.push_back(load.Mlp(mlp));
     if (layer.shared_expert.gate.size() > 0) own.shared_expert = load.Mlp(layer.shared_expert);
-    own.router_bias = load.Floats(layer.router_bias);
   }
   weights.final_norm = load.Vector({source.final_norm});
   return weights;

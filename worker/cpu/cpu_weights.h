@@ -16,11 +16,9 @@ struct CpuMlpWeights {
   PackedMatrix gate_up, down;
 };
 
-// Vectors are floats of bf16 precision, but for the router's bias.
-struct CpuLayerWeights : JoinedLayer<std::vector<float>, PackedMatrix> {
+struct CpuLayerWeights : JoinedLayer<std::vector<float>, std::vector<float>, PackedMatrix> {
   std::vector<CpuMlpWeights> mlps;  // the layer's one MLP, or its experts
   std::optional<CpuMlpWeights> shared_expert;
-  std::vector<float> router_bias;
 };
 
 struct CpuWeights {
@@ -33,7 +31,7 @@ struct CpuWeights {
 };
 
 // Quantised weights are scaled and rounded to bf16. The checkpoint's pages are released as they have been copied.
-absl::StatusOr<CpuWeights> LoadCpuWeights(const ModelWeights& source, ThreadPool& threads,
+absl::StatusOr<CpuWeights> LoadCpuWeights(const ModelConfig& config, const ModelWeights& source, ThreadPool& threads,
                                           const LoadProgressCallback& on_progress);
 
 }  // namespace sfi

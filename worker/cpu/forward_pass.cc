@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <numeric>
 #include <utility>
 
 #include "kernels/cpu/vector_math.h"
@@ -45,8 +46,10 @@ std::span<const float> ForwardPass::Run(const Batch& batch) {
     const CpuLayerWeights& layer = weights_.layers[index];
     Normalise(layer.attention_norm);
     matmul_.Run(layer.qkv, normed_.data(), num_tokens_, kAssign, qkv_.data());
-    Attend(index, batch);
-    if (index == config_.num_layers() - 1) KeepSampledTokens(batch);
+    gates_.resize(int64_t{num_tokens_} * layer.gates.outputs());
+    if (!gates_.empty()) matmul_.Run(layer.gates, normed_.data(), num_tokens_, kAssign, gates_.data());
+    config_.layers[index].mixer == Mixer::kAttention ? Attend(index, batch) : Recur(index, batch);
+    if (index == config_.num_layers() - 1) KeepSampledTokens(batch, layer.output.inputs());
     AddToResidual([&](float* sums) { matmul_.Run(layer.output, attended_.data(), num_tokens_, kAdd, sums); });
     Normalise(layer.mlp_norm);
     AddToResidual([&](float* sums) { RunMlp(index, sums); });
@@ -58,14 +61,21 @@ std::span<const float> ForwardPass::Run(const Batch& batch) {
 
 void ForwardPass::RunMlp(int32_t index, float* sums) {
   const CpuLayerWeights& layer = weights_.layers[index];
-  if (!config_.layers[index].has_experts) return RunDenseMlp(layer.mlps.front(), sums);
+  if (!config_.layers[index].has_experts) return RunDenseMlp(layer.mlps.front(), {}, sums);
   mixture_.Run(layer, normed_.data(), num_tokens_, sums);
-  if (layer.shared_expert) RunDenseMlp(*layer.shared_expert, sums);
+  if (layer.shared_expert) RunDenseMlp(*layer.shared_expert, layer.shared_gate, sums);
 }
 
-void ForwardPass::RunDenseMlp(const CpuMlpWeights& mlp, float* sums) {
-  activated_.resize(int64_t{num_tokens_} * mlp.down.inputs());
+void ForwardPass::RunDenseMlp(const CpuMlpWeights& mlp, std::span<const float> gate, float* sums) {
+  const int64_t width = mlp.down.inputs();
+  activated_.resize(num_tokens_ * width);
   matmul_.Run(mlp.gate_up, normed_.data(), num_tokens_, MatMul::Mode::kAssign, activated_.data());
+  if (!gate.empty()) {
+    ForEachToken([&](int64_t token) {
+      const float weight = Sigmoid(std::inner_product(gate.begin(), gate.end(), &normed_[token * gate.size()], 0.0F));
+      for (float& value : std::span(activated_).subspan(token * width, width)) value *= weight;
+    });
+  }
   matmul_.Run(mlp.down, activated_.data(), num_tokens_, MatMul::Mode::kAdd, sums);
 }
 
@@ -104,8 +114,8 @@ void ForwardPass::Embed(const Batch& batch) {
   rotations_.resize(count * config_.rotary.dims());
   residual_.assign(count * config_.hidden_size, 0);
   normed_.resize(count * config_.hidden_size);
-  qkv_.resize(count * config_.qkv_width());
-  attended_.resize(count * config_.query_width());
+  qkv_.resize(count * config_.WidestMixerInput());
+  attended_.resize(count * config_.WidestMixerOutput());
   places_.clear();
   for (const AttentionRow& row : batch.rows) {
     for (int32_t position = row.length - row.num_tokens; position < row.length; ++position) {
@@ -134,6 +144,7 @@ void ForwardPass::Attend(int32_t layer, const Batch& batch) {
   ForEachToken([&](int64_t token) { RotateAndCache(layer, kv_index, token); });
   const QueryBatch queries{qkv_.data(), config_.qkv_width(), config_.group_size()};
   attention_.Run(kv_index, queries, attended_.data());
+  for (size_t i = 0; i < gates_.size(); ++i) attended_[i] *= Sigmoid(gates_[i]);
   for (size_t i = 0; i < batch.selections.size(); ++i) {
     const RowSelection& selection = batch.selections[i];
     Selector selector(pool_, threads_, selection.policy, kv_index, selection.queries);
@@ -141,6 +152,25 @@ void ForwardPass::Attend(int32_t layer, const Batch& batch) {
     coverage_sums_[i] += static_cast<float>(selector.coverage());
     SelectWithRanks(selector, links_);
   }
+}
+
+void ForwardPass::Recur(int32_t layer, const Batch& batch) {
+  const CpuLayerWeights& weights = weights_.layers[layer];
+  const DeltaLayer delta{.shape = config_.delta,
+                         .convolution = weights.convolution,
+                         .log_rates = weights.log_rates,
+                         .decay_biases = weights.decay_biases,
+                         .norm = weights.delta_norm,
+                         .epsilon = config_.norm_epsilon,
+                         .projections = qkv_.data(),
+                         .gates = gates_.data(),
+                         .output = attended_.data()};
+  const int32_t heads = config_.delta.value_heads;
+  const int32_t first_head = config_.FirstStateHead(layer);
+  threads_.ForEach(static_cast<int32_t>(batch.recurrent_rows.size()) * heads, [&](int32_t task) {
+    const RecurrentRow& row = batch.recurrent_rows[task / heads];
+    RunDeltaHead(delta, row.tokens, task % heads, (*row.state)[first_head + task % heads]);
+  });
 }
 
 void ForwardPass::RotateAndCache(int32_t layer, int32_t kv_index, int64_t token) {
@@ -168,15 +198,14 @@ void ForwardPass::RotateAndCache(int32_t layer, int32_t kv_index, int64_t token)
   }
 }
 
-// Once the last layer has its KV, nothing reads what the other tokens would go on to compute.
-void ForwardPass::KeepSampledTokens(const Batch& batch) {
+// Once the last layer has mixed, nothing reads what the other tokens would go on to compute.
+void ForwardPass::KeepSampledTokens(const Batch& batch, int64_t width) {
   num_tokens_ = 0;
   for (const int64_t from : batch.sampled_tokens) {
     const int64_t to = num_tokens_++;
     if (from == to) continue;
     std::copy_n(&residual_[from * config_.hidden_size], config_.hidden_size, &residual_[to * config_.hidden_size]);
-    std::copy_n(&attended_[from * config_.query_width()], config_.query_width(),
-                &attended_[to * config_.query_width()]);
+    std::copy_n(&attended_[from * width], width, &attended_[to * width]);
   }
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "kernels/common/policy.h"
+#include "kernels/cpu/delta_net.h"
 #include "kernels/cpu/kv_pool.h"
 #include "kernels/cpu/matmul.h"
 #include "kernels/cpu/paged_attention.h"
@@ -24,9 +25,18 @@ struct RowSelection {
   std::optional<FastView> outgoing;  // of the selection that it replaces
 };
 
+// A request's recurrent state, by ModelConfig::FirstStateHead.
+using RecurrentState = std::vector<DeltaHead>;
+
+struct RecurrentRow {
+  DeltaRow tokens;
+  RecurrentState* state = nullptr;
+};
+
 struct Batch {
   std::vector<int32_t> tokens;  // of all rows, in order
   std::vector<AttentionRow> rows;
+  std::vector<RecurrentRow> recurrent_rows;  // the same rows
   std::vector<RowSelection> selections;
   std::vector<int32_t> sampled_tokens;  // the indices in `tokens` that need logits, ascending
 };
@@ -55,9 +65,10 @@ class ForwardPass {
   void Embed(const Batch& batch);
   void Attend(int32_t layer, const Batch& batch);
   void RotateAndCache(int32_t layer, int32_t kv_index, int64_t token);
-  void KeepSampledTokens(const Batch& batch);
+  void Recur(int32_t layer, const Batch& batch);
+  void KeepSampledTokens(const Batch& batch, int64_t width);
   void RunMlp(int32_t index, float* sums);
-  void RunDenseMlp(const CpuMlpWeights& mlp, float* sums);
+  void RunDenseMlp(const CpuMlpWeights& mlp, std::span<const float> gate, float* sums);
   void AddToResidual(absl::FunctionRef<void(float* sums)> add_share);
   void ProjectToLogits();
   void Normalise(const std::vector<float>& weights);
@@ -77,7 +88,7 @@ class ForwardPass {
   // Each has a row for every token.
   std::vector<Place> places_;
   std::vector<float> rotations_;  // a cosine for each rotary pair, then the sines
-  std::vector<float> residual_, normed_, qkv_, attended_, activated_, logits_;
+  std::vector<float> residual_, normed_, qkv_, gates_, attended_, activated_, logits_;
   std::vector<float> own_logits_, gathered_logits_;  // only with several ranks
 };
 

@@ -22,10 +22,11 @@ struct Slot {
   // Ends a chunk that scores its `count` tokens. No tokens if it met logits that are not finite.
   std::vector<OutputToken> Score(std::span<const float> logits, int32_t count);
 
-  SlotStart request;         // its tokens grow as they are sampled; rejected drafts stay until they are overwritten
-  int32_t given_tokens = 0;  // that came with the SlotStart, and are never overwritten
-  int32_t length = 0;        // tokens forwarded, drafts aside
-  int32_t selected_at = 0;   // see DecideStep
+  SlotStart request;          // its tokens grow as they are sampled; rejected drafts stay until they are overwritten
+  int32_t given_tokens = 0;   // that came with the SlotStart, and are never overwritten
+  int32_t length = 0;         // tokens forwarded, drafts aside
+  int32_t selected_at = 0;    // see DecideStep
+  int32_t folded_length = 0;  // tokens that are in the recurrent layers' states
   std::vector<int32_t> context_pages;
   std::vector<int32_t> packed_pages;
 };

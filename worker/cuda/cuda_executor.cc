@@ -111,7 +111,7 @@ class CudaExecutor final : public Executor {
   const WorkerLimits& limits() const override { return limits_; }
   int preferred_steps_in_flight() const override { return kMaxStepsInFlight; }
   void Submit(const StepPlan& plan) override {
-    SFI_CHECK(plan.state_copies.empty() && (host_tier_ || plan.transfers.empty()));
+    SFI_CHECK(host_tier_ || plan.transfers.empty());
     std::unique_lock<std::mutex> no_pinning;
     if (host_tier_) {
       host_tier_->Start(plan.transfers);
@@ -148,10 +148,8 @@ class CudaExecutor final : public Executor {
                           Gpu().compute_capability));
     }
     SFI_ASSIGN_OR_RETURN(const int32_t context, RequestedContext(options, config_.max_context));
-    limits_ = BatchLimits(options, config_, context);
+    limits_ = BatchLimits(options, config_, context, static_cast<int64_t>(properties.totalGlobalMem));
     limits_.device_name = properties.name;
-    limits_.granted_bytes =
-        static_cast<int64_t>(static_cast<double>(properties.totalGlobalMem) * options.gpu_memory_utilization);
     return absl::OkStatus();
   }
 

@@ -9,24 +9,35 @@ namespace {
 
 constexpr int32_t kDefaultMaxSeqs = 256;
 constexpr int32_t kDefaultBatchedTokens = 8192;
+constexpr int32_t kMostSnapshots = 1024;
 constexpr int32_t kFullVerifies = 16;  // that one step has room for
 
 static_assert(kMaxRowTokens == kMaxDrafts + 1);
 
 }  // namespace
 
-WorkerLimits BatchLimits(const WorkerOptions& options, const ModelConfig& config, int32_t max_model_len) {
+WorkerLimits BatchLimits(const WorkerOptions& options, const ModelConfig& config, int32_t max_model_len,
+                         int64_t gpu_bytes) {
   WorkerLimits limits;
   limits.device = Device::kCuda;
   limits.vocab_size = config.vocab_size;
   limits.max_model_len = max_model_len;
   limits.max_num_batched_tokens =
       options.max_num_batched_tokens > 0 ? options.max_num_batched_tokens : kDefaultBatchedTokens;
-  limits.max_num_seqs = options.max_num_seqs > 0 ? options.max_num_seqs : kDefaultMaxSeqs;
+  limits.granted_bytes = static_cast<int64_t>(static_cast<double>(gpu_bytes) * options.gpu_memory_utilization);
+  const auto states_that_fit = [&](int64_t head_bytes, int32_t most) {
+    return StatesThatFit(limits.granted_bytes, config.num_state_heads() * head_bytes, most);
+  };
+  limits.max_num_seqs = options.max_num_seqs > 0
+                            ? options.max_num_seqs
+                            : states_that_fit(sizeof(DeltaState) + sizeof(DeltaKept), kDefaultMaxSeqs);
+  if (config.num_state_heads() > 0) {
+    limits.num_snapshots = options.prefix_caching ? states_that_fit(sizeof(DeltaState), kMostSnapshots) : 1;
+  }
   // Each costs four floats for every token of the vocabulary.
   limits.max_sampled_tokens =
       std::max(limits.max_num_seqs, std::min(limits.max_num_seqs, kFullVerifies) * (kMaxDrafts + 1));
-  limits.max_drafts = MostRowTokens(config.group_size()) - 1;
+  limits.max_drafts = MostRowTokens(config.group_size(), config.head_dim) - 1;
   limits.page_bytes = LayoutOf(config, 0).PageBytes(options.kv_type);
   return limits;
 }
@@ -43,10 +54,10 @@ FixedBuffers::FixedBuffers(const WorkerOptions& options, const ModelConfig& conf
   if (is_linked) AllocateGatheredLogits(config, options.tensor_parallel_size, limits, memory, state);
 }
 
-int64_t BufferBytes(const WorkerOptions& options, const ModelConfig& config, int32_t context) {
+int64_t BufferBytes(const WorkerOptions& options, const ModelConfig& config, int32_t context, int64_t gpu_bytes) {
   DeviceArena counted = DeviceArena::ThatOnlyCounts();
-  const FixedBuffers buffers(options, config, BatchLimits(options, config, context), options.tensor_parallel_size > 1,
-                             counted, nullptr);
+  const FixedBuffers buffers(options, config, BatchLimits(options, config, context, gpu_bytes),
+                             options.tensor_parallel_size > 1, counted, nullptr);
   return counted.bytes() + PagesFor(context) * ScratchBytesPerPage(options, config);
 }
 

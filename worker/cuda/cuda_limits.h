@@ -14,8 +14,9 @@ namespace sfi::cuda {
 // Rows that share a prefix add up to more tokens than the pool holds, and each needs scratch of its own.
 inline constexpr int64_t kSelectorTokensPerPoolToken = 4;
 
-// The limits that depend neither on the GPU nor on the size of the pool.
-WorkerLimits BatchLimits(const WorkerOptions& options, const ModelConfig& config, int32_t max_model_len);
+// The limits that do not depend on the size of the pool. `gpu_bytes` is all of the GPU's memory.
+WorkerLimits BatchLimits(const WorkerOptions& options, const ModelConfig& config, int32_t max_model_len,
+                         int64_t gpu_bytes);
 
 // The Selector's scratch that comes with each page of the pool.
 int64_t ScratchBytesPerPage(const WorkerOptions& options, const ModelConfig& config);
@@ -31,6 +32,6 @@ struct FixedBuffers {
 };
 
 // What the current GPU would hold besides the weights and the KV, with a pool of just one context. Allocates nothing.
-int64_t BufferBytes(const WorkerOptions& options, const ModelConfig& config, int32_t context);
+int64_t BufferBytes(const WorkerOptions& options, const ModelConfig& config, int32_t context, int64_t gpu_bytes);
 
 }  // namespace sfi::cuda

@@ -44,8 +44,9 @@ Step AllocateStep(const ModelConfig& config, int64_t rows, int64_t samples, int6
 
 Activations AllocateActivations(const ModelConfig& config, int64_t samples, int64_t tokens, DeviceArena& memory) {
   const int64_t mlp_width = config.WidestDenseMlp();
-  const int64_t tallest_quantized = config.is_quantized() ? std::max<int64_t>(config.qkv_width(), 2 * mlp_width) : 0;
-  const int64_t widest_input = std::max<int64_t>({config.hidden_size, config.query_width(), mlp_width});
+  const int64_t tallest_quantized =
+      config.is_quantized() ? std::max<int64_t>(config.WidestMixerInput(), 2 * mlp_width) : 0;
+  const int64_t widest_input = std::max<int64_t>({config.hidden_size, config.WidestMixerOutput(), mlp_width});
   return {
       .residual = memory.Allocate<float>(tokens * config.hidden_size),
       .norm = {memory.Allocate<Bf16>(tokens * config.hidden_size),
@@ -53,13 +54,27 @@ Activations AllocateActivations(const ModelConfig& config, int64_t samples, int6
       .rotations = memory.Allocate<float2>(tokens * config.head_dim / 2),
       .query_scales = config.query_scaling.beta != 0 ? memory.Allocate<float>(tokens) : nullptr,
       .qkv = {memory.Allocate<Bf16>(tokens * config.qkv_width()), memory.Allocate<Bf16>(tokens * config.qkv_width())},
-      .attended = memory.Allocate<Bf16>(tokens * config.query_width()),
+      .attention_gates = config.gated_attention ? memory.Allocate<Bf16>(tokens * config.query_width()) : nullptr,
+      .attended = memory.Allocate<Bf16>(tokens * config.WidestMixerOutput()),
       .gate_up = memory.Allocate<Bf16>(tokens * 2 * mlp_width),
       .gated = memory.Allocate<Bf16>(tokens * mlp_width),
       .logits = memory.Allocate<float>(samples * config.vocab_size),
       .widened_weights = memory.Allocate<Bf16>(tallest_quantized * config.hidden_size),
       .reordered = config.quantization.scheme.act_order ? memory.Allocate<Bf16>(tokens * widest_input) : nullptr,
   };
+}
+
+RecurrentBuffers AllocateRecurrent(const ModelConfig& config, const WorkerLimits& limits, int64_t tokens,
+                                   DeviceArena& memory) {
+  const int64_t heads = config.num_state_heads();
+  const int64_t tiles = tokens / kDeltaTileTokens + limits.max_num_seqs;  // each chunk may end in a part-filled one
+  return {.slot_states = memory.Allocate<DeltaState>(heads * limits.max_num_seqs),
+          .kept = memory.Allocate<DeltaKept>(heads * limits.max_num_seqs),
+          .snapshots = memory.Allocate<DeltaState>(heads * limits.num_snapshots),
+          .projections = memory.Allocate<Bf16>(tokens * config.delta.projection_width()),
+          .gates = memory.Allocate<float>(tokens * 2 * config.delta.value_heads),
+          .chunks = memory.Allocate<DeltaChunk>(limits.max_num_seqs),
+          .tiles = memory.Allocate<DeltaTile>(tiles * config.delta.value_heads)};
 }
 
 WidenedPages AllocateWidenedPages(const ModelConfig& config, const WorkerLimits& limits, DeviceArena& memory) {
@@ -120,6 +135,7 @@ DeviceState AllocateFixedState(const ModelConfig& config, const WorkerOptions& o
   state.is_boundary = CopyBoundaryTable(config, options, memory);
   state.activations = AllocateActivations(config, samples, tokens, memory);
   if (config.experts.count > 0) state.mixture = AllocateMixture(config, tokens, memory);
+  if (config.num_state_heads() > 0) state.recurrent = AllocateRecurrent(config, limits, tokens, memory);
   if (options.kv_type == KvType::kFp8) state.widened = AllocateWidenedPages(config, limits, memory);
   state.contexts_to_widen = memory.Allocate<ContextToWiden>(rows);
   state.prefill_schedules = memory.Allocate<int32_t>(

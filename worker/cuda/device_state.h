@@ -5,6 +5,7 @@
 
 #include "common/worker_options.h"
 #include "kernels/cuda/decode_attention.h"
+#include "kernels/cuda/delta_net.h"
 #include "kernels/cuda/echo.h"
 #include "kernels/cuda/prefill_attention.h"
 #include "kernels/cuda/routing.h"
@@ -28,7 +29,8 @@ struct Activations {
   float2* rotations;
   float* query_scales;  // null in a model that does not scale its queries
   std::array<Bf16*, kSelectorLanes> qkv;
-  Bf16* attended;
+  Bf16* attention_gates;  // null unless attention is gated
+  Bf16* attended;         // the output of either mixer
   Bf16* gate_up;
   Bf16* gated;
   float* logits;
@@ -43,6 +45,17 @@ struct MixtureScratch {
   Bf16* outputs;  // [row][hidden]
 };
 
+// All null in a model without recurrent layers.
+struct RecurrentBuffers {
+  DeltaState* slot_states;  // [slot][state head]
+  DeltaKept* kept;          // likewise
+  DeltaState* snapshots;    // [snapshot][state head]
+  Bf16* projections;        // see DeltaLayer
+  float* gates;
+  DeltaChunk* chunks;  // see DeltaPrefill
+  DeltaTile* tiles;
+};
+
 // Every array on the GPU but the weights. A DeviceArena owns them.
 struct DeviceState {
   Slots slots;
@@ -50,6 +63,7 @@ struct DeviceState {
   const uint8_t* is_boundary;
   Activations activations;
   MixtureScratch mixture;
+  RecurrentBuffers recurrent;
   float* gathered_logits;  // see JoinLogits
   int32_t* prefill_schedules;
   PrefillScratch prefill;

@@ -21,17 +21,16 @@ DeviceMlp PlaceMlps(std::span<const MlpWeights> mlps, WeightUploader& upload) {
   return first;
 }
 
-DeviceLayer PlaceLayer(const LayerWeights& layer, WeightUploader& upload) {
-  DeviceLayer device{DeviceLayer::Load(layer, upload)};
+DeviceLayer PlaceLayer(const ModelConfig& config, const LayerWeights& layer, WeightUploader& upload) {
+  DeviceLayer device{DeviceLayer::Load(config, layer, upload)};
   (layer.router.size() > 0 ? device.experts : device.dense) = PlaceMlps(layer.mlps, upload);
   if (layer.shared_expert.gate.size() > 0) device.dense = PlaceMlps({&layer.shared_expert, 1}, upload);
-  device.router_bias = upload.Floats(layer.router_bias);
   return device;
 }
 
-DeviceWeights Place(const ModelWeights& weights, WeightUploader& upload) {
+DeviceWeights Place(const ModelConfig& config, const ModelWeights& weights, WeightUploader& upload) {
   DeviceWeights device{.embedding = upload.Matrix({weights.embedding})};
-  for (const LayerWeights& layer : weights.layers) device.layers.push_back(PlaceLayer(layer, upload));
+  for (const LayerWeights& layer : weights.layers) device.layers.push_back(PlaceLayer(config, layer, upload));
   device.final_norm = upload.Vector({weights.final_norm});
   device.lm_head = weights.lm_head.size() == 0 ? device.embedding : upload.Matrix({weights.lm_head});
   return device;
@@ -42,13 +41,13 @@ DeviceWeights Place(const ModelWeights& weights, WeightUploader& upload) {
 DeviceWeights UploadWeights(const ModelConfig& config, const ModelWeights& weights, DeviceArena& memory,
                             const LoadProgressCallback& on_progress) {
   WeightUploader sizer;
-  Place(weights, sizer);
+  Place(config, weights, sizer);
   const float* inverse_frequencies = memory.Copy<float>(config.rotary.inverse_frequencies);
   auto* target = memory.Allocate<std::byte>(sizer.placed_bytes());
   if (target == nullptr) return {};
 
   WeightUploader upload(target, sizer.placed_bytes(), on_progress);
-  DeviceWeights device = Place(weights, upload);
+  DeviceWeights device = Place(config, weights, upload);
   device.inverse_frequencies = inverse_frequencies;
   return device;
 }

@@ -16,10 +16,9 @@ struct DeviceMlp {
 };
 
 // An empty vector is null.
-struct DeviceLayer : JoinedLayer<const Bf16*, WeightMatrix> {
+struct DeviceLayer : JoinedLayer<const Bf16*, const float*, WeightMatrix> {
   DeviceMlp dense{};    // what all tokens go through: the layer's one MLP, or its shared expert
   DeviceMlp experts{};  // the first expert's matrices; the other experts' follow them in memory
-  const float* router_bias = nullptr;
 };
 
 // In memory that a DeviceArena owns.

@@ -10,7 +10,7 @@ namespace {
 
 int32_t MostFusedTokens(const DeviceLayer& layer) {
   const auto all_have = [&layer](bool (*has)(const WeightMatrix&)) {
-    return has(layer.qkv) && has(layer.output) &&
+    return has(layer.qkv) && has(layer.output) && (layer.gates.outputs == 0 || has(layer.gates)) &&
            (!layer.dense.exists() || (has(layer.dense.gate_up) && has(layer.dense.down)));
   };
   if (!all_have(HasSmallBatchProduct)) return 0;
@@ -51,12 +51,11 @@ void ForwardPass::Run(const BatchShape& batch) const {
   EmbedTokens(batch, IsFused(batch) ? weights_.layers[0].attention_norm : nullptr);
   for (int32_t index = 0; index < layers; ++index) {
     const DeviceLayer& layer = weights_.layers[index];
-    const int32_t kv_index = config_.KvIndex(index);
+    const bool attends = config_.layers[index].mixer == Mixer::kAttention;
     SumOverRanks(batch);
-    AwaitSelection(batch, kv_index - kSelectorLanes);
+    if (attends) AwaitSelection(batch, config_.KvIndex(index) - kSelectorLanes);
     NormaliseResidual(batch, layer.attention_norm, batch.num_tokens());
-    ProjectQkv(batch, layer, x.qkv[kv_index % kSelectorLanes]);
-    Attend(batch, index, kv_index);
+    attends ? RunAttention(batch, index) : Recur(batch, index);
     AddToResidual(batch, layer.output, x.attended, layer.mlp_norm);
     SumOverRanks(batch);
     NormaliseResidual(batch, layer.mlp_norm, batch.num_tokens());
@@ -82,11 +81,40 @@ DeferredNorm ForwardPass::NormedInputOf(const BatchShape& batch, const WeightMat
   return norm;
 }
 
-void ForwardPass::ProjectQkv(const BatchShape& batch, const DeviceLayer& layer, Bf16* qkv) const {
-  const DeferredNorm norm = NormedInputOf(batch, layer.qkv);
-  if (IsFused(batch)) return ProjectNormed(layer.qkv, layer.qkv_bias, norm, batch.num_tokens(), qkv, stream_);
-  projector_.Project(layer.qkv, norm.scaled, batch.num_tokens(), qkv);
-  if (layer.qkv_bias != nullptr) AddBias(qkv, layer.qkv_bias, config_.qkv_width(), batch.num_tokens(), stream_);
+void ForwardPass::Project(const BatchShape& batch, const WeightMatrix& weights, const Bf16* bias, Bf16* output) const {
+  const DeferredNorm norm = NormedInputOf(batch, weights);
+  if (IsFused(batch)) return ProjectNormed(weights, bias, norm, batch.num_tokens(), output, stream_);
+  projector_.Project(weights, norm.scaled, batch.num_tokens(), output);
+  if (bias != nullptr) AddBias(output, bias, weights.outputs, batch.num_tokens(), stream_);
+}
+
+void ForwardPass::RunAttention(const BatchShape& batch, int32_t layer) const {
+  const Activations& x = state_.activations;
+  const DeviceLayer& weights = weights_.layers[layer];
+  const int32_t kv_index = config_.KvIndex(layer);
+  if (config_.gated_attention) Project(batch, weights.gates, nullptr, x.attention_gates);
+  Project(batch, weights.qkv, weights.qkv_bias, x.qkv[kv_index % kSelectorLanes]);
+  Attend(batch, layer, kv_index);
+  if (config_.gated_attention)
+    GateOutputs(x.attended, x.attention_gates, config_.query_width(), batch.num_tokens(), stream_);
+}
+
+void ForwardPass::Recur(const BatchShape& batch, int32_t layer) const {
+  const RecurrentBuffers& buffers = state_.recurrent;
+  const DeviceLayer& weights = weights_.layers[layer];
+  ProjectToLogits(batch, weights.gates, batch.num_tokens(), buffers.gates);
+  Project(batch, weights.qkv, nullptr, buffers.projections);
+  const DeltaLayer delta{.shape = config_.delta,
+                         .weights = {weights.convolution, weights.log_rates, weights.decay_biases, weights.delta_norm,
+                                     config_.norm_epsilon},
+                         .states = buffers.slot_states + config_.FirstStateHead(layer),
+                         .kept = buffers.kept + config_.FirstStateHead(layer),
+                         .slot_heads = config_.num_state_heads(),
+                         .projections = buffers.projections,
+                         .gates = buffers.gates,
+                         .output = state_.activations.attended};
+  if (batch.decode_rows > 0) DecodeDeltaNet(delta, state_.step, batch.decode_rows, stream_);
+  if (batch.prefill != nullptr) PrefillDeltaNet(delta, batch.prefill->for_recurrent_layers(), stream_);
 }
 
 void ForwardPass::AddToResidual(const BatchShape& batch, const WeightMatrix& weights, Bf16* input,
@@ -107,6 +135,13 @@ void ForwardPass::ProjectToLogits(const BatchShape& batch, const WeightMatrix& w
 // A fused product that adds to the residual overwrites the norm. So routed experts run between a shared expert's two.
 void ForwardPass::RunMlp(const BatchShape& batch, const DeviceLayer& layer, const Bf16* next_gain) const {
   if (layer.dense.exists()) ProjectAndGate(batch, layer.dense.gate_up);
+  if (layer.shared_gate != nullptr) {
+    DeferredNorm input = state_.activations.norm;
+    if (!IsFused(batch)) input.square_sums = nullptr;
+    GateSharedExpert(
+        {layer.shared_gate, input, config_.hidden_size, state_.activations.gated, config_.experts.shared_size},
+        batch.num_tokens(), stream_);
+  }
   if (layer.experts.exists()) RunExperts(batch, layer, next_gain);
   if (layer.dense.exists()) AddToResidual(batch, layer.dense.down, state_.activations.gated, next_gain);
 }

@@ -56,7 +56,9 @@ class ForwardPass {
   // These two give a product's input in the order of its matrix's columns.
   Bf16* InputOf(const BatchShape& batch, const WeightMatrix& weights, Bf16* input) const;
   DeferredNorm NormedInputOf(const BatchShape& batch, const WeightMatrix& weights) const;
-  void ProjectQkv(const BatchShape& batch, const DeviceLayer& layer, Bf16* qkv) const;
+  void Project(const BatchShape& batch, const WeightMatrix& weights, const Bf16* bias, Bf16* output) const;
+  void RunAttention(const BatchShape& batch, int32_t layer) const;
+  void Recur(const BatchShape& batch, int32_t layer) const;
   void Attend(const BatchShape& batch, int32_t layer, int32_t kv_index) const;
   void AddToResidual(const BatchShape& batch, const WeightMatrix& weights, Bf16* input, const Bf16* next_gain) const;
   void ProjectToLogits(const BatchShape& batch, const WeightMatrix& weights, int32_t tokens, float* logits) const;

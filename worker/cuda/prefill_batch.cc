@@ -12,6 +12,7 @@ PrefillBatch::PrefillBatch(const ModelConfig& config, const DeviceState& state, 
       end_token_(first_token),
       stream_(stream),
       groups_(1) {
+  if (config.num_state_heads() > 0) ListDeltaChunks(chunks, memory);
   std::vector<BatchToken> tokens;
   std::vector<ContextToWiden> contexts;
   for (const PrefillChunk& chunk : chunks) {
@@ -37,6 +38,19 @@ PrefillBatch::PrefillBatch(const ModelConfig& config, const DeviceState& state, 
     memory.Upload<int32_t>(words, group.schedule.words, stream);
     words += group.schedule.words.size();
   }
+}
+
+void PrefillBatch::ListDeltaChunks(std::span<const PrefillChunk> chunks, PinnedArena& memory) {
+  delta_ = {.chunks = state_.recurrent.chunks, .first_token = end_token_, .tiles = state_.recurrent.tiles};
+  std::vector<DeltaChunk> listed;
+  for (const PrefillChunk& chunk : chunks) {
+    const int32_t count = chunk.end - chunk.begin;
+    listed.push_back({chunk.slot, delta_.first_token + delta_.num_tokens, count, delta_.num_tiles, chunk.begin == 0});
+    ++delta_.num_chunks;
+    delta_.num_tokens += count;
+    delta_.num_tiles += CeilDiv(count, kDeltaTileTokens);
+  }
+  memory.Upload<DeltaChunk>(state_.recurrent.chunks, listed, stream_);
 }
 
 void PrefillBatch::Attend(int32_t layer, const Bf16* qkv, Bf16* output) const {

@@ -43,6 +43,7 @@ void StepRunner::Submit(const StepPlan& plan) {
   SFI_CHECK(!plan.decode_slots.empty() || !plan.prefills.empty());
   PendingStep& step = steps_[submitted_++ % kMaxStepsInFlight];
   step.memory.Reset();
+  for (const BlockCopy& copy : plan.state_copies) CopyState(copy);
   for (const SlotStart& start : plan.starts) StartSlot(start, step.memory);
   const std::span entries = ListTableEntries(plan, step.memory);
   const std::span rows = ListRows(plan, step);
@@ -104,6 +105,17 @@ RowResult StepRunner::ResultOf(const PendingRow& row, std::span<const RowOutput>
         ToOutputToken(outputs[row.first_output + i], row.logits.subspan(i * num_logits, num_logits)));
   }
   return result;
+}
+
+void StepRunner::CopyState(const BlockCopy& copy) const {
+  const int64_t heads = config_.num_state_heads();
+  const auto address = [&](Block block) {
+    SFI_CHECK(heads > 0 && block.store >= Store::kSlotStates);
+    return (block.store == Store::kSnapshots ? state_.recurrent.snapshots : state_.recurrent.slot_states) +
+           block.index * heads;
+  };
+  SFI_CUDA_CHECK(cudaMemcpyAsync(address(copy.to), address(copy.from), heads * sizeof(DeltaState),
+                                 cudaMemcpyDeviceToDevice, stream_));
 }
 
 void StepRunner::StartSlot(const SlotStart& start, PinnedArena& memory) {

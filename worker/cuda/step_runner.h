@@ -52,6 +52,7 @@ class StepRunner {
     Event finished = CreateEvent();
   };
 
+  void CopyState(const BlockCopy& copy) const;
   void StartSlot(const SlotStart& start, PinnedArena& memory);
   std::span<TableEntry> ListTableEntries(const StepPlan& plan, PinnedArena& memory) const;
   // Puts the plan's rows in the order of StepRow, and describes them in `step` too.

@@ -95,7 +95,12 @@ WeightMatrix WeightUploader::Matrix(const Parts& parts) {
     if (parts.front().is_fp8()) return Fp8Matrix(parts, {nullptr, outputs, inputs});
     if (const auto order = CommonOrder(parts)) return Int4Matrix(parts, *order, {nullptr, outputs, inputs});
   }
-  return {Vector(parts), outputs, inputs};
+  return Bf16Matrix(parts);
+}
+
+WeightMatrix WeightUploader::Bf16Matrix(const Parts& parts) {
+  const auto inputs = static_cast<int32_t>(parts.front().columns);
+  return {Vector(parts), static_cast<int32_t>(CountElements(parts) / inputs), inputs};
 }
 
 WeightMatrix WeightUploader::Fp8Matrix(const Parts& parts, WeightMatrix matrix) {
@@ -163,7 +168,7 @@ bool WeightUploader::Copy(const WeightTensor& tensor, Element* target) {
   if (tensor.type == StoredType::kRandom || tensor.type == StoredType::kRandomFp8) {
     const int64_t first = tensor.first_row * tensor.stored_columns() + tensor.first_column;
     FillRandom(target,
-               {tensor.random_key, tensor.size(), tensor.random_center, tensor.is_fp8(), first, tensor.columns,
+               {tensor.random_key, tensor.size(), tensor.addend, tensor.is_fp8(), first, tensor.columns,
                 tensor.stored_columns()},
                stream_.get());
   } else {

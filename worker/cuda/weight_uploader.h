@@ -31,6 +31,7 @@ class WeightUploader {
   const float* Floats(const WeightTensor& vector);
   // The parts, one below the other. It stays quantised if they all are, and their scales suit the kernels.
   WeightMatrix Matrix(const Parts& parts);
+  WeightMatrix Bf16Matrix(const Parts& parts);
 
   int64_t placed_bytes() const { return placed_bytes_; }
 

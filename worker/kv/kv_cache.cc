@@ -161,9 +161,10 @@ std::vector<KvCache::Entry*> KvCache::FindPath(std::string_view salt, std::span<
 
 PrefixHit KvCache::AcquirePrefix(std::string_view salt, std::span<const int32_t> tokens) {
   std::vector<Entry*> path = FindPath(salt, tokens);
+  const auto branch_pages = static_cast<int32_t>(!path.empty() && path.back()->children > 0 ? path.size() : 0);
   while (snapshots_.pool.num_pages() > 0 && !path.empty() && !path.back()->snapshot) path.pop_back();
 
-  PrefixHit hit{.snapshot = path.empty() ? std::nullopt : path.back()->snapshot};
+  PrefixHit hit{.snapshot = path.empty() ? std::nullopt : path.back()->snapshot, .branch_pages = branch_pages};
   if (hit.snapshot) snapshots_.pool.Retain(*hit.snapshot);
   for (const Entry* entry : path) {
     const bool on_device = entry->page.store == Store::kDevicePages;
@@ -205,8 +206,9 @@ std::optional<int32_t> KvCache::SaveState(int32_t slot) {
   return snapshot;
 }
 
-void KvCache::ReleaseSnapshot(int32_t snapshot, std::optional<int32_t> last_page) {
-  Entry* entry = last_page ? device_.entries[*last_page] : nullptr;
+void KvCache::ReleaseSnapshot(int32_t snapshot, std::string_view salt, std::span<const int32_t> tokens) {
+  const std::vector<Entry*> path = FindPath(salt, tokens);
+  Entry* entry = !path.empty() && path.size() * kPageTokens == tokens.size() ? path.back() : nullptr;
   const bool is_wanted = entry != nullptr && !entry->snapshot;
   if (is_wanted) {
     entry->snapshot = snapshot;

@@ -20,6 +20,8 @@ struct PrefixHit {
   std::vector<int32_t> pages;       // on the device
   std::vector<int32_t> host_pages;  // those that follow
   std::optional<int32_t> snapshot;  // of the state after the last
+  // Where the prompt leaves a cached text that goes on, in pages. Only for want of a snapshot is this past the hit.
+  int32_t branch_pages = 0;
 
   int32_t num_pages() const { return static_cast<int32_t>(pages.size() + host_pages.size()); }
 };
@@ -77,8 +79,8 @@ class KvCache {
 
   // Saves the state that `slot` has before the next step. Returns nothing if every snapshot is referenced.
   std::optional<int32_t> SaveState(int32_t slot);
-  // Drops that reference. The snapshot stays cached if `last_page`, the page that ends where it was taken, is indexed.
-  void ReleaseSnapshot(int32_t snapshot, std::optional<int32_t> last_page);
+  // Drops that reference. The snapshot stays cached if `tokens`, the whole pages that it was taken after, are indexed.
+  void ReleaseSnapshot(int32_t snapshot, std::string_view salt, std::span<const int32_t> tokens);
 
   // The copies of states since the last call, in the order in which they must be made.
   std::vector<BlockCopy> TakeStateCopies() { return std::exchange(state_copies_, {}); }

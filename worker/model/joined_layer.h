@@ -1,31 +1,61 @@
 #pragma once
 
+#include <vector>
+
 #include "worker/model/model_weights.h"
 
 namespace sfi {
 
-// A layer's tensors apart from its MLPs, as an executor holds them in its own Vector and Matrix types. Query, key and
-// value are joined, so that one product computes all three. What the layer lacks is empty.
-template <typename Vector, typename Matrix>
+// Tensors that an executor holds as one, each below the one before.
+using TensorParts = std::vector<WeightTensor>;
+
+// The projections of a layer's mixer in the order that the kernels expect, however the checkpoint has them.
+struct MixerParts {
+  TensorParts input;
+  TensorParts gates;
+  TensorParts output;
+
+  // `config` is that of the rank that has `layer`.
+  static MixerParts Of(const ModelConfig& config, const LayerWeights& layer);
+};
+
+// A layer's tensors apart from its MLPs, as an executor holds them in its own types. What the layer lacks is empty.
+template <typename Vector, typename Floats, typename Matrix>
 struct JoinedLayer {
   Vector attention_norm;
-  Matrix qkv;
+  Matrix qkv;    // in a recurrent layer, z too: see DeltaShape
+  Matrix gates;  // of gated attention's output, or a recurrent layer's b and a
   Vector qkv_bias, query_norm, key_norm;
+  Vector convolution, delta_norm;
+  Floats log_rates, decay_biases;
   Matrix output;
   Vector mlp_norm;
   Matrix router;
+  Floats router_bias;
+  Vector shared_gate;
 
-  // `load.Vector` and `load.Matrix` copy a list of tensors, one after the other, to the executor's device.
+  // `load` copies tensors to the executor's device. Vector may round them to bf16, and Matrix may keep them quantised.
   template <typename Loader>
-  static JoinedLayer Load(const LayerWeights& layer, Loader& load) {
+  static JoinedLayer Load(const ModelConfig& config, const LayerWeights& layer, Loader& load) {
+    const MixerParts mixer = MixerParts::Of(config, layer);
+    const DeltaWeights& delta = layer.delta;
     return {.attention_norm = load.Vector({layer.attention_norm}),
-            .qkv = load.Matrix({layer.query, layer.key, layer.value}),
+            .qkv = load.Matrix(mixer.input),
+            .gates = mixer.gates.empty()     ? Matrix{}
+                     : delta.norm.size() > 0 ? load.Bf16Matrix(mixer.gates)
+                                             : load.Matrix(mixer.gates),
             .qkv_bias = load.Vector({layer.query_bias, layer.key_bias, layer.value_bias}),
             .query_norm = load.Vector({layer.query_norm}),
             .key_norm = load.Vector({layer.key_norm}),
-            .output = load.Matrix({layer.output}),
+            .convolution = load.Vector({delta.query_taps, delta.key_taps, delta.value_taps}),
+            .delta_norm = load.Vector({delta.norm}),
+            .log_rates = load.Floats(delta.log_rates),
+            .decay_biases = load.Floats(delta.decay_biases),
+            .output = load.Matrix(mixer.output),
             .mlp_norm = load.Vector({layer.mlp_norm}),
-            .router = layer.router.size() > 0 ? load.Matrix({layer.router}) : Matrix{}};
+            .router = layer.router.size() > 0 ? load.Matrix({layer.router}) : Matrix{},
+            .router_bias = load.Floats(layer.router_bias),
+            .shared_gate = load.Vector({layer.shared_gate})};
   }
 };
 

@@ -42,8 +42,6 @@ constexpr auto kFeaturesByKey = std::to_array<FeatureSign>({
 
 // No key names these, so they go by the beginning of model_type.
 constexpr auto kFeaturesByModelType = std::to_array<FeatureSign>({
-    {"qwen3_next", "gated attention"},
-    {"qwen3_5", "gated attention"},
     {"gpt_oss", "attention sinks"},
     {"gpt_oss", "the harmony chat format"},
     {"gemma", "norms after attention and the MLP"},
@@ -56,6 +54,9 @@ class FeatureSurvey {
   explicit FeatureSurvey(ConfigFields model) : model_(std::move(model)) {}
 
   std::vector<std::string> Run(const LayerSpec& family_layer) && {
+    // What the family has is not missing.
+    if (family_layer.mixer == Mixer::kRecurrent) seen_.insert("recurrent layers");
+    if (family_layer.shared_gate) seen_.insert("a gate on the shared expert");
     for (const auto& [key, feature] : kFeaturesByKey) {
       if (IsSet(key)) Add(feature, key);
     }

@@ -30,8 +30,8 @@ absl::Status ReadSizes(const ConfigFields& top, const Family& family, ModelConfi
   SFI_ASSIGN_OR_RETURN(config.max_context, top.Size("max_position_embeddings", kMaxContext));
 
   if (!IsSupportedHeadDim(config.head_dim)) {
-    return RefuseConfig("a head_dim of ", config.head_dim, " is not supported; ", absl::StrJoin(kHeadDims, " and "),
-                        " are");
+    return RefuseConfig("a head_dim of ", config.head_dim,
+                        " is not supported; these are: ", absl::StrJoin(kHeadDims, ", "));
   }
   if (config.num_heads % config.num_kv_heads != 0) {
     return RefuseConfig("num_attention_heads (", config.num_heads, ") is not a multiple of num_key_value_heads (",
@@ -71,13 +71,12 @@ absl::Status ReadMixers(const ConfigFields& top, ModelConfig& config) {
   for (size_t index = 0; index < config.layers.size(); ++index) {
     LayerSpec& layer = config.layers[index];
     const std::string type = index < types.size() ? types[index] : slides ? "sliding_attention" : "full_attention";
-    if (type == "linear_attention") {
-      layer.mixer = Mixer::kRecurrent;
-    } else if (type == "sliding_attention") {
+    layer.mixer = type == "linear_attention" ? Mixer::kRecurrent : Mixer::kAttention;
+    if (type == "sliding_attention") {
       SFI_ASSIGN_OR_RETURN(const int32_t window, top.Size("sliding_window", INT32_MAX));
       layer.window = window < config.max_context ? window : 0;
-    } else if (type != "full_attention") {
-      return RefuseConfig("layer_types has ", type, " layers; only full_attention is supported");
+    } else if (type != "full_attention" && layer.mixer != Mixer::kRecurrent) {
+      return RefuseConfig("layer_types has ", type, " layers, which are not supported");
     }
   }
   return absl::OkStatus();
@@ -151,13 +150,14 @@ absl::Status CheckComputable(const ModelConfig& config) {
         "use a release without them");
   }
   for (const LayerSpec& layer : config.layers) {
-    if (layer.mixer != Mixer::kAttention) {
-      return RefuseConfig("layer_types has linear_attention layers; only full_attention is supported");
+    if (layer.mixer == Mixer::kRecurrent && config.delta.value_heads == 0) {
+      return RefuseConfig("layer_types has linear_attention layers, which are not supported for ", config.architecture);
     }
     if (layer.window > 0) {
       return RefuseConfig("sliding-window attention (sliding_window, sliding_attention) is not supported");
     }
   }
+  if (config.num_kv_layers() == 0) return RefuseConfig("a model without any attention layer is not supported");
   return absl::OkStatus();
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "kernels/common/delta_net.h"
 #include "kernels/common/kv_layout.h"
 #include "kernels/common/query_scaling.h"
 #include "kernels/common/router.h"
@@ -33,9 +34,10 @@ struct ExpertConfig {
   int32_t intermediate_size = 0;  // a multiple of kWidthMultiple
   int32_t shared_size = 0;        // likewise; several shared experts are one MLP of their widths together
   RouterRule router{};
+  const char* shared_name = "shared_experts";  // in a checkpoint
 };
 
-// How a layer mixes information between tokens. Only attention has KV.
+// How a layer mixes information between tokens. Only attention has KV. The recurrent one is a gated DeltaNet.
 enum class Mixer : uint8_t { kAttention, kRecurrent };
 
 // One pre-norm decoder layer: a mixer, and then a SiLU-gated MLP or a mixture of them. CheckComputable refuses the
@@ -48,6 +50,8 @@ struct LayerSpec {
   bool qk_norm = false;      // RMSNorm on each query and key head
   bool has_experts = false;  // in place of one MLP
   bool router_bias = false;  // which RouterScoring::kSigmoid needs
+  bool shared_gate = false;  // the shared expert's output is weighted by a sigmoid of the token
+  bool interleaved = false;  // a recurrent layer's projections are stored together, key head by key head
 };
 
 // A checkpoint's tensor that holds the rows of several of ours, one below the other. Names are within a layer.
@@ -76,10 +80,13 @@ struct ModelConfig {
   int32_t max_context = 0;  // with rotary scaling counted in
   float norm_epsilon = 0;
   bool tied_embeddings = false;
-  bool head_is_optional = false;  // a checkpoint without an output projection has tied embeddings
+  bool head_is_optional = false;    // a checkpoint without an output projection has tied embeddings
+  bool zero_centred_norms = false;  // a norm's weights are stored less one
+  bool gated_attention = false;     // each head's query comes with a gate, whose sigmoid multiplies the head's output
   RotaryEmbedding rotary;
   QueryScaling query_scaling{};
   ExpertConfig experts;
+  DeltaShape delta{};
   std::vector<FusedTensor> fused_tensors;
   std::vector<TensorPrefixes> tensor_prefixes{{}};  // a checkpoint uses one of these
   std::vector<std::string> unused_prefixes;         // of tensors that are not read, such as a vision encoder's
@@ -90,6 +97,9 @@ struct ModelConfig {
   // A layer's index in the KV pool, which is the number of attention layers before it. Kernels get only this index.
   int32_t KvIndex(int32_t layer) const;
   int32_t num_kv_layers() const { return KvIndex(num_layers()); }
+  // The value heads of all recurrent layers. A request has a state for each.
+  int32_t num_state_heads() const { return (num_layers() - num_kv_layers()) * delta.value_heads; }
+  int32_t FirstStateHead(int32_t layer) const { return (layer - KvIndex(layer)) * delta.value_heads; }
   int32_t MlpWidth(const LayerSpec& layer) const {
     return layer.has_experts ? experts.intermediate_size : intermediate_size;
   }
@@ -99,6 +109,9 @@ struct ModelConfig {
   int32_t query_width() const { return num_heads * head_dim; }
   int32_t kv_width() const { return num_kv_heads * head_dim; }
   int32_t qkv_width() const { return query_width() + 2 * kv_width(); }
+  // Over both kinds of mixer.
+  int32_t WidestMixerInput() const { return Max(qkv_width(), delta.projection_width()); }
+  int32_t WidestMixerOutput() const { return Max(query_width(), delta.value_width()); }
 };
 
 inline KvLayout LayoutOf(const ModelConfig& config, int32_t num_pages) {

@@ -38,7 +38,7 @@ ModelWeights RandomWeights(const ModelConfig& config) {
       named.tensor->scheme = quantization.scheme;
     }
     named.tensor->random_key = MixBits(++count);
-    named.tensor->random_center = named.is_gain ? 1.0F : 0.0F;
+    named.tensor->addend = named.is_gain ? 1.0F : 0.0F;
   }
   return weights;
 }

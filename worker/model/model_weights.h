@@ -17,9 +17,16 @@ struct MlpWeights {
   WeightTensor gate, up, down;
 };
 
+// A checkpoint has either the two interleaved projections, or the six that they hold.
+struct DeltaWeights {
+  WeightTensor query, key, value, z, b, a, interleaved_qkvz, interleaved_ba;
+  WeightTensor query_taps, key_taps, value_taps, log_rates, decay_biases, norm, output;
+};
+
 struct LayerWeights {
   WeightTensor attention_norm, query, key, value, query_bias, key_bias, value_bias, query_norm, key_norm, output;
-  WeightTensor mlp_norm, router, router_bias;
+  DeltaWeights delta;
+  WeightTensor mlp_norm, router, router_bias, shared_gate;
   std::vector<MlpWeights> mlps;  // the layer's one MLP, or its experts
   MlpWeights shared_expert;
 };

@@ -17,6 +17,9 @@ std::string ObstacleTo(const ModelConfig& config, int32_t ranks) {
   if (config.num_kv_heads % ranks != 0 && ranks % config.num_kv_heads != 0) {
     return absl::StrCat("it is neither a divisor nor a multiple of ", config.num_kv_heads, " KV heads");
   }
+  if (config.delta.key_heads % ranks != 0) {
+    return absl::StrCat("it does not divide linear_num_key_heads (", config.delta.key_heads, ")");
+  }
   for (const LayerSpec& layer : config.layers) {
     const int32_t width = config.MlpWidth(layer);
     if (width % (ranks * kWidthMultiple) != 0) {
@@ -59,14 +62,14 @@ ModelConfig ShardConfig(ModelConfig config, int32_t ranks) {
   config.intermediate_size /= ranks;
   config.experts.intermediate_size /= ranks;
   config.experts.shared_size /= ranks;
+  config.delta = {config.delta.key_heads / ranks, config.delta.value_heads / ranks};
   return config;
 }
 
 ModelWeights ShardWeights(const ModelConfig& config, ModelWeights weights, int32_t rank, int32_t ranks) {
   const auto part_of = [&, replicas = KvReplicas(config, ranks)](Axis axis) -> Part {
     if (axis == Axis::kKvHeads) return {rank / replicas, ranks / replicas};
-    const bool is_split = axis == Axis::kVocabulary || axis == Axis::kQueryHeads || axis == Axis::kMlp;
-    return is_split ? Part{rank, ranks} : Part{};
+    return axis >= Axis::kVocabulary ? Part{rank, ranks} : Part{};
   };
   ForEachTensor(weights, [&](WeightTensor& tensor, const TensorKind& kind) {
     const Part rows = part_of(kind.rows);

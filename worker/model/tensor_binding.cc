@@ -57,7 +57,7 @@ class Binder {
     if (scheme_.is_int4() && place.name.ends_with(".weight") && store_.Has(module + int4_names().codes)) {
       if (named.may_be_quantized) return BindInt4(module, tensor);
       return absl::InvalidArgumentError(
-          absl::StrCat(module, " is quantised, which is only supported for the projections of attention and MLPs"));
+          absl::StrCat(module, " is quantised, which is only supported for the projections of mixers and MLPs"));
     }
     if (named.name == kLmHeadName && config_.head_is_optional) {
       tensor = {};

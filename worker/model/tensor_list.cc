@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <span>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "base/check.h"
@@ -28,8 +29,9 @@ class Lister {
   void AddLayer(LayerWeights& layer, const std::string& prefix, const LayerSpec& spec) {
     const size_t first = list_.size();
     for (const auto& [member, kind] : tensor_table::kOfLayer) {
-      if (kind.only_if == nullptr || spec.*kind.only_if) Add(layer.*member, kind, prefix);
+      if (kind.only_if == nullptr || kind.only_if(spec)) Add(layer.*member, kind, prefix);
     }
+    if (spec.mixer == Mixer::kRecurrent) AddDelta(layer.delta, prefix + "linear_attn.", spec);
     layer.mlps.resize(spec.has_experts ? config_.experts.count : 1);
     for (int64_t index = 0; index < std::ssize(layer.mlps); ++index) {
       const std::string own = spec.has_experts ? absl::StrCat(prefix, "mlp.experts.", index, ".") : prefix + "mlp.";
@@ -40,10 +42,22 @@ class Lister {
     }
     if (const int32_t width = config_.experts.shared_size; spec.has_experts && width > 0) {
       for (const auto& [member, kind] : tensor_table::kOfMlp) {
-        Add(layer.shared_expert.*member, kind, prefix + "mlp.shared_experts.", width);
+        Add(layer.shared_expert.*member, kind, absl::StrCat(prefix, "mlp.", config_.experts.shared_name, "."), width);
       }
     }
     for (const FusedTensor& fused : config_.fused_tensors) Fuse(std::span(list_).subspan(first), prefix, fused);
+  }
+
+  void AddDelta(DeltaWeights& delta, const std::string& prefix, const LayerSpec& spec) {
+    const auto first = std::ssize(list_);
+    for (const auto& [member, kind] : tensor_table::kOfDelta) {
+      if (kind.only_if == nullptr || kind.only_if(spec)) Add(delta.*member, kind, prefix);
+    }
+    for (auto next = list_.begin() + first; next != list_.end();) {
+      std::vector<NamedTensor*> parts = {&*next};
+      while (++next != list_.end() && next->name == parts.front()->name) parts.push_back(&*next);
+      if (parts.size() > 1) Stack(parts);
+    }
   }
 
   NamedTensor& Add(WeightTensor& tensor, const TensorKind& kind, const std::string& prefix, int32_t mlp_width = 0) {
@@ -53,7 +67,8 @@ class Lister {
     named.name = prefix + kind.name;
     named.shape = kind.rows == Axis::kOne ? std::vector{tensor.columns} : std::vector{tensor.rows, tensor.columns};
     named.tensor = &tensor;
-    named.is_gain = kind.format == WeightFormat::kGain;
+    named.is_gain = kind.format == WeightFormat::kGain || kind.format == WeightFormat::kPlainGain;
+    if (kind.format == WeightFormat::kGain && config_.zero_centred_norms) tensor.addend = 1;
     named.may_be_quantized = kind.format == WeightFormat::kProjection && config_.is_quantized();
     return named;
   }
@@ -76,6 +91,22 @@ class Lister {
         return config_.kv_width();
       case Axis::kMlp:
         return mlp_width;
+      case Axis::kQueriesAndGates:
+        return int64_t{config_.query_width()} * (config_.gated_attention ? 2 : 1);
+      case Axis::kDeltaHead:
+        return kDeltaHeadDim;
+      case Axis::kTaps:
+        return kConvolutionTaps;
+      case Axis::kDeltaKeys:
+        return config_.delta.key_width();
+      case Axis::kDeltaValues:
+        return config_.delta.value_width();
+      case Axis::kDeltaValueHeads:
+        return config_.delta.value_heads;
+      case Axis::kDeltaProjection:
+        return config_.delta.projection_width();
+      case Axis::kDeltaGates:
+        return int64_t{2} * config_.delta.value_heads;
     }
     return 0;
   }
@@ -92,18 +123,19 @@ class Lister {
 
   static void Fuse(std::span<NamedTensor> layer, const std::string& prefix, const FusedTensor& fused) {
     std::vector<NamedTensor*> parts;
-    int64_t rows = 0;
     for (const std::string& name : fused.parts) {
       const auto part = std::ranges::find(layer, prefix + name, &NamedTensor::name);
       SFI_CHECK(part != layer.end());
-      part->first_row = rows;
-      rows += part->tensor->rows;
+      part->name = prefix + fused.name;
       parts.push_back(&*part);
     }
-    for (NamedTensor* part : parts) {
-      part->name = prefix + fused.name;
-      part->shape.front() = rows;
-    }
+    Stack(parts);
+  }
+
+  static void Stack(const std::vector<NamedTensor*>& parts) {
+    int64_t rows = 0;
+    for (NamedTensor* part : parts) part->first_row = std::exchange(rows, rows + part->tensor->rows);
+    for (NamedTensor* part : parts) part->shape.front() = rows;
   }
 
   const ModelConfig& config_;

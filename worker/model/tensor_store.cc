@@ -39,7 +39,7 @@ absl::StatusOr<TensorStore::Array> TensorStore::Take(const std::string& name, Ho
   if (found == tensors_.end()) return absl::InvalidArgumentError(absl::StrCat("the tensor ", name, " is missing"));
   const StoredTensor& stored = found->second;
   SFI_ASSIGN_OR_RETURN(const StoredType type, TypeOf(name, stored.dtype, holds));
-  if (holds == Holds::kScales ? Squeezed(stored.shape) != Squeezed(shape) : stored.shape != shape) {
+  if (Squeezed(stored.shape) != Squeezed(shape)) {
     return absl::InvalidArgumentError(absl::StrCat(name, " has the shape [", absl::StrJoin(stored.shape, ", "),
                                                    "], but config.json implies [", absl::StrJoin(shape, ", "), "]"));
   }

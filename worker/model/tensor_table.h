@@ -7,11 +7,29 @@
 // The one table of a model's tensors. Their names, shapes, formats and split over ranks all come from here.
 namespace sfi {
 
-// What a dimension of a tensor runs over. Tensor parallelism splits the last four.
-enum class Axis : uint8_t { kOne, kHidden, kHead, kExperts, kVocabulary, kQueryHeads, kKvHeads, kMlp };
+// What a dimension of a tensor runs over. Tensor parallelism splits those from kVocabulary on.
+enum class Axis : uint8_t {
+  kOne,
+  kHidden,
+  kHead,
+  kExperts,
+  kDeltaHead,
+  kTaps,
+  kVocabulary,
+  kQueryHeads,
+  kQueriesAndGates,  // each head's query, and then its gate if attention is gated
+  kKvHeads,
+  kMlp,
+  kDeltaKeys,
+  kDeltaValues,
+  kDeltaValueHeads,
+  kDeltaProjection,
+  kDeltaGates,
+};
 
 enum class WeightFormat : uint8_t {
   kGain,        // a norm's weights: floats, near 1 if random
+  kPlainGain,   // likewise, and never zero-centred
   kFloat,       // bf16, fp16 or fp32
   kProjection,  // floats too, or as the quantization_config says
 };
@@ -21,7 +39,7 @@ struct TensorKind {
   Axis rows;         // kOne for a vector
   Axis columns;
   WeightFormat format;
-  bool LayerSpec::*only_if = nullptr;
+  bool (*only_if)(const LayerSpec&) = nullptr;
 };
 
 inline constexpr char kEmbeddingName[] = "model.embed_tokens.weight";
@@ -38,6 +56,14 @@ namespace tensor_table {
 using enum Axis;
 using enum WeightFormat;
 
+template <bool LayerSpec::*kFlag, bool kValue = true>
+constexpr bool Has(const LayerSpec& layer) {
+  return layer.*kFlag == kValue;
+}
+constexpr bool Attends(const LayerSpec& layer) { return layer.mixer == Mixer::kAttention; }
+inline constexpr auto kInterleaved = Has<&LayerSpec::interleaved>;
+inline constexpr auto kApart = Has<&LayerSpec::interleaved, false>;
+
 inline constexpr TensorEntry<ModelWeights> kOfModel[] = {
     {&ModelWeights::embedding, {kEmbeddingName, kVocabulary, kHidden, kFloat}},
     {&ModelWeights::final_norm, {"model.norm.weight", kOne, kHidden, kGain}},
@@ -46,18 +72,40 @@ inline constexpr TensorEntry<ModelWeights> kOfModel[] = {
 
 inline constexpr TensorEntry<LayerWeights> kOfLayer[] = {
     {&LayerWeights::attention_norm, {"input_layernorm.weight", kOne, kHidden, kGain}},
-    {&LayerWeights::query, {"self_attn.q_proj.weight", kQueryHeads, kHidden, kProjection}},
-    {&LayerWeights::key, {"self_attn.k_proj.weight", kKvHeads, kHidden, kProjection}},
-    {&LayerWeights::value, {"self_attn.v_proj.weight", kKvHeads, kHidden, kProjection}},
-    {&LayerWeights::query_bias, {"self_attn.q_proj.bias", kOne, kQueryHeads, kFloat, &LayerSpec::qkv_bias}},
-    {&LayerWeights::key_bias, {"self_attn.k_proj.bias", kOne, kKvHeads, kFloat, &LayerSpec::qkv_bias}},
-    {&LayerWeights::value_bias, {"self_attn.v_proj.bias", kOne, kKvHeads, kFloat, &LayerSpec::qkv_bias}},
-    {&LayerWeights::query_norm, {"self_attn.q_norm.weight", kOne, kHead, kGain, &LayerSpec::qk_norm}},
-    {&LayerWeights::key_norm, {"self_attn.k_norm.weight", kOne, kHead, kGain, &LayerSpec::qk_norm}},
-    {&LayerWeights::output, {"self_attn.o_proj.weight", kHidden, kQueryHeads, kProjection}},
+    {&LayerWeights::query, {"self_attn.q_proj.weight", kQueriesAndGates, kHidden, kProjection, Attends}},
+    {&LayerWeights::key, {"self_attn.k_proj.weight", kKvHeads, kHidden, kProjection, Attends}},
+    {&LayerWeights::value, {"self_attn.v_proj.weight", kKvHeads, kHidden, kProjection, Attends}},
+    {&LayerWeights::query_bias, {"self_attn.q_proj.bias", kOne, kQueryHeads, kFloat, Has<&LayerSpec::qkv_bias>}},
+    {&LayerWeights::key_bias, {"self_attn.k_proj.bias", kOne, kKvHeads, kFloat, Has<&LayerSpec::qkv_bias>}},
+    {&LayerWeights::value_bias, {"self_attn.v_proj.bias", kOne, kKvHeads, kFloat, Has<&LayerSpec::qkv_bias>}},
+    {&LayerWeights::query_norm, {"self_attn.q_norm.weight", kOne, kHead, kGain, Has<&LayerSpec::qk_norm>}},
+    {&LayerWeights::key_norm, {"self_attn.k_norm.weight", kOne, kHead, kGain, Has<&LayerSpec::qk_norm>}},
+    {&LayerWeights::output, {"self_attn.o_proj.weight", kHidden, kQueryHeads, kProjection, Attends}},
     {&LayerWeights::mlp_norm, {"post_attention_layernorm.weight", kOne, kHidden, kGain}},
-    {&LayerWeights::router, {"mlp.gate.weight", kExperts, kHidden, kFloat, &LayerSpec::has_experts}},
-    {&LayerWeights::router_bias, {"mlp.gate.e_score_correction_bias", kOne, kExperts, kFloat, &LayerSpec::router_bias}},
+    {&LayerWeights::router, {"mlp.gate.weight", kExperts, kHidden, kFloat, Has<&LayerSpec::has_experts>}},
+    {&LayerWeights::router_bias,
+     {"mlp.gate.e_score_correction_bias", kOne, kExperts, kFloat, Has<&LayerSpec::router_bias>}},
+    {&LayerWeights::shared_gate,
+     {"mlp.shared_expert_gate.weight", kOne, kHidden, kFloat, Has<&LayerSpec::shared_gate>}},
+};
+
+// Names follow "linear_attn.". Entries of one name lie one below the other in that tensor.
+inline constexpr TensorEntry<DeltaWeights> kOfDelta[] = {
+    {&DeltaWeights::query, {"in_proj_qkv.weight", kDeltaKeys, kHidden, kProjection, kApart}},
+    {&DeltaWeights::key, {"in_proj_qkv.weight", kDeltaKeys, kHidden, kProjection, kApart}},
+    {&DeltaWeights::value, {"in_proj_qkv.weight", kDeltaValues, kHidden, kProjection, kApart}},
+    {&DeltaWeights::z, {"in_proj_z.weight", kDeltaValues, kHidden, kProjection, kApart}},
+    {&DeltaWeights::b, {"in_proj_b.weight", kDeltaValueHeads, kHidden, kProjection, kApart}},
+    {&DeltaWeights::a, {"in_proj_a.weight", kDeltaValueHeads, kHidden, kProjection, kApart}},
+    {&DeltaWeights::interleaved_qkvz, {"in_proj_qkvz.weight", kDeltaProjection, kHidden, kProjection, kInterleaved}},
+    {&DeltaWeights::interleaved_ba, {"in_proj_ba.weight", kDeltaGates, kHidden, kProjection, kInterleaved}},
+    {&DeltaWeights::query_taps, {"conv1d.weight", kDeltaKeys, kTaps, kFloat}},
+    {&DeltaWeights::key_taps, {"conv1d.weight", kDeltaKeys, kTaps, kFloat}},
+    {&DeltaWeights::value_taps, {"conv1d.weight", kDeltaValues, kTaps, kFloat}},
+    {&DeltaWeights::log_rates, {"A_log", kOne, kDeltaValueHeads, kFloat}},
+    {&DeltaWeights::decay_biases, {"dt_bias", kOne, kDeltaValueHeads, kFloat}},
+    {&DeltaWeights::norm, {"norm.weight", kOne, kDeltaHead, kPlainGain}},
+    {&DeltaWeights::output, {"out_proj.weight", kHidden, kDeltaValues, kProjection}},
 };
 
 inline constexpr TensorEntry<MlpWeights> kOfMlp[] = {
@@ -74,6 +122,7 @@ void ForEachTensor(Weights& weights, Visit visit) {
   for (const auto& [member, kind] : tensor_table::kOfModel) visit(weights.*member, kind);
   for (auto& layer : weights.layers) {
     for (const auto& [member, kind] : tensor_table::kOfLayer) visit(layer.*member, kind);
+    for (const auto& [member, kind] : tensor_table::kOfDelta) visit(layer.delta.*member, kind);
     for (auto& mlp : layer.mlps) {
       for (const auto& [member, kind] : tensor_table::kOfMlp) visit(mlp.*member, kind);
     }

@@ -56,6 +56,9 @@ void ReadRunAsBf16(const WeightTensor& tensor, int64_t first, std::span<uint16_t
   const auto round_each = [&](auto value_at) {
     for (int64_t i = 0; i < std::ssize(out); ++i) out[i] = FloatToBf16(value_at(first + i));
   };
+  const auto shift_each = [&](auto value_at) {
+    tensor.addend == 0 ? round_each(value_at) : round_each([&](int64_t i) { return tensor.addend + value_at(i); });
+  };
   const auto scale_each = [&](auto code_at) {
     const float scale = ScaleOf(tensor, first);
     const std::array<float, 256>& values = Fp8Values();
@@ -63,19 +66,20 @@ void ReadRunAsBf16(const WeightTensor& tensor, int64_t first, std::span<uint16_t
   };
   switch (tensor.type) {
     case StoredType::kBf16:
+      if (tensor.addend != 0) return shift_each([&](int64_t i) { return LoadFloat(tensor.data, tensor.type, i); });
       std::memcpy(out.data(), tensor.data + first * sizeof(uint16_t), out.size_bytes());
       break;
     case StoredType::kFp16:
-      round_each([&](int64_t i) { return Fp16ToFloat(LoadUnaligned<uint16_t>(tensor.data, i)); });
+      shift_each([&](int64_t i) { return Fp16ToFloat(LoadUnaligned<uint16_t>(tensor.data, i)); });
       break;
     case StoredType::kFp32:
-      round_each([&](int64_t i) { return LoadUnaligned<float>(tensor.data, i); });
+      shift_each([&](int64_t i) { return LoadUnaligned<float>(tensor.data, i); });
       break;
     case StoredType::kFp8:
       scale_each([&](int64_t i) { return LoadUnaligned<Fp8>(tensor.data, i); });
       break;
     case StoredType::kRandom:
-      round_each([&](int64_t i) { return tensor.random_center + RandomWeight(tensor.random_key, i); });
+      shift_each([&](int64_t i) { return RandomWeight(tensor.random_key, i); });
       break;
     case StoredType::kRandomFp8:
       scale_each([&](int64_t i) { return RandomFp8Weight(tensor.random_key, i); });
@@ -130,8 +134,8 @@ std::vector<float> ReadAsFloats(const WeightTensor& vector) {
   std::vector<float> values(vector.size());
   for (int64_t i = 0; i < vector.size(); ++i) {
     const int64_t index = StoredIndex(vector, 0, i);
-    values[i] = vector.type == StoredType::kRandom ? vector.random_center + RandomWeight(vector.random_key, index)
-                                                   : LoadFloat(vector.data, vector.type, index);
+    values[i] = vector.addend + (vector.type == StoredType::kRandom ? RandomWeight(vector.random_key, index)
+                                                                    : LoadFloat(vector.data, vector.type, index));
   }
   return values;
 }

@@ -22,9 +22,9 @@ struct WeightTensor {
   int64_t rows = 0;
   int64_t columns = 0;
   const std::byte* data = nullptr;  // the stored matrix, perhaps unaligned; null if it is random
-  // Random: stored element i is random_center + RandomWeight(random_key, i), from kernels/common/random_weight.h.
+  // Random: stored element i is RandomWeight(random_key, i), from kernels/common/random_weight.h.
   uint64_t random_key = 0;
-  float random_center = 0;
+  float addend = 0;  // for every element of a tensor that is not quantised
 
   int64_t first_row = 0;  // in the stored matrix
   int64_t first_column = 0;

@@ -37,7 +37,8 @@ Need NeedOf(WorkerOptions options, const ModelConfig& config, const ModelWeights
   const ModelConfig share = ShardConfig(config, ranks);
   const int32_t context = RequiredContext(options, config);
   // With a pool that is sized by hand, only the weights are held to the grant.
-  const int64_t buffers = options.num_pages_override > 0 ? 0 : gpu.buffer_bytes(options, share, Max(context, 1));
+  const int64_t buffers =
+      options.num_pages_override > 0 ? 0 : gpu.buffer_bytes(options, share, Max(context, 1), gpu.bytes);
   return {static_cast<double>(own.held_bytes), static_cast<double>(buffers),
           static_cast<double>(LayoutOf(share, 1).PageBytes(options.kv_type)) * PagesFor(context)};
 }

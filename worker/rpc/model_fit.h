@@ -18,7 +18,8 @@ struct GpuMemory {
   std::string name;
   int64_t bytes = 0;
   // What a rank with this share of the model needs besides its weights and the KV of the context.
-  std::function<int64_t(const WorkerOptions&, const ModelConfig& share, int32_t context)> buffer_bytes;
+  std::function<int64_t(const WorkerOptions&, const ModelConfig& share, int32_t context, int64_t gpu_bytes)>
+      buffer_bytes;
 };
 
 // The least tensor-parallel size at which each GPU holds its buffers and its share of the weights and of one context,

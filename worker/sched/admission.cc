@@ -11,6 +11,8 @@ namespace {
 constexpr int32_t kHeadroomSteps = 32;
 // Running sparse for fewer tokens than this does not pay for the second prefill when the pool runs out.
 constexpr int32_t kShortestSparseRun = 256;
+// A snapshot for a shared prefix must spare later requests this many tokens.
+constexpr int32_t kShortestSharedRun = 256;
 constexpr int32_t kMostPassersTried = 8;
 constexpr int32_t kMostCachedPassers = 8;
 
@@ -20,6 +22,17 @@ std::span<const int32_t> Reusable(const Sequence& sequence) {
   const int32_t most = std::max(sequence.length() - kPromptQueries, 0);
   return std::span(sequence.tokens)
       .first(sequence.request.scores_prompt ? std::min(most, sequence.scored_tokens) : most);
+}
+
+// One for the conversation's next turn, and one before it if others share a prefix, such as a system prompt.
+std::vector<PlannedSnapshot> PlanSnapshots(const Sequence& sequence, const PrefixHit& hit) {
+  const int32_t cached = hit.num_pages() * kPageTokens;
+  const int32_t branch = hit.branch_pages * kPageTokens;
+  const int32_t end = static_cast<int32_t>(Reusable(sequence).size()) / kPageTokens * kPageTokens;
+  std::vector<PlannedSnapshot> snapshots;
+  if (branch >= cached + kShortestSharedRun && branch < end) snapshots.push_back({.at = branch, .is_branch = true});
+  if (end > cached) snapshots.push_back({.at = end, .is_branch = end == branch});
+  return snapshots;
 }
 
 }  // namespace
@@ -108,8 +121,8 @@ Sequence* Scheduler::AdmitPastBlockedHead(int32_t longest_prefill) {
 Sequence* Scheduler::Admit(Sequence& sequence, PrefixHit hit) {
   const int32_t hit_pages = hit.num_pages();
   const int32_t cached_tokens = hit_pages * kPageTokens;
-  const int32_t reusable_tokens = static_cast<int32_t>(Reusable(sequence).size()) / kPageTokens * kPageTokens;
   const bool saves_state = options_.prefix_caching && options_.limits.num_snapshots > 0;
+  std::vector<PlannedSnapshot> snapshots = saves_state ? PlanSnapshots(sequence, hit) : std::vector<PlannedSnapshot>();
   if (!sequence.turn) {
     sequence.turn = cache_.BeginTurn(sequence.request.cache_salt, sequence.tokens);
     updates_.push_back({.id = sequence.request.id,
@@ -120,7 +133,7 @@ Sequence* Scheduler::Admit(Sequence& sequence, PrefixHit hit) {
   sequence.residency = {.slot = free_slots_.back(),
                         .prefill_length = sequence.length(),
                         .context_pages = cache_.Restore(std::move(hit), free_slots_.back()),
-                        .snapshot_at = saves_state && reusable_tokens > cached_tokens ? reusable_tokens : 0,
+                        .snapshots = std::move(snapshots),
                         .prefill_planned = cached_tokens,
                         .exact_length = cached_tokens,
                         .published_pages = hit_pages};
@@ -167,11 +180,13 @@ bool Scheduler::SnapshotIsComing(const Sequence& sequence, const PrefixHit& hit)
   const std::span<const int32_t> reusable = Reusable(sequence);
   return std::ranges::any_of(running_, [&](const Sequence* other) {
     const Residency& theirs = other->residency;
-    const int32_t end = theirs.snapshot_at;
-    const bool is_unsaved = theirs.prefill_planned <= end || (theirs.snapshot && theirs.exact_length <= end);
-    return is_unsaved && end > hit.num_pages() * kPageTokens && end <= std::ssize(reusable) &&
-           other->request.cache_salt == sequence.request.cache_salt &&
-           std::equal(reusable.begin(), reusable.begin() + end, other->tokens.begin());
+    return other->request.cache_salt == sequence.request.cache_salt &&
+           std::ranges::any_of(theirs.snapshots, [&](const PlannedSnapshot& snapshot) {
+             const int32_t end = snapshot.at;
+             const bool is_unsaved = theirs.prefill_planned <= end || (snapshot.saved && theirs.exact_length <= end);
+             return is_unsaved && end > hit.num_pages() * kPageTokens && end <= std::ssize(reusable) &&
+                    std::equal(reusable.begin(), reusable.begin() + end, other->tokens.begin());
+           });
   });
 }
 

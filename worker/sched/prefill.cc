@@ -121,7 +121,8 @@ bool Scheduler::PlanChunk(Sequence& sequence) {
     if (scores && budget_.samples == 0) overdue_ = &sequence;
     return false;
   }
-  const int32_t most = begin < residency.snapshot_at ? std::min(affordable, residency.snapshot_at - begin) : affordable;
+  const auto pause = std::ranges::upper_bound(residency.snapshots, begin, {}, &PlannedSnapshot::at);
+  const int32_t most = pause != residency.snapshots.end() ? std::min(affordable, pause->at - begin) : affordable;
   const bool last = remaining <= most && budget_.samples > 0 && selector_tokens <= budget_.selector_tokens;
   // The first selection needs the last prompt queries together in one chunk.
   const int32_t held_back = selector_tokens > 0 ? kPromptQueries : 1;
@@ -130,7 +131,9 @@ bool Scheduler::PlanChunk(Sequence& sequence) {
     overdue_ = &sequence;
     return false;
   }
-  if (begin > 0 && begin == residency.snapshot_at) residency.snapshot = cache_.SaveState(residency.slot);
+  for (PlannedSnapshot& snapshot : residency.snapshots) {
+    if (snapshot.at == begin) snapshot.saved = cache_.SaveState(residency.slot);
+  }
   budget_.tokens -= size;
   budget_.untimed_tokens -= size;
   budget_.prefill_seconds -= costs_.Prefill(begin, begin + size);

@@ -213,10 +213,12 @@ void Scheduler::PublishExactPages(Sequence& sequence) {
                         residency.published_pages)) {
     ++residency.published_pages;
   }
-  if (residency.snapshot && residency.published_pages * kPageTokens >= residency.snapshot_at) {
-    cache_.ReleaseSnapshot(*std::exchange(residency.snapshot, std::nullopt),
-                           residency.context_pages[residency.snapshot_at / kPageTokens - 1]);
-  }
+  std::erase_if(residency.snapshots, [&](const PlannedSnapshot& snapshot) {
+    const int32_t indexed = snapshot.is_branch ? residency.exact_length : residency.published_pages * kPageTokens;
+    if (!snapshot.saved || indexed < snapshot.at) return false;
+    cache_.ReleaseSnapshot(*snapshot.saved, sequence.request.cache_salt, std::span(sequence.tokens).first(snapshot.at));
+    return true;
+  });
 }
 
 void Scheduler::Finish(Sequence& sequence) {
@@ -246,7 +248,9 @@ void Scheduler::ReleaseIfDrained(Sequence& sequence) {
   Residency& residency = sequence.residency;
   if (sequence.state == Sequence::State::kRunning || residency.rows_in_flight > 0) return;
   if (residency.resident()) {
-    if (residency.snapshot) cache_.ReleaseSnapshot(*residency.snapshot, /*last_page=*/std::nullopt);
+    for (const PlannedSnapshot& snapshot : residency.snapshots) {
+      if (snapshot.saved) cache_.ReleaseSnapshot(*snapshot.saved, /*salt=*/"", /*tokens=*/{});
+    }
     if (sequence.state == Sequence::State::kFinished) {
       cache_.Release(residency.context_pages, sequence.turn.value_or(ReturnOdds::Turn()));
     } else {

@@ -13,15 +13,20 @@
 
 namespace sfi {
 
+// A page boundary at which a prefill pauses, so that the slot's state can be saved for later requests.
+struct PlannedSnapshot {
+  int32_t at = 0;
+  bool is_branch = false;        // another request has indexed the pages before it
+  std::optional<int32_t> saved;  // which snapshot
+};
+
 // What a sequence holds from its admission until its last submitted step has been committed.
 struct Residency {
   int32_t slot = 0;
   int32_t prefill_length = 0;
   std::vector<int32_t> context_pages;
   std::vector<int32_t> packed_pages;
-  // Where the prefill pauses so that the slot's state can be saved for later requests: a page boundary, or 0 for never.
-  int32_t snapshot_at = 0;
-  std::optional<int32_t> snapshot;  // from its saving until it is in the prefix index
+  std::vector<PlannedSnapshot> snapshots;  // ascending; each leaves once it is offered to the prefix index
 
   // What has been planned.
   bool started = false;  // the Executor has been sent the SlotStart

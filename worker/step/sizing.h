@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "absl/status/statusor.h"
@@ -19,6 +20,12 @@ absl::StatusOr<int32_t> RequestedContext(const WorkerOptions& options, int32_t m
 // The context length to serve with a pool of `num_pages`. If `requested` does not fit, it is cut for `auto` and for a
 // pool sized by hand with no length given. Otherwise the error names the flags to change.
 absl::StatusOr<int32_t> FitContextToPool(const WorkerOptions& options, int32_t requested, int32_t num_pages);
+
+// How many recurrent states of `state_bytes` each to keep for slots by default, and likewise for snapshots: a twentieth
+// of the worker's memory, but from 2 to `most`.
+inline int32_t StatesThatFit(int64_t granted_bytes, int64_t state_bytes, int32_t most) {
+  return state_bytes == 0 ? most : static_cast<int32_t>(std::clamp<int64_t>(granted_bytes / 20 / state_bytes, 2, most));
+}
 
 inline bool HasGpuHostTier(const WorkerOptions& options) {
   return options.prefix_caching && options.kv_offloading_gib != 0.0;

@@ -19,9 +19,9 @@ void RunHopperPrefill(const PrefillLaunch& launch, cudaStream_t stream) {
   const PrefillOperands& operands = launch.operands;
   using Element = cutlass::bfloat16_t;
   using Params = flashinfer::BatchPrefillPagedParams<Element, Element, Element, int32_t>;
-  using Traits = flashinfer::AttentionKernelTraits</*USE_TMA_LOAD_KV=*/false, kHeadDim, kHeadDim,
-                                                   HopperTileTokens(kHeadDim), /*CTA_KV=*/96, /*NUM_STAGES=*/2, Element,
-                                                   Element, Element, int32_t, flashinfer::StandardAttention>;
+  using Traits = flashinfer::AttentionKernelTraits < /*USE_TMA_LOAD_KV=*/false, kHeadDim, kHeadDim,
+        HopperTileTokens(kHeadDim), /*CTA_KV=*/
+      kHeadDim<256 ? 96 : 64, /*NUM_STAGES=*/2, Element, Element, Element, int32_t, flashinfer::StandardAttention>;
   const auto elements = [](const Bf16* data) { return reinterpret_cast<Element*>(const_cast<Bf16*>(data)); };
   const auto column = [&](int index) {
     return const_cast<int32_t*>(operands.schedule) + pass.first_word + index * pass.num_tiles;

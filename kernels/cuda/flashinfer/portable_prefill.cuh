@@ -23,11 +23,11 @@ void RunPortableKernel(const PrefillLaunch& launch, cudaStream_t stream) {
   const PrefillShape& shape = launch.shape;
   const PrefillPass& pass = launch.pass;
   const PrefillOperands& operands = launch.operands;
-  // Four warps of 16 rows each, over 64 KV tokens at a time.
-  using Traits = flashinfer::KernelTraits<kMask, kPortableTileRows, /*NUM_MMA_Q=*/1, /*NUM_MMA_KV=*/4, kHeadDim / 16,
-                                          kHeadDim / 16, /*NUM_WARPS_Q=*/4, /*NUM_WARPS_KV=*/1,
-                                          flashinfer::PosEncodingMode::kNone, nv_bfloat16, nv_bfloat16, nv_bfloat16,
-                                          float, int32_t, flashinfer::DefaultAttention<false, false, false, false>>;
+  // Four warps of 16 rows each, over 64 KV tokens at a time, or 32 of the largest heads.
+  using Traits = flashinfer::KernelTraits < kMask, kPortableTileRows, /*NUM_MMA_Q=*/1, /*NUM_MMA_KV=*/
+      kHeadDim<256 ? 4 : 2, kHeadDim / 16, kHeadDim / 16, /*NUM_WARPS_Q=*/4, /*NUM_WARPS_KV=*/1,
+               flashinfer::PosEncodingMode::kNone, nv_bfloat16, nv_bfloat16, nv_bfloat16, float, int32_t,
+               flashinfer::DefaultAttention<false, false, false, false>>;
   static_assert(!Traits::IsInvalid());
   const auto elements = [](const Bf16* data) { return reinterpret_cast<nv_bfloat16*>(const_cast<Bf16*>(data)); };
   int32_t* span_columns = const_cast<int32_t*>(operands.schedule) + pass.first_word;

@@ -22,4 +22,14 @@ absl::Status ReadExpertSizes(const ConfigFields& top, const char* count_key, Mod
   return absl::OkStatus();
 }
 
+absl::Status DescribeQwenExperts(const ConfigFields& top, ModelConfig& config) {
+  SFI_RETURN_IF_ERROR(ReadExpertSizes(top, "num_experts", config));
+  SFI_ASSIGN_OR_RETURN(const int32_t step, top.Size("decoder_sparse_step", kMaxCount, 1));
+  SFI_ASSIGN_OR_RETURN(const std::vector<int64_t> plain, top.Integers("mlp_only_layers"));
+  for (int32_t layer = 0; layer < config.num_layers(); ++layer) {
+    config.layers[layer].has_experts = (layer + 1) % step == 0 && std::ranges::count(plain, layer) == 0;
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace sfi

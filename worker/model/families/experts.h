@@ -9,4 +9,7 @@ namespace sfi {
 // Reads the keys that all mixtures have. `count_key` is the family's own name for num_local_experts.
 absl::Status ReadExpertSizes(const ConfigFields& top, const char* count_key, ModelConfig& config);
 
+// Those, and which layers have experts, as Qwen's configs say it.
+absl::Status DescribeQwenExperts(const ConfigFields& top, ModelConfig& config);
+
 }  // namespace sfi

@@ -9,9 +9,9 @@
 namespace sfi {
 namespace {
 
-constexpr std::array kFamilies = {&kGlm4Moe, &kLlama, &kMinistral3, &kMistral, &kPhi3,
-                                  &kQwen2,   &kQwen3, &kQwen3Moe,   &kSmolLm3};
-constexpr std::array kMultimodals = {&kMistral3};
+constexpr std::array kFamilies = {&kGlm4Moe, &kLlama,    &kMinistral3, &kMistral, &kPhi3,      &kQwen2,
+                                  &kQwen3,   &kQwen3Moe, &kQwen3Next,  &kQwen35,  &kQwen35Moe, &kSmolLm3};
+constexpr std::array kMultimodals = {&kMistral3, &kQwen35Vision, &kQwen35MoeVision};
 
 // `model` is the config of the text model.
 absl::StatusOr<const Family*> FindFamily(const std::string& name, const ConfigFields& model) {
@@ -30,7 +30,7 @@ absl::StatusOr<const Family*> FindFamily(const std::string& name, const ConfigFi
   for (const char* key : {"num_experts", "num_local_experts", "n_routed_experts"}) {
     if (found->layer.has_experts || !model.Has(key)) continue;
     return RefuseConfig(name, " is a mixture of experts (", key, "), and of those only ",
-                        absl::StrJoin(with_experts, " and "), " are supported");
+                        absl::StrJoin(with_experts, ", "), " are supported");
   }
   return found;
 }

@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "base/status_macros.h"
 #include "worker/model/families/experts.h"
 #include "worker/model/families/family.h"
@@ -12,16 +10,6 @@ absl::Status DescribeFullLayers(const ConfigFields& top, ModelConfig& config) {
   if (top.Has("layer_types")) return absl::OkStatus();
   SFI_ASSIGN_OR_RETURN(const double full_layers, top.Number("max_window_layers", 0));
   for (int32_t layer = 0; layer < config.num_layers() && layer < full_layers; ++layer) config.layers[layer].window = 0;
-  return absl::OkStatus();
-}
-
-absl::Status DescribeExperts(const ConfigFields& top, ModelConfig& config) {
-  SFI_RETURN_IF_ERROR(ReadExpertSizes(top, "num_experts", config));
-  SFI_ASSIGN_OR_RETURN(const int32_t step, top.Size("decoder_sparse_step", kMaxCount, 1));
-  SFI_ASSIGN_OR_RETURN(const std::vector<int64_t> plain, top.Integers("mlp_only_layers"));
-  for (int32_t layer = 0; layer < config.num_layers(); ++layer) {
-    config.layers[layer].has_experts = (layer + 1) % step == 0 && std::ranges::count(plain, layer) == 0;
-  }
   return absl::OkStatus();
 }
 
@@ -44,6 +32,6 @@ const Family kQwen3Moe = {.architecture = "Qwen3MoeForCausalLM",
                           .model_type = "qwen3_moe",
                           .defaults = R"({"use_sliding_window": false, "sliding_window": 4096})",
                           .layer = {.qk_norm = true, .has_experts = true},
-                          .describe = DescribeExperts};
+                          .describe = DescribeQwenExperts};
 
 }  // namespace sfi

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/common/delta_net.h"
+#include "kernels/cuda/decode_work.h"
+#include "kernels/cuda/device_views.h"
+
+// The kernels of kernels/common/delta_net.h.
+namespace sfi::cuda {
+
+// One value head's query, key and value of one token, before the convolution.
+struct alignas(16) DeltaInput {
+  Bf16 parts[kDeltaParts][kDeltaHeadDim];
+};
+
+// What a snapshot holds of one value head.
+struct DeltaState {
+  float matrix[kDeltaHeadDim][kDeltaHeadDim];  // [value dimension][key dimension]
+  DeltaInput tail[kConvolutionTaps - 1];       // the last tokens that are in it
+};
+
+// The tokens after those, which a decode row has kept.
+struct DeltaKept {
+  DeltaInput inputs[kMaxRowTokens];
+  DeltaGates gates[kMaxRowTokens];
+};
+
+inline constexpr int32_t kDeltaTileTokens = 32;
+
+// One value head's share of kDeltaTileTokens tokens of a prefill: see delta_prefill.cu. Rows are padded against bank
+// conflicts, since it is copied to shared memory as it is.
+struct alignas(16) DeltaTile {
+  Bf16 parts[kDeltaParts][kDeltaTileTokens][kDeltaHeadDim + 8];
+  Bf16 solution[kDeltaTileTokens][kDeltaTileTokens + 8];
+  Bf16 mixing[kDeltaTileTokens][kDeltaTileTokens + 8];
+  float log_decays[kDeltaTileTokens];  // summed from the tile's start
+};
+
+struct DeltaWeightsView {
+  const Bf16* convolution;  // [channel][tap]
+  const float* log_rates;
+  const float* decay_biases;
+  const Bf16* norm;
+  float epsilon;
+};
+
+struct DeltaLayer {
+  DeltaShape shape;
+  DeltaWeightsView weights;
+  // This layer's first head in slot 0, and the heads of all layers in a slot.
+  DeltaState* states;
+  DeltaKept* kept;
+  int32_t slot_heads;
+  const Bf16* projections;  // [batch token][projection_width]
+  const float* gates;       // [batch token][b, a][value head]
+  Bf16* output;             // [batch token][value_width]
+};
+
+// The recurrent form, for the step's decode rows. `rows` may be padded past them.
+void DecodeDeltaNet(const DeltaLayer& layer, const Step& step, int32_t rows, cudaStream_t stream);
+
+struct DeltaChunk {
+  int32_t slot;
+  int32_t first_token;  // in the batch; each chunk begins where the one before it ends
+  int32_t num_tokens;
+  int32_t first_tile;
+  bool begins_text;  // so the slot's state counts for nothing
+};
+
+struct DeltaPrefill {
+  const DeltaChunk* chunks;  // on the device
+  int32_t num_chunks;
+  int32_t num_tiles;
+  int32_t first_token;
+  int32_t num_tokens;
+  DeltaTile* tiles;  // [tile][value head]
+};
+
+// The chunked form, on tensor cores.
+void PrefillDeltaNet(const DeltaLayer& layer, const DeltaPrefill& prefill, cudaStream_t stream);
+
+}  // namespace sfi::cuda
