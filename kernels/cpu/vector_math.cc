@@ -59,18 +59,17 @@ Normaliser NormaliserOf(std::span<const float> values) {
 
 }  // namespace
 
-float SumOfSquaresKernel(std::span<const float> values) {
+float DotKernel(std::span<const float> values, const float* others) {
   Floats sums = hn::Zero(kFloats);
   for (int64_t i = 0; i < std::ssize(values); i += kLanes) {
-    const Floats vector = LoadPadded(values, i, 0);
-    sums = hn::MulAdd(vector, vector, sums);
+    sums = hn::MulAdd(LoadPadded(values, i, 0), LoadPadded({others, values.size()}, i, 0), sums);
   }
   return SumOf(sums);
 }
 
 void RmsNormKernel(std::span<const float> in, const float* weights, float epsilon, float* out) {
   const Floats scale =
-      hn::Set(kFloats, 1 / std::sqrt(SumOfSquaresKernel(in) / static_cast<float>(in.size()) + epsilon));
+      hn::Set(kFloats, 1 / std::sqrt(DotKernel(in, in.data()) / static_cast<float>(in.size()) + epsilon));
   for (int64_t i = 0; i < std::ssize(in); i += kLanes) {
     const Floats normed = hn::Mul(LoadPadded(in, i, 0), scale);
     StoreClipped(hn::Mul(normed, LoadPadded({weights, in.size()}, i, 0)), {out, in.size()}, i);
@@ -99,12 +98,14 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace sfi {
 
-HWY_EXPORT(SumOfSquaresKernel);
+HWY_EXPORT(DotKernel);
 HWY_EXPORT(RmsNormKernel);
 HWY_EXPORT(LogSumExpKernel);
 HWY_EXPORT(AddRootOfSoftmaxKernel);
 
-float SumOfSquares(std::span<const float> values) { return HWY_DYNAMIC_DISPATCH(SumOfSquaresKernel)(values); }
+float Dot(std::span<const float> values, const float* others) {
+  return HWY_DYNAMIC_DISPATCH(DotKernel)(values, others);
+}
 
 void RmsNorm(std::span<const float> in, const float* weights, float epsilon, float* out) {
   HWY_DYNAMIC_DISPATCH(RmsNormKernel)(in, weights, epsilon, out);

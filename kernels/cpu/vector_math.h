@@ -4,7 +4,8 @@
 
 namespace sfi {
 
-float SumOfSquares(std::span<const float> values);
+float Dot(std::span<const float> values, const float* others);
+inline float SumOfSquares(std::span<const float> values) { return Dot(values, values.data()); }
 
 // `out` may be `in`.
 void RmsNorm(std::span<const float> in, const float* weights, float epsilon, float* out);

@@ -5,6 +5,7 @@
 #include "kernels/common/delta_net.h"
 #include "kernels/cuda/decode_work.h"
 #include "kernels/cuda/device_views.h"
+#include "kernels/cuda/tiled_chunks.h"
 
 // The kernels of kernels/common/delta_net.h.
 namespace sfi::cuda {
@@ -26,15 +27,13 @@ struct DeltaKept {
   DeltaGates gates[kMaxRowTokens];
 };
 
-inline constexpr int32_t kDeltaTileTokens = 32;
-
-// One value head's share of kDeltaTileTokens tokens of a prefill: see delta_prefill.cu. Rows are padded against bank
+// One value head's share of kChunkTileTokens tokens of a prefill: see delta_prefill.cu. Rows are padded against bank
 // conflicts, since it is copied to shared memory as it is.
 struct alignas(16) DeltaTile {
-  Bf16 parts[kDeltaParts][kDeltaTileTokens][kDeltaHeadDim + 8];
-  Bf16 solution[kDeltaTileTokens][kDeltaTileTokens + 8];
-  Bf16 mixing[kDeltaTileTokens][kDeltaTileTokens + 8];
-  float log_decays[kDeltaTileTokens];  // summed from the tile's start
+  Bf16 parts[kDeltaParts][kChunkTileTokens][kDeltaHeadDim + 8];
+  Bf16 solution[kChunkTileTokens][kChunkTileTokens + 8];
+  Bf16 mixing[kChunkTileTokens][kChunkTileTokens + 8];
+  float log_decays[kChunkTileTokens];  // summed from the tile's start
 };
 
 struct DeltaWeightsView {
@@ -60,24 +59,7 @@ struct DeltaLayer {
 // The recurrent form, for the step's decode rows. `rows` may be padded past them.
 void DecodeDeltaNet(const DeltaLayer& layer, const Step& step, int32_t rows, cudaStream_t stream);
 
-struct DeltaChunk {
-  int32_t slot;
-  int32_t first_token;  // in the batch; each chunk begins where the one before it ends
-  int32_t num_tokens;
-  int32_t first_tile;
-  bool begins_text;  // so the slot's state counts for nothing
-};
-
-struct DeltaPrefill {
-  const DeltaChunk* chunks;  // on the device
-  int32_t num_chunks;
-  int32_t num_tiles;
-  int32_t first_token;
-  int32_t num_tokens;
-  DeltaTile* tiles;  // [tile][value head]
-};
-
-// The chunked form, on tensor cores.
-void PrefillDeltaNet(const DeltaLayer& layer, const DeltaPrefill& prefill, cudaStream_t stream);
+// The chunked form, on tensor cores. `tiles` is scratch: [tile][value head].
+void PrefillDeltaNet(const DeltaLayer& layer, const TiledChunks& prefill, DeltaTile* tiles, cudaStream_t stream);
 
 }  // namespace sfi::cuda

@@ -1,4 +1,5 @@
 #include "kernels/cuda/delta_token.cuh"
+#include "kernels/cuda/tiled_chunks.cuh"
 
 // The chunked form of the delta rule. Within a tile, let G be the running sum of log decays, D[t][s] = e^(G[t] - G[s]),
 // and S the state at its start. Then, with a row for each token:
@@ -16,21 +17,21 @@ namespace {
 
 constexpr int kWarps = 4;
 constexpr int kThreads = kWarps * kWarpSize;
-constexpr int kTokens = kDeltaTileTokens;
+constexpr int kTokens = kChunkTileTokens;
 constexpr int kTileVectors = sizeof(DeltaTile) / sizeof(uint4);
 constexpr int kStages = 3;
 constexpr int kScanBlocks = kDeltaHeadDim / 16 / kWarps;  // of one head
 static_assert(kTokens == kWarpSize);
 
-__device__ DeltaState& StateOf(const DeltaLayer& layer, const DeltaChunk& chunk, int32_t head) {
+__device__ DeltaState& StateOf(const DeltaLayer& layer, const TiledChunk& chunk, int32_t head) {
   return layer.states[int64_t{chunk.slot} * layer.slot_heads + head];
 }
 
 // Of the chunk's token `index`, which may lie before it. Null before the start of the text.
-__device__ const Bf16* InputOf(const DeltaLayer& layer, const DeltaChunk& chunk, int32_t head, int32_t index,
+__device__ const Bf16* InputOf(const DeltaLayer& layer, const TiledChunk& chunk, int32_t head, int32_t index,
                                int part) {
   if (index >= 0) return ProjectedPart(layer, chunk.first_token + index, part, head);
-  return chunk.begins_text ? nullptr : StateOf(layer, chunk, head).tail[kDeltaTail + index].parts[part];
+  return chunk.first_position == 0 ? nullptr : StateOf(layer, chunk, head).tail[kDeltaTail + index].parts[part];
 }
 
 // The sums of a warp's product with 16 rows and 8 * kTiles columns.
@@ -84,14 +85,13 @@ using ByToken = Sums<kTokens / 8>;
 
 // Block (tile, value head). Tokens past the chunk's end are zero, and change nothing.
 __global__ void __launch_bounds__(kThreads)
-    PrepareTilesKernel(const __grid_constant__ DeltaLayer layer, const DeltaPrefill prefill) {
+    PrepareTilesKernel(const __grid_constant__ DeltaLayer layer, const TiledChunks prefill, DeltaTile* tiles) {
   __shared__ DeltaTile tile;
   __shared__ float betas[kTokens];
   __shared__ float overlaps[kTokens][kTokens];
   const auto index = static_cast<int32_t>(blockIdx.x);
   const auto head = static_cast<int32_t>(blockIdx.y);
-  const DeltaChunk chunk =
-      prefill.chunks[LastAtMost(prefill.num_chunks, index, [&](int32_t i) { return prefill.chunks[i].first_tile; })];
+  const TiledChunk chunk = ChunkOfTile(prefill, index);
   const int32_t first = (index - chunk.first_tile) * kTokens;
 
   for (int32_t t = Warp(); t < kTokens; t += kWarps) {
@@ -144,7 +144,7 @@ __global__ void __launch_bounds__(kThreads)
     }
   }
   __syncthreads();
-  auto* target = reinterpret_cast<uint4*>(prefill.tiles + int64_t{index} * gridDim.y + head);
+  auto* target = reinterpret_cast<uint4*>(tiles + int64_t{index} * gridDim.y + head);
   for (int i = threadIdx.x; i < kTileVectors; i += kThreads) target[i] = reinterpret_cast<const uint4*>(&tile)[i];
 }
 
@@ -198,14 +198,13 @@ class StateRows {
 
 // Block (share of the value dimensions, value head, chunk).
 __global__ void __launch_bounds__(kThreads)
-    ScanTilesKernel(const __grid_constant__ DeltaLayer layer, const DeltaPrefill prefill) {
+    ScanTilesKernel(const __grid_constant__ DeltaLayer layer, const TiledChunks prefill, DeltaTile* tiles) {
   extern __shared__ DeltaTile ring[];
   const auto head = static_cast<int32_t>(blockIdx.y);
-  const DeltaChunk chunk = prefill.chunks[blockIdx.z];
+  const TiledChunk chunk = prefill.chunks[blockIdx.z];
   const int32_t num_tiles = CeilDiv(chunk.num_tokens, kTokens);
   const auto fetch = [&](int32_t index) {
-    const auto* source =
-        reinterpret_cast<const uint4*>(prefill.tiles + int64_t{chunk.first_tile + index} * gridDim.y + head);
+    const auto* source = reinterpret_cast<const uint4*>(tiles + int64_t{chunk.first_tile + index} * gridDim.y + head);
     for (int i = threadIdx.x; index < num_tiles && i < kTileVectors; i += kThreads) {
       CopyAsync(SharedAddress(&ring[index % kStages]) + i * sizeof(uint4), source + i, true);
     }
@@ -214,7 +213,7 @@ __global__ void __launch_bounds__(kThreads)
   for (int32_t index = 0; index < kStages - 1; ++index) fetch(index);
   const int first_dimension = (blockIdx.x * kWarps + Warp()) * 16;
   DeltaState& state = StateOf(layer, chunk, head);
-  StateRows rows(state, first_dimension, chunk.begins_text);
+  StateRows rows(state, first_dimension, chunk.first_position == 0);
 
   for (int32_t index = 0; index < num_tiles; ++index) {
     WaitForWarpCopies<kStages - 2>();
@@ -252,11 +251,11 @@ __global__ void __launch_bounds__(kThreads)
 
 }  // namespace
 
-void PrefillDeltaNet(const DeltaLayer& layer, const DeltaPrefill& prefill, cudaStream_t stream) {
+void PrefillDeltaNet(const DeltaLayer& layer, const TiledChunks& prefill, DeltaTile* tiles, cudaStream_t stream) {
   const int32_t heads = layer.shape.value_heads;
-  Launch(PrepareTilesKernel, {dim3(prefill.num_tiles, heads), kThreads}, stream, layer, prefill);
+  Launch(PrepareTilesKernel, {dim3(prefill.num_tiles, heads), kThreads}, stream, layer, prefill, tiles);
   Launch(ScanTilesKernel, {dim3(kScanBlocks, heads, prefill.num_chunks), kThreads, kStages * sizeof(DeltaTile)}, stream,
-         layer, prefill);
+         layer, prefill, tiles);
   Launch(NormReadsKernel, {dim3(prefill.num_tokens), kThreads}, stream, layer, prefill.first_token);
 }
 

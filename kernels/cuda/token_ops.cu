@@ -10,13 +10,15 @@ namespace {
 constexpr int kThreads = 256;
 
 // An entry of HeadTransform::rotations.
-__device__ float2 RotationOf(const Embedding& embedding, int32_t position, int32_t dimension) {
+__device__ float2 RotationOf(const Embedding& embedding, bool is_local, int32_t position, int32_t dimension) {
   const int32_t pairs = embedding.rotary_pairs;
   if (dimension >= 2 * pairs) return {1, 0};
   float sine, cosine;
-  sincosf(static_cast<float>(position) * embedding.inverse_frequencies[dimension % pairs], &sine, &cosine);
+  const float* frequencies = is_local ? embedding.local_frequencies : embedding.inverse_frequencies;
+  const float amplitude = is_local ? 1 : embedding.rotary_amplitude;
+  sincosf(static_cast<float>(position) * frequencies[dimension % pairs], &sine, &cosine);
   if (2 * pairs < embedding.head_dim && dimension < pairs) sine = -sine;
-  return {cosine * embedding.rotary_amplitude, sine * embedding.rotary_amplitude};
+  return {cosine * amplitude, sine * amplitude};
 }
 
 __global__ void __launch_bounds__(kThreads) EmbedKernel(Embedding embedding, Slots slots, Step step) {
@@ -41,8 +43,10 @@ __global__ void __launch_bounds__(kThreads) EmbedKernel(Embedding embedding, Slo
     StoreProducts(values, LoadFour(embedding.first_gain + i), 1.0F, embedding.norm.scaled + offset + i);
   }
   if (threadIdx.x < embedding.head_dim / 2) {
-    embedding.rotations[index * (embedding.head_dim / 2) + threadIdx.x] =
-        RotationOf(embedding, token.position, threadIdx.x);
+    const int32_t entry = index * (embedding.head_dim / 2) + threadIdx.x;
+    embedding.rotations[entry] = RotationOf(embedding, false, token.position, threadIdx.x);
+    if (embedding.local_frequencies != nullptr)
+      embedding.local_rotations[entry] = RotationOf(embedding, true, token.position, threadIdx.x);
   }
   if (threadIdx.x == 0 && embedding.query_scales != nullptr) {
     embedding.query_scales[index] = embedding.query_scaling.At(token.position);
@@ -52,16 +56,20 @@ __global__ void __launch_bounds__(kThreads) EmbedKernel(Embedding embedding, Slo
   embedding.norm.square_sums[index * kSquareSumParts + threadIdx.x] = threadIdx.x == 0 ? squares : 0.0F;
 }
 
-__global__ void __launch_bounds__(kThreads) NormKernel(RmsNorm norm) {
-  LetNextStart();
-  for (int32_t i = threadIdx.x * 64; i < norm.hidden; i += kThreads * 64) PrefetchToL2(norm.gain + i);
-  WaitForPrevious();
+__device__ float4* TokenOf(const RmsNorm& norm, float* tokens) {
   const int64_t token = norm.gather != nullptr ? norm.gather[blockIdx.x].last_token : blockIdx.x;
-  auto* source = reinterpret_cast<float4*>(norm.residual + token * norm.hidden);
+  return reinterpret_cast<float4*>(tokens + token * norm.hidden);
+}
+
+__device__ float SquareSumOfToken(const float4* values, int32_t hidden) {
   float squares = 0;
 #pragma unroll 4
-  for (int32_t i = threadIdx.x; i < norm.hidden / 4; i += kThreads) squares += SquareSum(source[i]);
-  squares = BlockReduce<kThreads>(squares, Add{});
+  for (int32_t i = threadIdx.x; i < hidden / 4; i += kThreads) squares += SquareSum(values[i]);
+  return BlockReduce<kThreads>(squares, Add{});
+}
+
+// A thread touches only the elements that it is responsible for in every other loop over the token.
+__device__ void WriteNorm(const RmsNorm& norm, float4* source, float squares, bool clears) {
   const bool defers = norm.square_sums != nullptr;
   if (defers) norm.square_sums[blockIdx.x * kSquareSumParts + threadIdx.x] = threadIdx.x == 0 ? squares : 0.0F;
   const float scale = defers ? 1.0F : rsqrtf(squares / norm.hidden + norm.epsilon);
@@ -69,8 +77,42 @@ __global__ void __launch_bounds__(kThreads) NormKernel(RmsNorm norm) {
   for (int32_t i = threadIdx.x; i < norm.hidden / 4; i += kThreads) {
     StoreProducts(source[i], LoadFour(norm.gain + 4 * i), scale,
                   norm.output + int64_t{blockIdx.x} * norm.hidden + 4 * i);
-    if (norm.clears_residual) source[i] = {};
+    if (clears) source[i] = {};
   }
+}
+
+__global__ void __launch_bounds__(kThreads) NormKernel(RmsNorm norm) {
+  LetNextStart();
+  for (int32_t i = threadIdx.x * 64; i < norm.hidden; i += kThreads * 64) PrefetchToL2(norm.gain + i);
+  WaitForPrevious();
+  float4* source = TokenOf(norm, norm.residual);
+  WriteNorm(norm, source, SquareSumOfToken(source, norm.hidden), norm.clears_residual);
+}
+
+__global__ void __launch_bounds__(kThreads) JoinBranchKernel(Branch branch, RmsNorm norm) {
+  const bool starts = branch.gain == nullptr;
+  LetNextStart();
+  for (int32_t i = threadIdx.x * 64; i < norm.hidden; i += kThreads * 64) {
+    PrefetchToL2(norm.gain + i);
+    if (!starts) PrefetchToL2(branch.gain + i);
+  }
+  WaitForPrevious();
+  float4* added = TokenOf(norm, norm.residual);
+  float4* trunk = TokenOf(norm, branch.trunk);
+  const float scale =
+      starts ? branch.embedding_scale : rsqrtf(SquareSumOfToken(added, norm.hidden) / norm.hidden + norm.epsilon);
+  float squares = 0;
+#pragma unroll 4
+  for (int32_t i = threadIdx.x; i < norm.hidden / 4; i += kThreads) {
+    const float4 x = added[i];
+    const float4 g = starts ? float4{1, 1, 1, 1} : LoadFour(branch.gain + 4 * i);
+    float4 sum = starts ? float4{} : trunk[i];
+    sum = {sum.x + x.x * scale * g.x, sum.y + x.y * scale * g.y, sum.z + x.z * scale * g.z, sum.w + x.w * scale * g.w};
+    squares += SquareSum(sum);
+    trunk[i] = sum;
+    added[i] = {};
+  }
+  WriteNorm(norm, trunk, BlockReduce<kThreads>(squares, Add{}), /*clears=*/false);
 }
 
 // Block (row, rank, stretch).
@@ -104,10 +146,11 @@ __global__ void __launch_bounds__(kThreads) BiasKernel(Bf16* values, const Bf16*
   CombineEight(row, bias, row, width, Add{});
 }
 
+template <Activation kActivation>
 __global__ void __launch_bounds__(kThreads) GateKernel(const Bf16* gate_up, Bf16* output, int32_t width) {
   const Bf16* gate = gate_up + int64_t{blockIdx.x} * 2 * width;
   CombineEight(gate, gate + width, output + int64_t{blockIdx.x} * width, width,
-               [](float x, float up) { return Silu(x) * up; });
+               [](float x, float up) { return (kActivation == Activation::kGelu ? Gelu(x) : Silu(x)) * up; });
 }
 
 __global__ void __launch_bounds__(kThreads) OutputGateKernel(Bf16* values, const Bf16* gates, int32_t width) {
@@ -220,6 +263,10 @@ void Normalise(const RmsNorm& norm, int32_t tokens, Start start, cudaStream_t st
   Launch(NormKernel, {dim3(tokens), kThreads, 0, start}, stream, norm);
 }
 
+void JoinAndNormalise(const Branch& branch, const RmsNorm& norm, int32_t tokens, Start start, cudaStream_t stream) {
+  Launch(JoinBranchKernel, {dim3(tokens), kThreads, 0, start}, stream, branch, norm);
+}
+
 void JoinLogits(const float* parts, int32_t ranks, int32_t rows, int32_t vocab_size, float* logits,
                 cudaStream_t stream) {
   const dim3 grid(rows, ranks, CeilDiv(CeilDiv(vocab_size, ranks), kThreads));
@@ -230,8 +277,10 @@ void AddBias(Bf16* values, const Bf16* bias, int32_t width, int32_t tokens, cuda
   Launch(BiasKernel, EightWide(width, tokens), stream, values, bias, width);
 }
 
-void Gate(const Bf16* gate_up, Bf16* output, int32_t width, int32_t tokens, cudaStream_t stream) {
-  Launch(GateKernel, EightWide(width, tokens), stream, gate_up, output, width);
+void Gate(Activation activation, const Bf16* gate_up, Bf16* output, int32_t width, int32_t tokens,
+          cudaStream_t stream) {
+  Launch(activation == Activation::kGelu ? GateKernel<Activation::kGelu> : GateKernel<Activation::kSilu>,
+         EightWide(width, tokens), stream, gate_up, output, width);
 }
 
 void GateOutputs(Bf16* values, const Bf16* gates, int32_t width, int32_t tokens, cudaStream_t stream) {

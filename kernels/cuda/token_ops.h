@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "kernels/common/activation.h"
 #include "kernels/common/query_scaling.h"
 #include "kernels/cuda/device_views.h"
 #include "kernels/cuda/small_batch_matmul.h"
@@ -23,6 +24,8 @@ struct Embedding {
   float* query_scales;     // likewise; may be null
   const Bf16* first_gain;  // if not null, `norm` is written for it
   DeferredNorm norm;
+  const float* local_frequencies;  // of a second rotary embedding, or null
+  float2* local_rotations;
 };
 
 // Starts the residual of `tokens` batch tokens, and works out their rotations and query scales for all layers.
@@ -40,6 +43,15 @@ struct RmsNorm {
 };
 void Normalise(const RmsNorm& norm, int32_t tokens, Start start, cudaStream_t stream);
 
+// For a model that norms what each mixer and MLP adds. Products then add to a cleared `residual`, and the real one is
+// `trunk`. Adds the first to the second, clears it, and goes on as Normalise does.
+struct Branch {
+  float* trunk;
+  const Bf16* gain;  // null if the residual holds the embedding, which starts the trunk
+  float embedding_scale;
+};
+void JoinAndNormalise(const Branch& branch, const RmsNorm& norm, int32_t tokens, Start start, cudaStream_t stream);
+
 // logits[row][vocab_size] from parts[rank][rows * longest run], where a rank's are [row][its run of the vocabulary].
 void JoinLogits(const float* parts, int32_t ranks, int32_t rows, int32_t vocab_size, float* logits,
                 cudaStream_t stream);
@@ -47,8 +59,8 @@ void JoinLogits(const float* parts, int32_t ranks, int32_t rows, int32_t vocab_s
 // values[token][width] += bias
 void AddBias(Bf16* values, const Bf16* bias, int32_t width, int32_t tokens, cudaStream_t stream);
 
-// output[token][width] = silu(gate) * up, from gate_up[token][gate, up][width].
-void Gate(const Bf16* gate_up, Bf16* output, int32_t width, int32_t tokens, cudaStream_t stream);
+// output[token][width] = activation(gate) * up, from gate_up[token][gate, up][width].
+void Gate(Activation activation, const Bf16* gate_up, Bf16* output, int32_t width, int32_t tokens, cudaStream_t stream);
 
 // values[token][width] *= sigmoid(gates[token][width])
 void GateOutputs(Bf16* values, const Bf16* gates, int32_t width, int32_t tokens, cudaStream_t stream);

@@ -7,10 +7,6 @@ from tests.cli.mock_hub import MODEL, TINY_CONFIG, MockHub
 WINDOWS = {"layer_types": ["sliding_attention", "full_attention"], "sliding_window": 128}
 RECURRENT = {"layer_types": ["linear_attention", "full_attention"], "linear_num_value_heads": 32, "head_dim": 256}
 GEMMA = {"hidden_size": 3840, "num_attention_heads": 16, "sliding_window": 1024}  # the rest are defaults
-GEMMA_NEEDS = (
-    "sliding-window attention, the activation gelu_pytorch_tanh, norms after attention and the MLP, "
-    "a rotary embedding for each kind of layer"
-)
 GROUPED_EXPERTS = {"n_routed_experts": 128, "n_shared_experts": 1, "routed_scaling_factor": 2.5}
 
 
@@ -42,14 +38,6 @@ MODELS = {
         ),
         "biases in attention, weights quantised with modelopt",
     ),
-    "Gemma 3": (
-        nested(
-            "Gemma3ForConditionalGeneration",
-            "gemma3_text",
-            GEMMA | {"rope_scaling": {"rope_type": "linear"}},
-        ),
-        f"{GEMMA_NEEDS}, the rope type linear",
-    ),
     "Gemma 4": (
         nested(
             "Gemma4ForConditionalGeneration",
@@ -62,7 +50,7 @@ MODELS = {
                 "rope_parameters": {"full_attention": {"rope_type": "proportional"}},
             },
         ),
-        f"{GEMMA_NEEDS}, the rope type proportional, heads of two sizes, soft-capped logits",
+        "the rope type proportional, heads of two sizes, soft-capped logits",
     ),
     "gpt-oss": (
         flat(
@@ -74,7 +62,7 @@ MODELS = {
             attention_bias=True,
             swiglu_limit=7,
         ),
-        "sliding-window attention, attention sinks, the harmony chat format, this family's mixture of experts, "
+        "attention sinks, the harmony chat format, this family's mixture of experts, "
         "biases in attention, a clamped activation, weights quantised with mxfp4",
     ),
     "DeepSeek": (
@@ -90,7 +78,7 @@ MODELS = {
     ),
     "Phi-3-mini in GPTQ": (
         flat("Phi3ForCausalLM", "phi3", **quantised("gptq", bits=8), hidden_size=192, sliding_window=2047),
-        "heads of 96, sliding-window attention, weights quantised with gptq at 8 bits",
+        "heads of 96, a sliding window in every layer, weights quantised with gptq at 8 bits",
     ),
     "Phi-4-mini": (
         flat(

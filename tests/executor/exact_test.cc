@@ -201,12 +201,12 @@ constexpr Policy kSinkAndWindow{.anchored = false,
                                 .max_gap = kNever};
 
 TEST_P(ExactTest, DraftsAreFastStepsWithTheSamplersMargins) {
-  constexpr int32_t kDrafts = 12;
+  const int32_t drafts = std::min(12, executor_->limits().max_drafts);
   int32_t same = 0;
   int32_t led_by_top_p = 0;
   for (uint32_t seed = 0; seed < 8; ++seed) {
-    Job job = ForcedJob(150, kDrafts + 3, Verifying(kSinkAndWindow), seed);
-    job.draft_lengths = {0, kDrafts};
+    Job job = ForcedJob(150, drafts + 3, Verifying(kSinkAndWindow), seed);
+    job.draft_lengths = {0, drafts};
     const uint64_t warmth = seed / 2;
     job.sampling = {.temperature = 0.3F * static_cast<float>(warmth), .top_p = seed % 2 == 0 ? 1 : 0.3F, .seed = seed};
     const Outcome exact = RunJob(*executor_, job);
@@ -215,7 +215,7 @@ TEST_P(ExactTest, DraftsAreFastStepsWithTheSamplersMargins) {
     later.prompt.push_back(later.forced.front());
     later.forced.erase(later.forced.begin());
     const Outcome fast = RunJob(*executor_, later);
-    for (int32_t i = 0; i < kDrafts; ++i) {
+    for (int32_t i = 0; i < drafts; ++i) {
       const OutputToken& step = fast.tokens[i + 1];
       EXPECT_EQ(exact.draft_tokens_read.at(i), step.tokens_read);
       const SamplingContext past{job.sampling, {}, {}, later.prompt, std::span(later.forced).first(i + 1)};
@@ -228,7 +228,7 @@ TEST_P(ExactTest, DraftsAreFastStepsWithTheSamplersMargins) {
           expected.margin > 0.3 + Choose(step.logits, {unfiltered, {}, {}, past.prompt, past.output}).margin;
     }
   }
-  EXPECT_GE(same, 8 * kDrafts * 9 / 10);  // rounding may break a tie
+  EXPECT_GE(same, 8 * drafts * 9 / 10);  // rounding may break a tie
   EXPECT_GT(led_by_top_p, 0);
 }
 
@@ -238,17 +238,18 @@ TEST_P(ExactTest, RidersChooseAsDraftRowsOfOneTokenDo) {
   Job job = FreeJob(400, {.temperature = 1, .presence_penalty = 1, .seed = 5}, 5);
   job.policy = policy;
   job.num_tokens = 17;
-  job.draft_lengths = {0, 14};
+  const int32_t drafts = std::min(14, executor_->limits().max_drafts);
+  job.draft_lengths = {0, drafts};
   const Outcome alone = RunJob(*executor_, job);
   job.foretold = {0, 0};
-  for (int32_t i = 0; i < job.num_tokens; ++i) job.foretold.push_back(i < 14 ? alone.choices[i].token : 0);
-  for (const int32_t riders : {1, 4, 7}) {
+  for (int32_t i = 0; i < job.num_tokens; ++i) job.foretold.push_back(i < drafts ? alone.choices[i].token : 0);
+  for (const int32_t riders : {1, 4, drafts / 2}) {
     job.riders = riders;
     const Outcome riding = RunJob(*executor_, job);
     EXPECT_EQ(riding.draft_tokens_read.front(), alone.draft_tokens_read.front() + riders);
     ExpectDense(job, riding);
     // After a near tie that rounding may break, the two have nothing in common.
-    for (int32_t i = 0; i < 14 && alone.choices[i].margin > 0.2; ++i) {
+    for (int32_t i = 0; i < drafts && alone.choices[i].margin > 0.2; ++i) {
       EXPECT_EQ(riding.choices[i].token, alone.choices[i].token) << i;
       EXPECT_NEAR(riding.choices[i].margin, alone.choices[i].margin, 0.2 + 0.05 * alone.choices[i].margin) << i;
     }

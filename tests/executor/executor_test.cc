@@ -39,6 +39,19 @@ void MakeHybrid(ModelConfig& config) {
   config.layers = {recurrent, attention, recurrent, attention};
 }
 
+void AddWindows(ModelConfig& config) {
+  config.local_rotary = PlainRotary(config.head_dim, 1e3);
+  config.query_scaling.constant = 0.9F;
+  config.embedding_scale = 50;
+  LayerSpec full = config.layers.front();
+  full.sandwich_norms = true;
+  full.activation = Activation::kGelu;
+  LayerSpec local = full;
+  local.window = 75;
+  local.local_rotary = true;
+  config.layers = {local, full, local, full};
+}
+
 }  // namespace
 
 std::string TargetName(const testing::TestParamInfo<Target>& info) {
@@ -53,6 +66,12 @@ std::vector<ModelShape> AttentionShapes() {
       {.name = "group7_dim64", .heads = 7, .kv_heads = 1, .head_dim = 64, .qkv_bias = true},
       {.name = "group20_dim64", .heads = 20, .kv_heads = 1, .head_dim = 64, .qk_norm = true},
       {.name = "hybrid_group8_dim256", .heads = 8, .kv_heads = 1, .head_dim = 256, .qk_norm = true, .hybrid = true},
+      {.name = "windows_group3_dim128",
+       .heads = 6,
+       .kv_heads = 2,
+       .head_dim = 128,
+       .qk_norm = true,
+       .like_gemma = true},
   };
 }
 
@@ -145,6 +164,7 @@ void ExecutorTest::SetUp() {
     for (LayerSpec& layer : config_.layers) layer.router_bias = true;
   }
   if (shape.hybrid) MakeHybrid(config_);
+  if (shape.like_gemma) AddWindows(config_);
 
   weights_ = RandomWeights(config_);
   const int64_t hidden = shape.hidden_size;
@@ -160,6 +180,8 @@ void ExecutorTest::SetUp() {
     Materialise(layer.query, kQueryDeviation * unit_scale);
     Materialise(layer.key, kQueryDeviation * unit_scale);
     Materialise(layer.output, (shape.hybrid ? 45.0F : 20.0F) / std::sqrt(static_cast<float>(config_.query_width())));
+    layer.mixer_output_norm.addend = 0.7F;
+    layer.mlp_output_norm.addend = 0.3F;
     layer.query_norm.addend = layer.key_norm.addend = kQueryDeviation;
   }
   weights_.final_norm.addend = 2 * unit_scale;  // logits spread by 2

@@ -31,8 +31,9 @@ struct ModelShape {
   bool tied = false;
   int32_t experts = 0;  // of which a token takes two
   QuantScheme weights{};
-  bool like_glm = false;  // partial rotary, a sigmoid router with groups, and a shared expert
-  bool hybrid = false;    // as Qwen3.5: a recurrent layer before each attention layer, and all its gates
+  bool like_glm = false;    // partial rotary, a sigmoid router with groups, and a shared expert
+  bool hybrid = false;      // as Qwen3.5: a recurrent layer before each attention layer, and all its gates
+  bool like_gemma = false;  // a window layer before each full one, sandwich norms and GELU
   int32_t ranks = 1;
 };
 

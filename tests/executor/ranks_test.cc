@@ -68,6 +68,7 @@ TEST_P(RanksTest, APrefixThatWentThroughTheHostGivesTheSameLogits) {
   options_.kv_offloading_gib = 0.1;
   const auto executor = Create();
   Job job = ForcedJob(kPages * kPageTokens + 20, 10, kSmallFast, 1);
+  job.snapshot_at = kPages * kPageTokens;
   const std::vector<int32_t> pages = RunJob(*executor, job, {.first_page = 400}).context_pages;
   job.cached_pages = {pages.begin(), pages.begin() + kPages};
   const Outcome resident = RunJob(*executor, job);
@@ -85,6 +86,7 @@ INSTANTIATE_TEST_SUITE_P(
     , RanksTest,
     OnBothDevices({{.name = "kv8_biases", .heads = 8, .kv_heads = 8, .head_dim = 64, .qkv_bias = true, .ranks = 8},
                    {.name = "kv2_tied", .heads = 8, .kv_heads = 2, .head_dim = 64, .tied = true, .ranks = 8},
+                   {.name = "kv2_windows", .heads = 8, .kv_heads = 2, .head_dim = 64, .like_gemma = true, .ranks = 8},
                    {.name = "kv4_fp8",
                     .heads = 8,
                     .kv_heads = 4,

@@ -42,6 +42,7 @@ std::string Pattern(const Members& members, Field field) {
   return pattern;
 }
 
+const Members::value_type kGemma3 = {"architectures", R"(["Gemma3ForCausalLM"])"};
 const Members::value_type kQwen35 = {"architectures", R"(["Qwen3_5ForCausalLM"])"};
 const Members::value_type kLlama = {"architectures", R"(["LlamaForCausalLM"])"};
 const Members::value_type kMistral = {"architectures", R"(["MistralForCausalLM"])"};
@@ -155,6 +156,19 @@ TEST(ModelConfigTest, OnlyAttentionLayersHaveKv) {
             (std::vector{0, 1, 2}));
 }
 
+TEST(ModelConfigTest, GemmasLocalLayersKeepTheirRotaryEmbeddingUnderAnyWindow) {
+  Members members = {
+      kGemma3, {"sliding_window_pattern", "2"}, {"rope_scaling", R"({"rope_type": "linear", "factor": 8})"}};
+  EXPECT_EQ(Pattern(members, &LayerSpec::window), "1010");
+  const ModelConfig config = Parse(members).value();
+  EXPECT_EQ(config.rotary.inverse_frequencies.front(), 0.125F);
+  EXPECT_EQ(config.local_rotary.inverse_frequencies.front(), 1);
+  EXPECT_EQ(config.max_context, 40960);
+  members["sliding_window"] = "40960";
+  EXPECT_EQ(Pattern(members, &LayerSpec::window), "0000");
+  EXPECT_EQ(Pattern(members, &LayerSpec::local_rotary), "1010");
+}
+
 TEST(ModelConfigTest, AHybridWithoutLayerTypesAttendsAtAnInterval) {
   EXPECT_EQ(Pattern({kQwen35}, &LayerSpec::qk_norm), "0001");
   EXPECT_EQ(Pattern({kQwen35, {"full_attention_interval", "2"}}, &LayerSpec::qk_norm), "0101");
@@ -196,7 +210,11 @@ TEST(ModelConfigTest, RefusesByName) {
       {{kQwen35, {"linear_key_head_dim", "64"}}, "linear_key_head_dim of 64"},
       {{kQwen35, {"linear_conv_kernel_dim", "3"}}, "linear_conv_kernel_dim of 3"},
       {{kQwen35, {"linear_num_value_heads", "24"}}, "linear_num_value_heads (24) is not a multiple"},
-      {{kQwen35, {"full_attention_interval", "5"}}, "without any attention layer"},
+      {{kQwen35, {"full_attention_interval", "5"}}, "has only recurrent layers"},
+      {{kGemma3, {"hidden_activation", R"("silu")"}}, "silu (hidden_activation)"},
+      {{kGemma3, {"final_logit_softcapping", "30"}}, "final_logit_softcapping"},
+      {{kGemma3, {"use_bidirectional_attention", "true"}}, "use_bidirectional_attention"},
+      {{kGemma3, {"rope_parameters", R"({"rope_type": "linear", "factor": 8})"}}, "must have the members"},
       {{kLlama, {"num_local_experts", "8"}}, "LlamaForCausalLM is a mixture"},
       {Moe({{"num_experts", "null"}}), "num_experts is missing"},
       {Moe({{"num_experts", "4096"}, {"num_hidden_layers", "4096"}}), "num_experts must be"},
@@ -210,8 +228,7 @@ TEST(ModelConfigTest, RefusesByName) {
       {Moe({{"quantization_config", R"({"quant_method": "gptq", "desc_act": true})"}}), "activation order"},
       {{{"architectures", "[]"}}, "architectures"},
       {{{"layer_types", R"(["full_attention", "linear_attention"])"}}, "linear_attention"},
-      {{{"layer_types", R"(["sliding_attention"])"}}, "sliding_attention"},
-      {{kQwen2, {"use_sliding_window", "true"}, {"max_window_layers", "2"}}, "sliding_window"},
+      {{kQwen2, {"use_sliding_window", "true"}, {"max_window_layers", "0"}}, "has only sliding windows"},
       {{kLlama, {"sliding_window", "4096"}}, "sliding_window"},
       {{kSmolLm3, {"use_sliding_window", "true"}, {"sliding_window", "9"}, {"max_window_layers", "4"}},
        "sliding_window"},

@@ -75,12 +75,17 @@ def test_a_cached_prompt_under_exact_continues_as_under_dense(bin_dir, name):
         assert exact.usage.cached_tokens >= 128
 
 
-def test_a_hybrids_next_turn_resumes_from_a_snapshot_and_its_pages_in_host_memory(bin_dir, device):
-    shape = TINY_SHAPE | {"num_hidden_layers": 4, "linear_num_key_heads": 2, "linear_num_value_heads": 4}
+@pytest.mark.parametrize(
+    ("name", "keys"),
+    [
+        ("Qwen3.5-35B-A3B", {"linear_num_key_heads": 2, "linear_num_value_heads": 4}),
+        ("Gemma-3-27B", {"num_experts": None, "num_key_value_heads": 2, "intermediate_size": 64, "sliding_window": 50}),
+    ],
+)
+def test_a_next_turn_resumes_from_a_snapshot_and_its_pages_in_host_memory(bin_dir, device, name, keys):
+    shape = TINY_SHAPE | {"num_hidden_layers": 6} | keys
     flags = ["--load-format", "dummy", "--hf-overrides", json.dumps(shape), "--device", device]
-    with serve(
-        bin_dir, "Qwen3.5-35B-A3B", *flags, "--num-gpu-blocks-override", 40, "--kv-offloading-size", 0.1
-    ) as server:
+    with serve(bin_dir, name, *flags, "--num-gpu-blocks-override", 40, "--kv-offloading-size", 0.1) as server:
 
         def generate(prompt, policy="exact", salt=""):
             fields = {"token_ids": {"ids": prompt}, "sampling": {"seed": 1}, "sfi_policy": policy, "cache_salt": salt}

@@ -44,6 +44,7 @@ GLM_GROUPS = {"n_group": 4, "topk_group": 2, "routed_scaling_factor": 2.5, "n_sh
 HYBRID_EXPERTS = HYBRID | EXPERTS | {"shared_expert_intermediate_size": 128}
 QWEN35_MOE = Recipe("qwen3_5_moe_text", 8, 1, 256, 128, rope=MULTIMODAL_ROPE, settings=HYBRID_EXPERTS)
 RECIPES = {
+    "gemma3": replace(random_models.RECIPES["gemma3"], settings=random_models.WINDOWS | {"intermediate_size": 256}),
     "qwen3_next": Recipe(
         "qwen3_next", 4, 2, 256, 128, rope=PARTIAL_ROPE, settings=HYBRID_EXPERTS | {"mlp_only_layers": [1]}
     ),
@@ -107,8 +108,8 @@ def test_experts(probe, saved, name, ranks):
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
-@pytest.mark.parametrize("name", ["qwen3_next", "qwen3_5_moe", "qwen3_5_moe_text"])
-def test_hybrids(probe, saved, name, ranks):
+@pytest.mark.parametrize("name", ["qwen3_next", "qwen3_5_moe", "qwen3_5_moe_text", "gemma3"])
+def test_layers_without_pages(probe, saved, name, ranks):
     assert_matches_transformers(probe, generate(probe, saved(name), ranks), saved(name))
 
 
@@ -145,6 +146,7 @@ QUANTISED = {
     "compressed_fp8_blocks": ("dense_512", Fp8(COMPRESSED, scale_suffix="_scale"), 2),
     "fp8_blocks_qwen3_next": ("qwen3_next", Fp8(), 2),
     "awq_qwen3_5": ("qwen3_5_text", Int4("awq"), 2),
+    "compressed_int4_gemma3": ("gemma3", Int4("pack-quantized", symmetric=True), 2),
     "awq": ("dense_512", Int4("awq"), 4),
     "awq_glm": ("glm", Int4("awq", 64), 2),
     "awq_phi3": ("phi3", Int4("awq"), 2),

@@ -1,5 +1,6 @@
 """Small random checkpoints saved by transformers, token sequences for them, and a measure of error in logits."""
 
+import copy
 import dataclasses
 from pathlib import Path
 from typing import Any
@@ -40,6 +41,15 @@ HYBRID = {
     "linear_num_key_heads": 2,
     "linear_num_value_heads": 4,
 }
+WINDOWS = {
+    "num_hidden_layers": 4,
+    "layer_types": ["sliding_attention", "full_attention", "sliding_attention", "sliding_attention"],
+    "sliding_window": 70,
+}
+GEMMA_ROPE = {
+    "full_attention": {"rope_type": "linear", "rope_theta": 1e6, "factor": 8.0},
+    "sliding_attention": {"rope_type": "default", "rope_theta": 1e4},
+}
 SMOLLM3 = {"num_hidden_layers": 3, "no_rope_layers": [1, 0, 1]} | SPECIAL_IDS
 
 
@@ -77,6 +87,12 @@ RECIPES = {
     "qwen3_5": Recipe(
         "qwen3_5_text", 6, 1, 256, 192, tied=True, rope=MULTIMODAL_ROPE, settings=HYBRID, multimodal="qwen3_5"
     ),
+    # The roots of Gemma's hidden sizes are whole, so the scale of its embeddings is the same in float32.
+    "gemma3": Recipe("gemma3_text", 4, 2, 256, 256, tied=True, rope=GEMMA_ROPE, settings=WINDOWS, multimodal="gemma3"),
+    "gemma3_text": Recipe(
+        "gemma3_text", 6, 1, 128, 144, tied=True, rope=GEMMA_ROPE, settings=WINDOWS | {"query_pre_attn_scalar": 168}
+    ),
+    "qwen2_windows": Recipe("qwen2", 5, 1, 64, 320, settings=WINDOWS | {"use_sliding_window": True}),
 }
 
 
@@ -100,7 +116,7 @@ def save(recipe: Recipe, folder: Path) -> Path:
         head_dim=recipe.head_dim,
         tie_word_embeddings=recipe.tied,
         max_position_embeddings=recipe.context,
-        rope_parameters=dict(recipe.rope or {"rope_type": "default", "rope_theta": 1e5}),
+        rope_parameters=copy.deepcopy(recipe.rope or {"rope_type": "default", "rope_theta": 1e5}),
         **{"num_hidden_layers": 2, "intermediate_size": 264} | recipe.settings,
     )
     is_hybrid = "linear_num_key_heads" in recipe.settings
@@ -116,7 +132,7 @@ def save(recipe: Recipe, folder: Path) -> Path:
             noise = torch.randn(weight.shape, generator=generator)
             gain = 1.3 if any(part in name for part in ("q_proj", "k_proj", "q_norm", "k_norm")) else 1.0
             if "norm" in name:
-                is_zero_centred = is_hybrid and "linear_attn" not in name
+                is_zero_centred = (is_hybrid and "linear_attn" not in name) or "gemma" in recipe.model_type
                 weight.copy_(gain * (1 + 0.25 * noise) - int(is_zero_centred))
             elif "A_log" in name:  # heads remember for a few tokens, or for hundreds
                 weight.copy_(2 * noise - 3)

@@ -155,7 +155,14 @@ class Replay:
 def _attention(
     module: torch.nn.Module, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, *_: Any, **options: Any
 ) -> tuple[torch.Tensor, None]:
-    return options["replay"].attend(query, key, value), None
+    query = query * (options["scaling"] * query.shape[-1] ** 0.5)
+    if not (window := options.get("sliding_window")):
+        return options["replay"].attend(query, key, value), None
+    # A window layer has no selection, and keeps bf16 whatever the pool's type is.
+    key, value = key.bfloat16().to(query.dtype), value.bfloat16().to(query.dtype)
+    visible = torch.ones(key.shape[2], key.shape[2], dtype=torch.bool).tril().triu(1 - window)
+    heads = torch.nn.functional.scaled_dot_product_attention(query, key, value, visible, enable_gqa=True)
+    return heads.transpose(1, 2), None
 
 
 def run(model_dir: Path, job: Job, boundary_tokens: set[int], dtype: torch.dtype, fp8: bool = False) -> Run:

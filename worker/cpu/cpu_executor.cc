@@ -50,6 +50,7 @@ class CpuExecutor final : public Executor {
         is_boundary_(config.vocab_size),
         slots_(limits_.max_num_seqs),
         state_heads_(config.num_state_heads()),
+        ring_elements_(config.num_ring_elements()),
         slot_states_(limits_.max_num_seqs),
         snapshots_(limits_.num_snapshots),
         threads_(std::move(threads)),
@@ -126,8 +127,8 @@ class CpuExecutor final : public Executor {
     return *host_pool_;
   }
 
-  RecurrentState& StateAt(Block block) {
-    std::vector<RecurrentState>& states = block.store == Store::kSnapshots ? snapshots_ : slot_states_;
+  RequestState& StateAt(Block block) {
+    std::vector<RequestState>& states = block.store == Store::kSnapshots ? snapshots_ : slot_states_;
     SFI_CHECK(block.store >= Store::kSlotStates && block.index >= 0 && block.index < std::ssize(states));
     return states[block.index];
   }
@@ -213,7 +214,7 @@ class CpuExecutor final : public Executor {
     AttentionRow& row = AddRow(slot, length - 1, length - 1 + role.NumTokens(), batch);
     row.decodes = true;
     const int32_t unfolded = slot.length - std::exchange(slot.folded_length, slot.length);
-    batch.recurrent_rows.push_back(
+    batch.state_rows.push_back(
         {{.first_token = row.first_token, .num_tokens = row.num_tokens, .folded = unfolded, .skipped = role.skipped},
          &slot_states_[index]});
     if (role.mode != DecodeMode::kDraft) slot.length = length;
@@ -240,10 +241,10 @@ class CpuExecutor final : public Executor {
     Slot& slot = SlotAt(chunk.slot);
     SFI_CHECK(chunk.end <= slot.request.prefill_length);
     const AttentionRow& row = AddRow(slot, chunk.begin, chunk.end, batch);
-    RecurrentState& state = slot_states_[chunk.slot];
-    if (chunk.begin == 0) state.assign(state_heads_, {});
-    SFI_CHECK(std::ssize(state) == state_heads_);
-    batch.recurrent_rows.push_back(
+    RequestState& state = slot_states_[chunk.slot];
+    if (chunk.begin == 0) state = {std::vector<DeltaHead>(state_heads_), std::vector<float>(ring_elements_)};
+    SFI_CHECK(state.heads.size() == state_heads_ && state.rings.size() == ring_elements_);
+    batch.state_rows.push_back(
         {{.first_token = row.first_token, .num_tokens = row.num_tokens, .is_prefill = true}, &state});
     slot.length = slot.folded_length = chunk.end;
     if (const int32_t size = chunk.end - chunk.begin; slot.request.scores_prompt) {
@@ -284,8 +285,8 @@ class CpuExecutor final : public Executor {
   WorkerLimits limits_;
   std::vector<bool> is_boundary_;
   std::vector<Slot> slots_;
-  int32_t state_heads_;
-  std::vector<RecurrentState> slot_states_, snapshots_;  // each is empty until it is used
+  size_t state_heads_, ring_elements_;
+  std::vector<RequestState> slot_states_, snapshots_;  // each is empty until it is used
   std::unique_ptr<ThreadPool> threads_;
   std::optional<KvPool> host_pool_;
   int64_t transfers_ = 0;  // each is finished at once

@@ -58,7 +58,8 @@ absl::StatusOr<WorkerLimits> ChooseCpuLimits(const WorkerOptions& options, const
   }
 
   WorkerLimits limits{.device = Device::kCpu, .vocab_size = config.vocab_size};
-  const int64_t state_bytes = config.num_state_heads() * DeltaHead::kBytes;
+  const int64_t state_bytes = config.num_state_heads() * DeltaHead::kBytes +
+                              ranks * ShardConfig(config, ranks).num_ring_elements() * int64_t{sizeof(float)};
   const int32_t states = StatesThatFit(ram.total_bytes / workers, state_bytes, kDefaultMaxNumSeqs);
   limits.max_num_seqs = options.max_num_seqs > 0 ? options.max_num_seqs : states;
   limits.num_snapshots = state_bytes > 0 ? states : 0;

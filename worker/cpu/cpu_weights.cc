@@ -54,8 +54,10 @@ class Loader {
 
   PackedMatrix Bf16Matrix(const TensorParts& parts) { return Matrix(parts); }
 
-  CpuMlpWeights Mlp(const MlpWeights& mlp) {
-    return {Matrix({mlp.gate, mlp.up}, PackedMatrix::Kind::kGated), Matrix({mlp.down})};
+  CpuMlpWeights Mlp(const MlpWeights& mlp, Activation activation = Activation::kSilu) {
+    using enum PackedMatrix::Kind;
+    return {Matrix({mlp.gate, mlp.up}, activation == Activation::kSilu ? kGated : kPlain), Matrix({mlp.down}),
+            activation};
   }
 
  private:
@@ -91,9 +93,10 @@ absl::StatusOr<CpuWeights> LoadCpuWeights(const ModelConfig& config, const Model
   weights.embedding = load.Matrix({source.embedding});
   weights.lm_head = source.lm_head.size() == 0 ? weights.embedding : load.Matrix({source.lm_head});
   for (const LayerWeights& layer : source.layers) {
+    const Activation activation = config.layers[weights.layers.size()].activation;
     weights.layers.push_back({CpuLayerWeights::Load(config, layer, load)});
     CpuLayerWeights& own = weights.layers.back();
-    for (const MlpWeights& mlp : layer.mlps) own.mlps.push_back(load.Mlp(mlp));
+    for (const MlpWeights& mlp : layer.mlps) own.mlps.push_back(load.Mlp(mlp, activation));
     if (layer.shared_expert.gate.size() > 0) own.shared_expert = load.Mlp(layer.shared_expert);
   }
   weights.final_norm = load.Vector({source.final_norm});

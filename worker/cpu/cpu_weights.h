@@ -14,6 +14,7 @@ namespace sfi {
 
 struct CpuMlpWeights {
   PackedMatrix gate_up, down;
+  Activation activation = Activation::kSilu;  // with any other, gate_up is a plain matrix
 };
 
 struct CpuLayerWeights : JoinedLayer<std::vector<float>, std::vector<float>, PackedMatrix> {

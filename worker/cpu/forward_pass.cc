@@ -3,10 +3,11 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
-#include <numeric>
 #include <utility>
 
+#include "kernels/cpu/bf16.h"
 #include "kernels/cpu/vector_math.h"
+#include "kernels/cpu/window_attention.h"
 #include "worker/cpu/rank_selection.h"
 #include "worker/model/sharding.h"
 
@@ -22,6 +23,15 @@ void Rotate(const float* rotation, int64_t dims, float* head) {
     const float second = head[i + half];
     head[i] = first * rotation[i] - second * rotation[i + half];
     head[i + half] = second * rotation[i] + first * rotation[i + half];
+  }
+}
+
+void WriteRotation(const RotaryEmbedding& rotary, int32_t position, float* rotation) {
+  const int32_t half = rotary.dims() / 2;
+  for (int32_t i = 0; i < half; ++i) {
+    const float angle = static_cast<float>(position) * rotary.inverse_frequencies[i];
+    rotation[i] = std::cos(angle) * rotary.amplitude;
+    rotation[i + half] = std::sin(angle) * rotary.amplitude;
   }
 }
 
@@ -50,9 +60,10 @@ std::span<const float> ForwardPass::Run(const Batch& batch) {
     if (!gates_.empty()) matmul_.Run(layer.gates, normed_.data(), num_tokens_, kAssign, gates_.data());
     config_.layers[index].mixer == Mixer::kAttention ? Attend(index, batch) : Recur(index, batch);
     if (index == config_.num_layers() - 1) KeepSampledTokens(batch, layer.output.inputs());
-    AddToResidual([&](float* sums) { matmul_.Run(layer.output, attended_.data(), num_tokens_, kAdd, sums); });
+    AddToResidual(layer.mixer_output_norm,
+                  [&](float* sums) { matmul_.Run(layer.output, attended_.data(), num_tokens_, kAdd, sums); });
     Normalise(layer.mlp_norm);
-    AddToResidual([&](float* sums) { RunMlp(index, sums); });
+    AddToResidual(layer.mlp_output_norm, [&](float* sums) { RunMlp(index, sums); });
   }
   Normalise(weights_.final_norm);
   ProjectToLogits();
@@ -69,22 +80,42 @@ void ForwardPass::RunMlp(int32_t index, float* sums) {
 void ForwardPass::RunDenseMlp(const CpuMlpWeights& mlp, std::span<const float> gate, float* sums) {
   const int64_t width = mlp.down.inputs();
   activated_.resize(num_tokens_ * width);
-  matmul_.Run(mlp.gate_up, normed_.data(), num_tokens_, MatMul::Mode::kAssign, activated_.data());
+  const bool is_fused = mlp.activation == Activation::kSilu;
+  gate_up_.resize(is_fused ? 0 : 2 * activated_.size());
+  matmul_.Run(mlp.gate_up, normed_.data(), num_tokens_, MatMul::Mode::kAssign,
+              (is_fused ? activated_ : gate_up_).data());
+  if (!is_fused) {
+    ForEachToken([&](int64_t token) {
+      const float* own = &gate_up_[token * 2 * width];
+      for (int64_t i = 0; i < width; ++i) activated_[token * width + i] = Gelu(own[i]) * own[width + i];
+    });
+  }
   if (!gate.empty()) {
     ForEachToken([&](int64_t token) {
-      const float weight = Sigmoid(std::inner_product(gate.begin(), gate.end(), &normed_[token * gate.size()], 0.0F));
+      const float weight = Sigmoid(Dot(gate, &normed_[token * gate.size()]));
       for (float& value : std::span(activated_).subspan(token * width, width)) value *= weight;
     });
   }
   matmul_.Run(mlp.down, activated_.data(), num_tokens_, MatMul::Mode::kAdd, sums);
 }
 
-// Only the first rank keeps the residual, so the sum over the ranks has it once.
-void ForwardPass::AddToResidual(absl::FunctionRef<void(float* sums)> add_share) {
-  const std::span<float> residual = std::span(residual_).first(int64_t{num_tokens_} * config_.hidden_size);
-  if (links_.all->rank() > 0) std::ranges::fill(residual, 0);
-  add_share(residual.data());
-  links_.all->AllReduce(residual);
+void ForwardPass::AddToResidual(const std::vector<float>& gain, absl::FunctionRef<void(float* sums)> add_share) {
+  const int64_t hidden = config_.hidden_size;
+  if (gain.empty()) {
+    // Only the first rank keeps the residual, so the sum over the ranks has it once.
+    const std::span<float> residual = std::span(residual_).first(num_tokens_ * hidden);
+    if (links_.all->rank() > 0) std::ranges::fill(residual, 0);
+    add_share(residual.data());
+    return links_.all->AllReduce(residual);
+  }
+  branch_.assign(num_tokens_ * hidden, 0);
+  add_share(branch_.data());
+  links_.all->AllReduce(branch_);
+  ForEachToken([&](int64_t token) {
+    const std::span<float> own = std::span(branch_).subspan(token * hidden, hidden);
+    RmsNorm(own, gain.data(), config_.norm_epsilon, own.data());
+    AddScaled(own, 1, &residual_[token * hidden]);
+  });
 }
 
 void ForwardPass::ProjectToLogits() {
@@ -112,6 +143,7 @@ void ForwardPass::Embed(const Batch& batch) {
   const size_t count = batch.tokens.size();
   num_tokens_ = static_cast<int32_t>(count);
   rotations_.resize(count * config_.rotary.dims());
+  local_rotations_.resize(count * config_.local_rotary.dims());
   residual_.assign(count * config_.hidden_size, 0);
   normed_.resize(count * config_.hidden_size);
   qkv_.resize(count * config_.WidestMixerInput());
@@ -128,23 +160,49 @@ void ForwardPass::Embed(const Batch& batch) {
     if (row >= 0 && row < weights_.embedding.outputs()) {
       weights_.embedding.ReadRow(row, &residual_[token * config_.hidden_size]);
     }
-    const int32_t half = config_.rotary.dims() / 2;
-    float* rotation = &rotations_[token * 2 * half];
-    for (int32_t i = 0; i < half; ++i) {
-      const float angle = static_cast<float>(places_[token].position) * config_.rotary.inverse_frequencies[i];
-      rotation[i] = std::cos(angle) * config_.rotary.amplitude;
-      rotation[i + half] = std::sin(angle) * config_.rotary.amplitude;
-    }
+    const int32_t position = places_[token].position;
+    WriteRotation(config_.rotary, position, rotations_.data() + token * config_.rotary.dims());
+    WriteRotation(config_.local_rotary, position, local_rotations_.data() + token * config_.local_rotary.dims());
   });
   links_.all->AllReduce(residual_);
+  for (float& value : residual_) value *= config_.embedding_scale;
 }
 
 void ForwardPass::Attend(int32_t layer, const Batch& batch) {
+  config_.layers[layer].has_pages() ? AttendToPages(layer, batch) : AttendToWindow(layer, batch);
+  for (size_t i = 0; i < gates_.size(); ++i) attended_[i] *= Sigmoid(gates_[i]);
+}
+
+void ForwardPass::AttendToWindow(int32_t layer, const Batch& batch) {
+  ForEachToken([&](int64_t token) {
+    TransformHeads(layer, token);
+    const std::span<float> own = std::span(qkv_).subspan(token * config_.qkv_width(), config_.qkv_width());
+    for (float& value : own.subspan(config_.query_width())) value = Bf16ToFloat(FloatToBf16(value));
+  });
+  const WindowShape shape = config_.window_shape();
+  for (const auto& [tokens, state] : batch.state_rows) {
+    const WindowRow row{tokens.first_token, tokens.num_tokens, places_[tokens.first_token].position,
+                        &state->rings[config_.FirstRingElement(layer)]};
+    threads_.ForEach(row.num_tokens * shape.num_heads, [&](int32_t task) {
+      AttendInWindow(shape, row, task % row.num_tokens, task / row.num_tokens, qkv_.data(), attended_.data());
+    });
+    FillRings(shape, row, qkv_.data());
+  }
+}
+
+void ForwardPass::AttendToPages(int32_t layer, const Batch& batch) {
   const int32_t kv_index = config_.KvIndex(layer);
-  ForEachToken([&](int64_t token) { RotateAndCache(layer, kv_index, token); });
+  ForEachToken([&](int64_t token) {
+    TransformHeads(layer, token);
+    const Place place = places_[token];
+    for (int32_t head = 0; head < config_.num_kv_heads; ++head) {
+      const float* key = &qkv_[token * config_.qkv_width() + config_.query_width() + int64_t{head} * config_.head_dim];
+      pool_.Write(pool_.layout().Cell(kv_index, place.page, head), place.position % kPageTokens, key,
+                  key + config_.kv_width());
+    }
+  });
   const QueryBatch queries{qkv_.data(), config_.qkv_width(), config_.group_size()};
   attention_.Run(kv_index, queries, attended_.data());
-  for (size_t i = 0; i < gates_.size(); ++i) attended_[i] *= Sigmoid(gates_[i]);
   for (size_t i = 0; i < batch.selections.size(); ++i) {
     const RowSelection& selection = batch.selections[i];
     Selector selector(pool_, threads_, selection.policy, kv_index, selection.queries);
@@ -167,13 +225,14 @@ void ForwardPass::Recur(int32_t layer, const Batch& batch) {
                          .output = attended_.data()};
   const int32_t heads = config_.delta.value_heads;
   const int32_t first_head = config_.FirstStateHead(layer);
-  threads_.ForEach(static_cast<int32_t>(batch.recurrent_rows.size()) * heads, [&](int32_t task) {
-    const RecurrentRow& row = batch.recurrent_rows[task / heads];
-    RunDeltaHead(delta, row.tokens, task % heads, (*row.state)[first_head + task % heads]);
+  threads_.ForEach(static_cast<int32_t>(batch.state_rows.size()) * heads, [&](int32_t task) {
+    const StateRow& row = batch.state_rows[task / heads];
+    RunDeltaHead(delta, row.tokens, task % heads, row.state->heads[first_head + task % heads]);
   });
 }
 
-void ForwardPass::RotateAndCache(int32_t layer, int32_t kv_index, int64_t token) {
+void ForwardPass::TransformHeads(int32_t layer, int64_t token) {
+  const LayerSpec& spec = config_.layers[layer];
   const CpuLayerWeights& weights = weights_.layers[layer];
   const int64_t head_dim = config_.head_dim;
   const int64_t rotary_dims = config_.rotary.dims();
@@ -184,18 +243,12 @@ void ForwardPass::RotateAndCache(int32_t layer, int32_t kv_index, int64_t token)
     float* values = qkv + head * head_dim;
     const std::vector<float>& norm = head < config_.num_heads ? weights.query_norm : weights.key_norm;
     if (!norm.empty()) RmsNorm({values, norm.size()}, norm.data(), config_.norm_epsilon, values);
-    if (config_.layers[layer].rotates) Rotate(&rotations_[token * rotary_dims], rotary_dims, values);
+    if (spec.rotates)
+      Rotate(&(spec.local_rotary ? local_rotations_ : rotations_)[token * rotary_dims], rotary_dims, values);
   }
-  const Place place = places_[token];
-  if (config_.query_scaling.beta != 0) {
-    const float scale = config_.query_scaling.At(place.position);
-    for (float& value : std::span(qkv, config_.query_width())) value *= scale;
-  }
-  for (int32_t head = 0; head < config_.num_kv_heads; ++head) {
-    const float* key = qkv + config_.query_width() + head * head_dim;
-    pool_.Write(pool_.layout().Cell(kv_index, place.page, head), place.position % kPageTokens, key,
-                key + config_.kv_width());
-  }
+  if (!config_.query_scaling.has_effect()) return;
+  const float scale = config_.query_scaling.At(places_[token].position);
+  for (float& value : std::span(qkv, config_.query_width())) value *= scale;
 }
 
 // Once the last layer has mixed, nothing reads what the other tokens would go on to compute.

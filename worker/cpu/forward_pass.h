@@ -25,18 +25,21 @@ struct RowSelection {
   std::optional<FastView> outgoing;  // of the selection that it replaces
 };
 
-// A request's recurrent state, by ModelConfig::FirstStateHead.
-using RecurrentState = std::vector<DeltaHead>;
+// What a request keeps for the layers that have no pages.
+struct RequestState {
+  std::vector<DeltaHead> heads;  // by ModelConfig::FirstStateHead
+  std::vector<float> rings;      // by ModelConfig::FirstRingElement, rounded to bf16
+};
 
-struct RecurrentRow {
+struct StateRow {
   DeltaRow tokens;
-  RecurrentState* state = nullptr;
+  RequestState* state = nullptr;
 };
 
 struct Batch {
   std::vector<int32_t> tokens;  // of all rows, in order
   std::vector<AttentionRow> rows;
-  std::vector<RecurrentRow> recurrent_rows;  // the same rows
+  std::vector<StateRow> state_rows;  // the same rows
   std::vector<RowSelection> selections;
   std::vector<int32_t> sampled_tokens;  // the indices in `tokens` that need logits, ascending
 };
@@ -64,12 +67,15 @@ class ForwardPass {
 
   void Embed(const Batch& batch);
   void Attend(int32_t layer, const Batch& batch);
-  void RotateAndCache(int32_t layer, int32_t kv_index, int64_t token);
+  void AttendToPages(int32_t layer, const Batch& batch);
+  void AttendToWindow(int32_t layer, const Batch& batch);
+  void TransformHeads(int32_t layer, int64_t token);
   void Recur(int32_t layer, const Batch& batch);
   void KeepSampledTokens(const Batch& batch, int64_t width);
   void RunMlp(int32_t index, float* sums);
   void RunDenseMlp(const CpuMlpWeights& mlp, std::span<const float> gate, float* sums);
-  void AddToResidual(absl::FunctionRef<void(float* sums)> add_share);
+  // If `gain` has elements, the ranks' sum is normed with it first.
+  void AddToResidual(const std::vector<float>& gain, absl::FunctionRef<void(float* sums)> add_share);
   void ProjectToLogits();
   void Normalise(const std::vector<float>& weights);
   void ForEachToken(absl::FunctionRef<void(int64_t token)> task);
@@ -87,8 +93,8 @@ class ForwardPass {
   int32_t num_tokens_ = 0;
   // Each has a row for every token.
   std::vector<Place> places_;
-  std::vector<float> rotations_;  // a cosine for each rotary pair, then the sines
-  std::vector<float> residual_, normed_, qkv_, gates_, attended_, activated_, logits_;
+  std::vector<float> rotations_, local_rotations_;  // a cosine for each rotary pair, then the sines
+  std::vector<float> residual_, branch_, normed_, qkv_, gates_, attended_, gate_up_, activated_, logits_;
   std::vector<float> own_logits_, gathered_logits_;  // only with several ranks
 };
 

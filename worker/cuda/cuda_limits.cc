@@ -26,12 +26,14 @@ WorkerLimits BatchLimits(const WorkerOptions& options, const ModelConfig& config
       options.max_num_batched_tokens > 0 ? options.max_num_batched_tokens : kDefaultBatchedTokens;
   limits.granted_bytes = static_cast<int64_t>(static_cast<double>(gpu_bytes) * options.gpu_memory_utilization);
   const auto states_that_fit = [&](int64_t head_bytes, int32_t most) {
-    return StatesThatFit(limits.granted_bytes, config.num_state_heads() * head_bytes, most);
+    return StatesThatFit(limits.granted_bytes,
+                         config.num_state_heads() * head_bytes + config.num_ring_elements() * int64_t{sizeof(Bf16)},
+                         most);
   };
   limits.max_num_seqs = options.max_num_seqs > 0
                             ? options.max_num_seqs
                             : states_that_fit(sizeof(DeltaState) + sizeof(DeltaKept), kDefaultMaxSeqs);
-  if (config.num_state_heads() > 0) {
+  if (config.has_slot_state()) {
     limits.num_snapshots = options.prefix_caching ? states_that_fit(sizeof(DeltaState), kMostSnapshots) : 1;
   }
   // Each costs four floats for every token of the vocabulary.

@@ -49,10 +49,12 @@ Activations AllocateActivations(const ModelConfig& config, int64_t samples, int6
   const int64_t widest_input = std::max<int64_t>({config.hidden_size, config.WidestMixerOutput(), mlp_width});
   return {
       .residual = memory.Allocate<float>(tokens * config.hidden_size),
+      .trunk = config.has_sandwich_norms() ? memory.Allocate<float>(tokens * config.hidden_size) : nullptr,
       .norm = {memory.Allocate<Bf16>(tokens * config.hidden_size),
                memory.Allocate<float>(int64_t{kMediumBatchTokens} * kSquareSumParts), config.norm_epsilon},
       .rotations = memory.Allocate<float2>(tokens * config.head_dim / 2),
-      .query_scales = config.query_scaling.beta != 0 ? memory.Allocate<float>(tokens) : nullptr,
+      .local_rotations = memory.Allocate<float2>(tokens * config.local_rotary.dims() / 2),
+      .query_scales = config.query_scaling.has_effect() ? memory.Allocate<float>(tokens) : nullptr,
       .qkv = {memory.Allocate<Bf16>(tokens * config.qkv_width()), memory.Allocate<Bf16>(tokens * config.qkv_width())},
       .attention_gates = config.gated_attention ? memory.Allocate<Bf16>(tokens * config.query_width()) : nullptr,
       .attended = memory.Allocate<Bf16>(tokens * config.WidestMixerOutput()),
@@ -64,16 +66,19 @@ Activations AllocateActivations(const ModelConfig& config, int64_t samples, int6
   };
 }
 
-RecurrentBuffers AllocateRecurrent(const ModelConfig& config, const WorkerLimits& limits, int64_t tokens,
-                                   DeviceArena& memory) {
+StateBuffers AllocateStates(const ModelConfig& config, const WorkerLimits& limits, int64_t tokens,
+                            DeviceArena& memory) {
   const int64_t heads = config.num_state_heads();
-  const int64_t tiles = tokens / kDeltaTileTokens + limits.max_num_seqs;  // each chunk may end in a part-filled one
-  return {.slot_states = memory.Allocate<DeltaState>(heads * limits.max_num_seqs),
+  const int64_t tiles = tokens / kChunkTileTokens + limits.max_num_seqs;  // each chunk may end in a part-filled one
+  const auto store = [&](int64_t blocks) -> StateStore {
+    return {memory.Allocate<DeltaState>(blocks * heads), memory.Allocate<Bf16>(blocks * config.num_ring_elements())};
+  };
+  return {.slots = store(limits.max_num_seqs),
+          .snapshots = store(limits.num_snapshots),
           .kept = memory.Allocate<DeltaKept>(heads * limits.max_num_seqs),
-          .snapshots = memory.Allocate<DeltaState>(heads * limits.num_snapshots),
-          .projections = memory.Allocate<Bf16>(tokens * config.delta.projection_width()),
+          .projections = memory.Allocate<Bf16>(tokens * config.WidestMixerInput()),
           .gates = memory.Allocate<float>(tokens * 2 * config.delta.value_heads),
-          .chunks = memory.Allocate<DeltaChunk>(limits.max_num_seqs),
+          .chunks = memory.Allocate<TiledChunk>(limits.max_num_seqs),
           .tiles = memory.Allocate<DeltaTile>(tiles * config.delta.value_heads)};
 }
 
@@ -135,7 +140,7 @@ DeviceState AllocateFixedState(const ModelConfig& config, const WorkerOptions& o
   state.is_boundary = CopyBoundaryTable(config, options, memory);
   state.activations = AllocateActivations(config, samples, tokens, memory);
   if (config.experts.count > 0) state.mixture = AllocateMixture(config, tokens, memory);
-  if (config.num_state_heads() > 0) state.recurrent = AllocateRecurrent(config, limits, tokens, memory);
+  if (config.has_slot_state()) state.unpaged = AllocateStates(config, limits, tokens, memory);
   if (options.kv_type == KvType::kFp8) state.widened = AllocateWidenedPages(config, limits, memory);
   state.contexts_to_widen = memory.Allocate<ContextToWiden>(rows);
   state.prefill_schedules = memory.Allocate<int32_t>(

@@ -25,8 +25,10 @@ inline constexpr int kSelectorLanes = 2;
 // Up to `gated`, each is [batch token][...]. `logits` is [sampling row][vocab_size].
 struct Activations {
   float* residual;
+  float* trunk;       // only with sandwich norms: see Branch
   DeferredNorm norm;  // for a large batch, `scaled` holds the finished norm
   float2* rotations;
+  float2* local_rotations;
   float* query_scales;  // null in a model that does not scale its queries
   std::array<Bf16*, kSelectorLanes> qkv;
   Bf16* attention_gates;  // null unless attention is gated
@@ -45,14 +47,20 @@ struct MixtureScratch {
   Bf16* outputs;  // [row][hidden]
 };
 
-// All null in a model without recurrent layers.
-struct RecurrentBuffers {
-  DeltaState* slot_states;  // [slot][state head]
-  DeltaKept* kept;          // likewise
-  DeltaState* snapshots;    // [snapshot][state head]
-  Bf16* projections;        // see DeltaLayer
-  float* gates;
-  DeltaChunk* chunks;  // see DeltaPrefill
+// The arrays of Store::kSlotStates, or those of Store::kSnapshots.
+struct StateStore {
+  DeltaState* heads;  // [block][state head]
+  Bf16* rings;        // [block][ring element]
+};
+
+// For the layers without pages. All null in a model that has none.
+struct StateBuffers {
+  StateStore slots;
+  StateStore snapshots;
+  DeltaKept* kept;    // [slot][state head]
+  Bf16* projections;  // in place of Activations::qkv, which a selection may still read
+  float* gates;       // see DeltaLayer
+  TiledChunk* chunks;
   DeltaTile* tiles;
 };
 
@@ -63,7 +71,7 @@ struct DeviceState {
   const uint8_t* is_boundary;
   Activations activations;
   MixtureScratch mixture;
-  RecurrentBuffers recurrent;
+  StateBuffers unpaged;
   float* gathered_logits;  // see JoinLogits
   int32_t* prefill_schedules;
   PrefillScratch prefill;

@@ -43,12 +43,15 @@ DeviceWeights UploadWeights(const ModelConfig& config, const ModelWeights& weigh
   WeightUploader sizer;
   Place(config, weights, sizer);
   const float* inverse_frequencies = memory.Copy<float>(config.rotary.inverse_frequencies);
+  const std::vector<float>& local = config.local_rotary.inverse_frequencies;
+  const float* local_frequencies = local.empty() ? nullptr : memory.Copy<float>(local);
   auto* target = memory.Allocate<std::byte>(sizer.placed_bytes());
   if (target == nullptr) return {};
 
   WeightUploader upload(target, sizer.placed_bytes(), on_progress);
   DeviceWeights device = Place(config, weights, upload);
   device.inverse_frequencies = inverse_frequencies;
+  device.local_frequencies = local_frequencies;
   return device;
 }
 

@@ -25,6 +25,7 @@ struct DeviceLayer : JoinedLayer<const Bf16*, const float*, WeightMatrix> {
 struct DeviceWeights {
   WeightMatrix embedding;
   const float* inverse_frequencies;
+  const float* local_frequencies;  // null without a local rotary embedding
   std::vector<DeviceLayer> layers;
   const Bf16* final_norm;
   WeightMatrix lm_head;

@@ -4,6 +4,7 @@
 
 #include "kernels/cuda/expert_matmul.h"
 #include "kernels/cuda/token_ops.h"
+#include "kernels/cuda/window_attention.h"
 
 namespace sfi::cuda {
 namespace {
@@ -51,15 +52,16 @@ void ForwardPass::Run(const BatchShape& batch) const {
   EmbedTokens(batch, IsFused(batch) ? weights_.layers[0].attention_norm : nullptr);
   for (int32_t index = 0; index < layers; ++index) {
     const DeviceLayer& layer = weights_.layers[index];
-    const bool attends = config_.layers[index].mixer == Mixer::kAttention;
+    const LayerSpec& spec = config_.layers[index];
     SumOverRanks(batch);
-    if (attends) AwaitSelection(batch, config_.KvIndex(index) - kSelectorLanes);
-    NormaliseResidual(batch, layer.attention_norm, batch.num_tokens());
-    attends ? RunAttention(batch, index) : Recur(batch, index);
+    if (spec.has_pages()) AwaitSelection(batch, config_.KvIndex(index) - kSelectorLanes);
+    NormaliseResidual(batch, index > 0 ? weights_.layers[index - 1].mlp_output_norm : nullptr, layer.attention_norm,
+                      batch.num_tokens());
+    spec.mixer == Mixer::kAttention ? RunAttention(batch, index) : Recur(batch, index);
     AddToResidual(batch, layer.output, x.attended, layer.mlp_norm);
     SumOverRanks(batch);
-    NormaliseResidual(batch, layer.mlp_norm, batch.num_tokens());
-    RunMlp(batch, layer, index + 1 < layers ? weights_.layers[index + 1].attention_norm : weights_.final_norm);
+    NormaliseResidual(batch, layer.mixer_output_norm, layer.mlp_norm, batch.num_tokens());
+    RunMlp(batch, index, index + 1 < layers ? weights_.layers[index + 1].attention_norm : weights_.final_norm);
   }
   if (batch.sampling_rows > 0) ComputeLogits(batch);
   AwaitPacking(batch);
@@ -93,28 +95,30 @@ void ForwardPass::RunAttention(const BatchShape& batch, int32_t layer) const {
   const DeviceLayer& weights = weights_.layers[layer];
   const int32_t kv_index = config_.KvIndex(layer);
   if (config_.gated_attention) Project(batch, weights.gates, nullptr, x.attention_gates);
-  Project(batch, weights.qkv, weights.qkv_bias, x.qkv[kv_index % kSelectorLanes]);
-  Attend(batch, layer, kv_index);
+  const bool has_pages = config_.layers[layer].has_pages();
+  Project(batch, weights.qkv, weights.qkv_bias,
+          has_pages ? x.qkv[kv_index % kSelectorLanes] : state_.unpaged.projections);
+  has_pages ? AttendToPages(batch, layer, kv_index) : AttendToWindow(batch, layer);
   if (config_.gated_attention)
     GateOutputs(x.attended, x.attention_gates, config_.query_width(), batch.num_tokens(), stream_);
 }
 
 void ForwardPass::Recur(const BatchShape& batch, int32_t layer) const {
-  const RecurrentBuffers& buffers = state_.recurrent;
+  const StateBuffers& buffers = state_.unpaged;
   const DeviceLayer& weights = weights_.layers[layer];
   ProjectToLogits(batch, weights.gates, batch.num_tokens(), buffers.gates);
   Project(batch, weights.qkv, nullptr, buffers.projections);
   const DeltaLayer delta{.shape = config_.delta,
                          .weights = {weights.convolution, weights.log_rates, weights.decay_biases, weights.delta_norm,
                                      config_.norm_epsilon},
-                         .states = buffers.slot_states + config_.FirstStateHead(layer),
+                         .states = buffers.slots.heads + config_.FirstStateHead(layer),
                          .kept = buffers.kept + config_.FirstStateHead(layer),
                          .slot_heads = config_.num_state_heads(),
                          .projections = buffers.projections,
                          .gates = buffers.gates,
                          .output = state_.activations.attended};
   if (batch.decode_rows > 0) DecodeDeltaNet(delta, state_.step, batch.decode_rows, stream_);
-  if (batch.prefill != nullptr) PrefillDeltaNet(delta, batch.prefill->for_recurrent_layers(), stream_);
+  if (batch.prefill != nullptr) PrefillDeltaNet(delta, batch.prefill->tiled(), buffers.tiles, stream_);
 }
 
 void ForwardPass::AddToResidual(const BatchShape& batch, const WeightMatrix& weights, Bf16* input,
@@ -133,8 +137,9 @@ void ForwardPass::ProjectToLogits(const BatchShape& batch, const WeightMatrix& w
 }
 
 // A fused product that adds to the residual overwrites the norm. So routed experts run between a shared expert's two.
-void ForwardPass::RunMlp(const BatchShape& batch, const DeviceLayer& layer, const Bf16* next_gain) const {
-  if (layer.dense.exists()) ProjectAndGate(batch, layer.dense.gate_up);
+void ForwardPass::RunMlp(const BatchShape& batch, int32_t index, const Bf16* next_gain) const {
+  const DeviceLayer& layer = weights_.layers[index];
+  if (layer.dense.exists()) ProjectAndGate(batch, layer.dense.gate_up, config_.layers[index].activation);
   if (layer.shared_gate != nullptr) {
     DeferredNorm input = state_.activations.norm;
     if (!IsFused(batch)) input.square_sums = nullptr;
@@ -146,9 +151,13 @@ void ForwardPass::RunMlp(const BatchShape& batch, const DeviceLayer& layer, cons
   if (layer.dense.exists()) AddToResidual(batch, layer.dense.down, state_.activations.gated, next_gain);
 }
 
-void ForwardPass::ProjectAndGate(const BatchShape& batch, const WeightMatrix& gate_up) const {
-  const DeferredNorm norm = NormedInputOf(batch, gate_up);
+void ForwardPass::ProjectAndGate(const BatchShape& batch, const WeightMatrix& gate_up, Activation activation) const {
   Bf16* gated = state_.activations.gated;
+  if (activation != Activation::kSilu) {
+    Project(batch, gate_up, nullptr, state_.activations.gate_up);
+    return Gate(activation, state_.activations.gate_up, gated, gate_up.outputs / 2, batch.num_tokens(), stream_);
+  }
+  const DeferredNorm norm = NormedInputOf(batch, gate_up);
   if (IsFused(batch)) return ProjectNormedAndGate(gate_up, norm, batch.num_tokens(), gated, stream_);
   projector_.ProjectAndGate(gate_up, norm.scaled, batch.num_tokens(), gated);
 }
@@ -156,7 +165,8 @@ void ForwardPass::ProjectAndGate(const BatchShape& batch, const WeightMatrix& ga
 void ForwardPass::ComputeLogits(const BatchShape& batch) const {
   const int32_t rows = IsFused(batch) ? batch.num_tokens() : batch.sampling_rows;
   SumOverRanks(batch);
-  NormaliseResidual(batch, weights_.final_norm, rows, batch.prefill != nullptr ? state_.step.rows : nullptr);
+  NormaliseResidual(batch, weights_.layers.back().mlp_output_norm, weights_.final_norm, rows,
+                    batch.prefill != nullptr ? state_.step.rows : nullptr);
   ProjectToLogits(batch, weights_.lm_head, rows, state_.activations.logits);
   if (ranks_ != nullptr) ranks_->GatherLogits(batch.sampling_rows);
 }
@@ -190,16 +200,19 @@ void ForwardPass::SumOverRanks(const BatchShape& batch) const {
   if (ranks_ != nullptr) ranks_->SumResidual(batch.num_tokens());
 }
 
-void ForwardPass::NormaliseResidual(const BatchShape& batch, const Bf16* gain, int32_t tokens,
+void ForwardPass::NormaliseResidual(const BatchShape& batch, const Bf16* branch_gain, const Bf16* gain, int32_t tokens,
                                     const StepRow* gather) const {
-  // The last fused product has done this already, unless other ranks have added to the residual since.
-  if (IsFused(batch) && ranks_ == nullptr) return;
   const Activations& x = state_.activations;
+  // The last fused product has done this already, unless other ranks have added to the residual since.
+  if (IsFused(batch) && ranks_ == nullptr && x.trunk == nullptr) return;
   float* square_sums = IsFused(batch) ? x.norm.square_sums : nullptr;
   const bool clears = ranks_ != nullptr && !ranks_->carries_residual();
+  const RmsNorm norm{x.residual,           gain,        gather, x.norm.scaled, config_.hidden_size,
+                     config_.norm_epsilon, square_sums, clears};
   // An exchange need not be a kernel, and only a kernel can be overtaken.
-  Normalise({x.residual, gain, gather, x.norm.scaled, config_.hidden_size, config_.norm_epsilon, square_sums, clears},
-            tokens, ranks_ != nullptr ? Start::kAfterPrevious : Start::kEarly, stream_);
+  const Start start = ranks_ != nullptr ? Start::kAfterPrevious : Start::kEarly;
+  if (x.trunk == nullptr) return Normalise(norm, tokens, start, stream_);
+  JoinAndNormalise({x.trunk, branch_gain, config_.embedding_scale}, norm, tokens, start, stream_);
 }
 
 void ForwardPass::EmbedTokens(const BatchShape& batch, const Bf16* deferred_gain) const {
@@ -218,21 +231,43 @@ void ForwardPass::EmbedTokens(const BatchShape& batch, const Bf16* deferred_gain
       .query_scales = x.query_scales,
       .first_gain = deferred_gain,
       .norm = x.norm,
+      .local_frequencies = weights_.local_frequencies,
+      .local_rotations = x.local_rotations,
   };
   Embed(embedding, state_.slots, state_.step, batch.num_tokens(), stream_);
 }
 
-void ForwardPass::Attend(const BatchShape& batch, int32_t layer, int32_t kv_index) const {
+HeadTransform ForwardPass::TransformOf(int32_t layer) const {
+  const Activations& x = state_.activations;
+  const LayerSpec& spec = config_.layers[layer];
+  const float2* rotations = spec.local_rotary ? x.local_rotations : x.rotations;
+  const int32_t rotary_dims = config_.rotary.dims();
+  return {.query_gain = weights_.layers[layer].query_norm,
+          .key_gain = weights_.layers[layer].key_norm,
+          .rotations = spec.rotates ? rotations : nullptr,
+          .epsilon = config_.norm_epsilon,
+          .partial_pairs = rotary_dims < config_.head_dim ? rotary_dims / 2 : 0,
+          .query_scales = x.query_scales};
+}
+
+void ForwardPass::AttendToWindow(const BatchShape& batch, int32_t layer) const {
+  const WindowLayer window{.shape = config_.window_shape(),
+                           .transform = TransformOf(layer),
+                           .rings = state_.unpaged.slots.rings + config_.FirstRingElement(layer),
+                           .slot_elements = config_.num_ring_elements(),
+                           .qkv = state_.unpaged.projections,
+                           .output = state_.activations.attended};
+  PrepareWindowHeads(window, batch.num_tokens(), stream_);
+  const int32_t row_tokens = batch.is_wide ? std::min(batch.decode_tokens, kMaxRowTokens) : 1;
+  if (batch.decode_rows > 0) DecodeWindow(window, state_.step, batch.decode_rows, row_tokens, stream_);
+  if (batch.prefill != nullptr) PrefillWindow(window, batch.prefill->tiled(), stream_);
+}
+
+void ForwardPass::AttendToPages(const BatchShape& batch, int32_t layer, int32_t kv_index) const {
   const Activations& x = state_.activations;
   const KvPool& pool = state_.pool;
   Bf16* qkv = x.qkv[kv_index % kSelectorLanes];
-  const int32_t rotary_dims = config_.rotary.dims();
-  const HeadTransform transform{.query_gain = weights_.layers[layer].query_norm,
-                                .key_gain = weights_.layers[layer].key_norm,
-                                .rotations = config_.layers[layer].rotates ? x.rotations : nullptr,
-                                .epsilon = config_.norm_epsilon,
-                                .partial_pairs = rotary_dims < config_.head_dim ? rotary_dims / 2 : 0,
-                                .query_scales = x.query_scales};
+  const HeadTransform transform = TransformOf(layer);
   const DecodeLayer decode{pool,
                            state_.slots,
                            state_.step,

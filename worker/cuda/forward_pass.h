@@ -51,7 +51,8 @@ class ForwardPass {
   bool IsFused(const BatchShape& batch) const;
   void EmbedTokens(const BatchShape& batch, const Bf16* deferred_gain) const;
   void SumOverRanks(const BatchShape& batch) const;
-  void NormaliseResidual(const BatchShape& batch, const Bf16* gain, int32_t tokens,
+  // `branch_gain` is that of the sandwich norm which is due first, if any is.
+  void NormaliseResidual(const BatchShape& batch, const Bf16* branch_gain, const Bf16* gain, int32_t tokens,
                          const StepRow* gather = nullptr) const;
   // These two give a product's input in the order of its matrix's columns.
   Bf16* InputOf(const BatchShape& batch, const WeightMatrix& weights, Bf16* input) const;
@@ -59,11 +60,13 @@ class ForwardPass {
   void Project(const BatchShape& batch, const WeightMatrix& weights, const Bf16* bias, Bf16* output) const;
   void RunAttention(const BatchShape& batch, int32_t layer) const;
   void Recur(const BatchShape& batch, int32_t layer) const;
-  void Attend(const BatchShape& batch, int32_t layer, int32_t kv_index) const;
+  HeadTransform TransformOf(int32_t layer) const;
+  void AttendToPages(const BatchShape& batch, int32_t layer, int32_t kv_index) const;
+  void AttendToWindow(const BatchShape& batch, int32_t layer) const;
   void AddToResidual(const BatchShape& batch, const WeightMatrix& weights, Bf16* input, const Bf16* next_gain) const;
   void ProjectToLogits(const BatchShape& batch, const WeightMatrix& weights, int32_t tokens, float* logits) const;
-  void RunMlp(const BatchShape& batch, const DeviceLayer& layer, const Bf16* next_gain) const;
-  void ProjectAndGate(const BatchShape& batch, const WeightMatrix& gate_up) const;
+  void RunMlp(const BatchShape& batch, int32_t index, const Bf16* next_gain) const;
+  void ProjectAndGate(const BatchShape& batch, const WeightMatrix& gate_up, Activation activation) const;
   void RunExperts(const BatchShape& batch, const DeviceLayer& layer, const Bf16* next_gain) const;
   void ComputeLogits(const BatchShape& batch) const;
   bool OverlapsSelection(const BatchShape& batch) const;

@@ -12,7 +12,7 @@ PrefillBatch::PrefillBatch(const ModelConfig& config, const DeviceState& state, 
       end_token_(first_token),
       stream_(stream),
       groups_(1) {
-  if (config.num_state_heads() > 0) ListDeltaChunks(chunks, memory);
+  if (config.has_slot_state()) CutIntoTiles(chunks, memory);
   std::vector<BatchToken> tokens;
   std::vector<ContextToWiden> contexts;
   for (const PrefillChunk& chunk : chunks) {
@@ -40,17 +40,17 @@ PrefillBatch::PrefillBatch(const ModelConfig& config, const DeviceState& state, 
   }
 }
 
-void PrefillBatch::ListDeltaChunks(std::span<const PrefillChunk> chunks, PinnedArena& memory) {
-  delta_ = {.chunks = state_.recurrent.chunks, .first_token = end_token_, .tiles = state_.recurrent.tiles};
-  std::vector<DeltaChunk> listed;
+void PrefillBatch::CutIntoTiles(std::span<const PrefillChunk> chunks, PinnedArena& memory) {
+  tiled_ = {.chunks = state_.unpaged.chunks, .first_token = end_token_};
+  std::vector<TiledChunk> listed;
   for (const PrefillChunk& chunk : chunks) {
     const int32_t count = chunk.end - chunk.begin;
-    listed.push_back({chunk.slot, delta_.first_token + delta_.num_tokens, count, delta_.num_tiles, chunk.begin == 0});
-    ++delta_.num_chunks;
-    delta_.num_tokens += count;
-    delta_.num_tiles += CeilDiv(count, kDeltaTileTokens);
+    listed.push_back({chunk.slot, tiled_.first_token + tiled_.num_tokens, count, chunk.begin, tiled_.num_tiles});
+    ++tiled_.num_chunks;
+    tiled_.num_tokens += count;
+    tiled_.num_tiles += CeilDiv(count, kChunkTileTokens);
   }
-  memory.Upload<DeltaChunk>(state_.recurrent.chunks, listed, stream_);
+  memory.Upload<TiledChunk>(state_.unpaged.chunks, listed, stream_);
 }
 
 void PrefillBatch::Attend(int32_t layer, const Bf16* qkv, Bf16* output) const {

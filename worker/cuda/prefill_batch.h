@@ -17,7 +17,7 @@ class PrefillBatch {
                int32_t first_token, PinnedArena& memory, cudaStream_t stream);
 
   int32_t end_token() const { return end_token_; }
-  const DeltaPrefill& for_recurrent_layers() const { return delta_; }
+  const TiledChunks& tiled() const { return tiled_; }
 
   // qkv and output are the whole batch's, and the layer's keys and values are in the pool.
   void Attend(int32_t layer, const Bf16* qkv, Bf16* output) const;
@@ -31,7 +31,7 @@ class PrefillBatch {
     PrefillSchedule schedule;
   };
 
-  void ListDeltaChunks(std::span<const PrefillChunk> chunks, PinnedArena& memory);
+  void CutIntoTiles(std::span<const PrefillChunk> chunks, PinnedArena& memory);
 
   const DeviceState& state_;
   PrefillShape shape_;
@@ -39,7 +39,7 @@ class PrefillBatch {
   int32_t end_token_;
   cudaStream_t stream_;
   std::vector<Group> groups_;
-  DeltaPrefill delta_{};
+  TiledChunks tiled_{};
 };
 
 }  // namespace sfi::cuda

@@ -29,7 +29,7 @@ void Projector::ProjectAndGate(const WeightMatrix& weights, const Bf16* input, i
   if (StaysPacked(weights, tokens))
     return MultiplyOneGroup({weights, input, output, GroupedEnding::kGate}, tokens, stream_);
   blas_.Project(InBf16(weights), input, tokens, scratch_.gate_up);
-  Gate(scratch_.gate_up, output, weights.outputs / 2, tokens, stream_);
+  Gate(Activation::kSilu, scratch_.gate_up, output, weights.outputs / 2, tokens, stream_);
 }
 
 void Projector::ProjectAndAdd(const WeightMatrix& weights, const Bf16* input, int32_t tokens, float* output) const {

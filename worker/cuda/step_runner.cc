@@ -108,14 +108,18 @@ RowResult StepRunner::ResultOf(const PendingRow& row, std::span<const RowOutput>
 }
 
 void StepRunner::CopyState(const BlockCopy& copy) const {
-  const int64_t heads = config_.num_state_heads();
-  const auto address = [&](Block block) {
-    SFI_CHECK(heads > 0 && block.store >= Store::kSlotStates);
-    return (block.store == Store::kSnapshots ? state_.recurrent.snapshots : state_.recurrent.slot_states) +
-           block.index * heads;
+  SFI_CHECK(config_.has_slot_state() && copy.from.store >= Store::kSlotStates && copy.to.store >= Store::kSlotStates);
+  const auto copy_array = [&]<typename T>(T* StateStore::*array, int64_t count) {
+    const auto address = [&](Block block) {
+      return (block.store == Store::kSnapshots ? state_.unpaged.snapshots : state_.unpaged.slots).*array +
+             block.index * count;
+    };
+    if (count == 0) return;
+    SFI_CUDA_CHECK(
+        cudaMemcpyAsync(address(copy.to), address(copy.from), count * sizeof(T), cudaMemcpyDeviceToDevice, stream_));
   };
-  SFI_CUDA_CHECK(cudaMemcpyAsync(address(copy.to), address(copy.from), heads * sizeof(DeltaState),
-                                 cudaMemcpyDeviceToDevice, stream_));
+  copy_array(&StateStore::heads, config_.num_state_heads());
+  copy_array(&StateStore::rings, config_.num_ring_elements());
 }
 
 void StepRunner::StartSlot(const SlotStart& start, PinnedArena& memory) {

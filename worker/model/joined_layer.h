@@ -29,7 +29,7 @@ struct JoinedLayer {
   Vector convolution, delta_norm;
   Floats log_rates, decay_biases;
   Matrix output;
-  Vector mlp_norm;
+  Vector mixer_output_norm, mlp_norm, mlp_output_norm;
   Matrix router;
   Floats router_bias;
   Vector shared_gate;
@@ -52,7 +52,9 @@ struct JoinedLayer {
             .log_rates = load.Floats(delta.log_rates),
             .decay_biases = load.Floats(delta.decay_biases),
             .output = load.Matrix(mixer.output),
-            .mlp_norm = load.Vector({layer.mlp_norm}),
+            .mixer_output_norm = load.Vector({layer.mixer_output_norm}),
+            .mlp_norm = load.Vector({layer.mlp_norm, layer.mlp_input_norm}),
+            .mlp_output_norm = load.Vector({layer.mlp_output_norm}),
             .router = layer.router.size() > 0 ? load.Matrix({layer.router}) : Matrix{},
             .router_bias = load.Floats(layer.router_bias),
             .shared_gate = load.Vector({layer.shared_gate})};

@@ -43,7 +43,8 @@ double LogitError(const ModelConfig& config, const LayerWeights& layer, int32_t 
 
 absl::Status CheckKeysSuitFp8(const ModelConfig& config, const ModelWeights& weights) {
   for (int32_t layer = 0; layer < config.num_layers(); ++layer) {
-    for (int32_t head = 0; config.layers[layer].qkv_bias && head < config.num_heads; ++head) {
+    for (int32_t head = 0; config.layers[layer].qkv_bias && config.layers[layer].has_pages() && head < config.num_heads;
+         ++head) {
       const double error = LogitError(config, weights.layers[layer], head);
       if (error <= kMostError) continue;
       return absl::InvalidArgumentError(absl::StrFormat(

@@ -1,5 +1,6 @@
 #include "worker/model/missing_features.h"
 
+#include <algorithm>
 #include <array>
 #include <nlohmann/json.hpp>
 #include <set>
@@ -44,8 +45,6 @@ constexpr auto kFeaturesByKey = std::to_array<FeatureSign>({
 constexpr auto kFeaturesByModelType = std::to_array<FeatureSign>({
     {"gpt_oss", "attention sinks"},
     {"gpt_oss", "the harmony chat format"},
-    {"gemma", "norms after attention and the MLP"},
-    {"gemma3", "a rotary embedding for each kind of layer"},
 });
 
 // A key of the wrong type counts as absent here, since reading the model reports it.
@@ -57,10 +56,12 @@ class FeatureSurvey {
     // What the family has is not missing.
     if (family_layer.mixer == Mixer::kRecurrent) seen_.insert("recurrent layers");
     if (family_layer.shared_gate) seen_.insert("a gate on the shared expert");
+    const std::string type = model_.Text("model_type", "").value_or("");
+    const bool is_gemma = absl::StartsWith(type, "gemma");
+    if (is_gemma) seen_.insert({"a rotary embedding for each kind of layer", "the activation gelu_pytorch_tanh"});
     for (const auto& [key, feature] : kFeaturesByKey) {
       if (IsSet(key)) Add(feature, key);
     }
-    const std::string type = model_.Text("model_type", "").value_or("");
     for (const auto& [beginning, feature] : kFeaturesByModelType) {
       if (absl::StartsWith(type, beginning)) Add(feature, "");
     }
@@ -68,14 +69,13 @@ class FeatureSurvey {
       if (IsSet(key) && !family_layer.has_experts) Add("this family's mixture of experts", key);
     }
     // Gemma's published configs leave out the keys that are at their defaults, which differ from Llama's.
-    const bool is_gemma = absl::StartsWith(type, "gemma");
     const char* activation_key = is_gemma ? "hidden_activation" : "hidden_act";
     const std::string activation =
         model_.Text(activation_key, is_gemma ? "gelu_pytorch_tanh" : "silu").value_or("silu");
     if (activation != "silu" && activation != "swish") Add("the activation " + activation, activation_key);
     if (IsSet("attention_bias") && !family_layer.qkv_bias) Add("biases in attention", "attention_bias");
     SurveyHeads(is_gemma ? 256 : WidthOverHeads());
-    SurveyLayerTypes();
+    SurveyLayerTypes(/*interleaves=*/is_gemma);
     SurveyRotary(model_);
     for (const char* key : {"rope_scaling", "rope_parameters"}) SurveyRotarySettings(key);
     return std::move(missing_);
@@ -105,24 +105,23 @@ class FeatureSurvey {
       Add(absl::StrCat("heads of ", size), "head_dim");
   }
 
-  void SurveyLayerTypes() {
+  void SurveyLayerTypes(bool interleaves) {
     const double window = NumberOf("sliding_window", 0);
     const bool window_cuts = window > 0 && window < NumberOf("max_position_embeddings", kMaxContext);
     const std::vector<std::string> types = model_.Strings("layer_types").value_or(std::vector<std::string>());
-    bool slides = types.empty() && model_.Flag("use_sliding_window", true).value_or(false) &&
-                  NumberOf("max_window_layers", 0) < NumberOf("num_hidden_layers", 1);
+    const bool all_slide = types.empty() ? !interleaves && model_.Flag("use_sliding_window", true).value_or(false) &&
+                                               NumberOf("max_window_layers", 0) == 0
+                                         : std::ranges::count(types, "sliding_attention") == std::ssize(types);
     for (const std::string& type : types) {
-      if (type == "sliding_attention") {
-        slides = true;
-      } else if (type == "linear_attention" || type == "mamba") {
+      if (type == "linear_attention" || type == "mamba") {
         Add("recurrent layers", "layer_types");
       } else if (type == "chunked_attention") {
         Add("chunked attention", "layer_types");
-      } else if (type != "full_attention" && type != "attention") {
+      } else if (type != "full_attention" && type != "attention" && type != "sliding_attention") {
         Add(type + " layers", "layer_types");
       }
     }
-    if (slides && window_cuts) Add("sliding-window attention", "sliding_window");
+    if (all_slide && window_cuts) Add("a sliding window in every layer", "sliding_window");
   }
 
   void SurveyRotary(const ConfigFields& rope) {
@@ -143,7 +142,8 @@ class FeatureSurvey {
       const ConfigFields rope(object, "");
       SurveyRotary(rope);
       const std::string type = rope.Text(rope.Has("rope_type") ? "rope_type" : "type", "default").value_or("default");
-      if (type != "default" && type != "llama3" && type != "yarn") Add("the rope type " + type, key);
+      if (type != "default" && type != "linear" && type != "llama3" && type != "yarn")
+        Add("the rope type " + type, key);
     }
   }
 

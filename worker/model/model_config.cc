@@ -46,9 +46,12 @@ absl::Status ReadSizes(const ConfigFields& top, const Family& family, ModelConfi
 
 // These keys change a layer in ways that a LayerSpec cannot say.
 absl::Status RefuseUndescribedKeys(const ConfigFields& top, const Family& family) {
-  SFI_ASSIGN_OR_RETURN(const std::string activation, top.Text("hidden_act", "silu"));
-  if (activation != "silu" && activation != "swish") {
-    return RefuseConfig("the activation ", activation, " (hidden_act) is not supported; silu is");
+  const bool is_gelu = family.layer.activation == Activation::kGelu;
+  const char* activation_key = is_gelu ? "hidden_activation" : "hidden_act";
+  const char* own = is_gelu ? "gelu_pytorch_tanh" : "silu";
+  SFI_ASSIGN_OR_RETURN(const std::string activation, top.Text(activation_key, own));
+  if (activation != own && (is_gelu || activation != "swish")) {
+    return RefuseConfig("the activation ", activation, " (", activation_key, ") is not supported; ", own, " is");
   }
   for (const char* key : {"attention_bias", "mlp_bias", "rope_interleaved"}) {
     SFI_ASSIGN_OR_RETURN(const bool set, top.Flag(key));
@@ -115,7 +118,21 @@ int32_t ModelConfig::WidestDenseMlp() const {
 }
 
 int32_t ModelConfig::KvIndex(int32_t layer) const {
-  return static_cast<int32_t>(std::ranges::count(std::span(layers).first(layer), Mixer::kAttention, &LayerSpec::mixer));
+  return static_cast<int32_t>(std::ranges::count_if(std::span(layers).first(layer), &LayerSpec::has_pages));
+}
+
+int32_t ModelConfig::FirstStateHead(int32_t layer) const {
+  const auto before = std::ranges::count(std::span(layers).first(layer), Mixer::kRecurrent, &LayerSpec::mixer);
+  return static_cast<int32_t>(before) * delta.value_heads;
+}
+
+WindowShape ModelConfig::window_shape() const {
+  return {std::ranges::max(layers, {}, &LayerSpec::window).window, num_heads, num_kv_heads, head_dim};
+}
+
+int64_t ModelConfig::FirstRingElement(int32_t layer) const {
+  const auto slides = [](const LayerSpec& spec) { return spec.window > 0; };
+  return std::ranges::count_if(std::span(layers).first(layer), slides) * window_shape().layer_elements();
 }
 
 absl::StatusOr<ModelConfig> DescribeModel(std::string_view json) {
@@ -133,7 +150,8 @@ absl::StatusOr<ModelConfig> DescribeModel(std::string_view json) {
   SFI_RETURN_IF_ERROR(ReadSizes(top, *family, config));
   SFI_ASSIGN_OR_RETURN(config.quantization, ReadQuantization(top.Has("quantization_config") ? top : outer));
   SFI_RETURN_IF_ERROR(RefuseUndescribedKeys(top, *family));
-  SFI_RETURN_IF_ERROR(ReadRotary(top, family->partial_rotary, config));
+  SFI_RETURN_IF_ERROR(family->layer.local_rotary ? ReadRotaryByLayerType(top, config)
+                                                 : ReadRotary(top, family->partial_rotary, config));
   SFI_RETURN_IF_ERROR(ReadMixers(top, config));
   SFI_ASSIGN_OR_RETURN(const double epsilon, top.Positive("rms_norm_eps", 1e-6));
   config.norm_epsilon = static_cast<float>(epsilon);
@@ -153,11 +171,11 @@ absl::Status CheckComputable(const ModelConfig& config) {
     if (layer.mixer == Mixer::kRecurrent && config.delta.value_heads == 0) {
       return RefuseConfig("layer_types has linear_attention layers, which are not supported for ", config.architecture);
     }
-    if (layer.window > 0) {
-      return RefuseConfig("sliding-window attention (sliding_window, sliding_attention) is not supported");
-    }
   }
-  if (config.num_kv_layers() == 0) return RefuseConfig("a model without any attention layer is not supported");
+  if (config.num_kv_layers() == 0) {
+    return RefuseConfig("a model needs a layer of full attention, and this one has only ",
+                        config.window_shape().window > 0 ? "sliding windows (sliding_window)" : "recurrent layers");
+  }
   return absl::OkStatus();
 }
 

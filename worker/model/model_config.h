@@ -6,10 +6,12 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "kernels/common/activation.h"
 #include "kernels/common/delta_net.h"
 #include "kernels/common/kv_layout.h"
 #include "kernels/common/query_scaling.h"
 #include "kernels/common/router.h"
+#include "kernels/common/window.h"
 #include "worker/model/quantization.h"
 
 // The description of a model. Sizing, loading, sharding, random weights and both executors follow from it, and none of
@@ -37,21 +39,27 @@ struct ExpertConfig {
   const char* shared_name = "shared_experts";  // in a checkpoint
 };
 
-// How a layer mixes information between tokens. Only attention has KV. The recurrent one is a gated DeltaNet.
+// How a layer mixes information between tokens.  The recurrent one is a gated DeltaNet.
 enum class Mixer : uint8_t { kAttention, kRecurrent };
 
-// One pre-norm decoder layer: a mixer, and then a SiLU-gated MLP or a mixture of them. CheckComputable refuses the
+// One pre-norm decoder layer: a mixer, and then a gated MLP or a mixture of them. CheckComputable refuses the
 // values that the executors lack.
 struct LayerSpec {
   Mixer mixer = Mixer::kAttention;
-  int32_t window = 0;   // the tokens of sliding-window attention, or 0 for the whole context
+  int32_t window = 0;   // the tokens of sliding-window attention, alike where it is set, or 0
   bool rotates = true;  // false in a layer without rotary embedding (NoPE)
   bool qkv_bias = false;
-  bool qk_norm = false;      // RMSNorm on each query and key head
-  bool has_experts = false;  // in place of one MLP
-  bool router_bias = false;  // which RouterScoring::kSigmoid needs
-  bool shared_gate = false;  // the shared expert's output is weighted by a sigmoid of the token
-  bool interleaved = false;  // a recurrent layer's projections are stored together, key head by key head
+  bool qk_norm = false;         // RMSNorm on each query and key head
+  bool has_experts = false;     // in place of one MLP
+  bool router_bias = false;     // which RouterScoring::kSigmoid needs
+  bool shared_gate = false;     // the shared expert's output is weighted by a sigmoid of the token
+  bool interleaved = false;     // a recurrent layer's projections are stored together, key head by key head
+  bool local_rotary = false;    // it uses ModelConfig::local_rotary
+  bool sandwich_norms = false;  // what the mixer and the MLP add is normed too; alike in all layers
+  Activation activation = Activation::kSilu;  // of a layer without experts
+
+  // Only such layers have a selection. The others keep a state of a fixed size for each request.
+  bool has_pages() const { return mixer == Mixer::kAttention && window == 0; }
 };
 
 // A checkpoint's tensor that holds the rows of several of ours, one below the other. Names are within a layer.
@@ -83,7 +91,9 @@ struct ModelConfig {
   bool head_is_optional = false;    // a checkpoint without an output projection has tied embeddings
   bool zero_centred_norms = false;  // a norm's weights are stored less one
   bool gated_attention = false;     // each head's query comes with a gate, whose sigmoid multiplies the head's output
+  float embedding_scale = 1;        // only with sandwich norms
   RotaryEmbedding rotary;
+  RotaryEmbedding local_rotary;  // a plain one of the same size, or empty
   QueryScaling query_scaling{};
   ExpertConfig experts;
   DeltaShape delta{};
@@ -94,12 +104,18 @@ struct ModelConfig {
 
   bool is_quantized() const { return quantization.scheme.format != QuantFormat::kNone; }
   int32_t num_layers() const { return static_cast<int32_t>(layers.size()); }
-  // A layer's index in the KV pool, which is the number of attention layers before it. Kernels get only this index.
+  // A layer's index in the KV pool, which is the number of layers with pages before it. Kernels get only this index.
   int32_t KvIndex(int32_t layer) const;
   int32_t num_kv_layers() const { return KvIndex(num_layers()); }
   // The value heads of all recurrent layers. A request has a state for each.
-  int32_t num_state_heads() const { return (num_layers() - num_kv_layers()) * delta.value_heads; }
-  int32_t FirstStateHead(int32_t layer) const { return (layer - KvIndex(layer)) * delta.value_heads; }
+  int32_t num_state_heads() const { return FirstStateHead(num_layers()); }
+  int32_t FirstStateHead(int32_t layer) const;
+  WindowShape window_shape() const;
+  // Of all window layers. A request has this many too.
+  int64_t num_ring_elements() const { return FirstRingElement(num_layers()); }
+  int64_t FirstRingElement(int32_t layer) const;
+  bool has_slot_state() const { return num_kv_layers() < num_layers(); }
+  bool has_sandwich_norms() const { return layers.front().sandwich_norms; }
   int32_t MlpWidth(const LayerSpec& layer) const {
     return layer.has_experts ? experts.intermediate_size : intermediate_size;
   }

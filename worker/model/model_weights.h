@@ -26,6 +26,7 @@ struct DeltaWeights {
 struct LayerWeights {
   WeightTensor attention_norm, query, key, value, query_bias, key_bias, value_bias, query_norm, key_norm, output;
   DeltaWeights delta;
+  WeightTensor mixer_output_norm, mlp_input_norm, mlp_output_norm;  // sandwich norms, in place of mlp_norm
   WeightTensor mlp_norm, router, router_bias, shared_gate;
   std::vector<MlpWeights> mlps;  // the layer's one MLP, or its experts
   MlpWeights shared_expert;

@@ -53,18 +53,22 @@ absl::StatusOr<YarnScaling> ReadYarn(const ConfigFields& rope, int32_t original_
   return scaling;
 }
 
-}  // namespace
+absl::Status CheckFinite(const RotaryEmbedding& rotary) {
+  if (std::ranges::all_of(rotary.inverse_frequencies, [](float value) { return std::isfinite(value); }))
+    return absl::OkStatus();
+  return RefuseConfig("rope_theta and its scaling give frequencies that are not finite");
+}
 
 // Older configs have rope_theta and rope_scaling, newer ones rope_parameters, and overrides can mix the two.
-absl::Status ReadRotary(const ConfigFields& top, bool may_be_partial, ModelConfig& config) {
+absl::Status ReadMainRotary(const ConfigFields& top, const ConfigFields& newer, std::optional<double> default_theta,
+                            bool may_be_partial, ModelConfig& config) {
   SFI_ASSIGN_OR_RETURN(const ConfigFields older, top.Object("rope_scaling"));
-  SFI_ASSIGN_OR_RETURN(const ConfigFields newer, top.Object("rope_parameters"));
   const ConfigFields& rope = older.empty() ? newer : older;
   const auto holder_of = [&](const char* key) -> const ConfigFields& {
     if (rope.Has(key)) return rope;
     return newer.Has(key) && !top.Has(key) ? newer : top;
   };
-  SFI_ASSIGN_OR_RETURN(const double theta, holder_of("rope_theta").Positive("rope_theta"));
+  SFI_ASSIGN_OR_RETURN(const double theta, holder_of("rope_theta").Positive("rope_theta", default_theta));
   SFI_ASSIGN_OR_RETURN(const double share, holder_of("partial_rotary_factor").Positive("partial_rotary_factor", 1));
   if (share != 1 && !may_be_partial) {
     return RefuseConfig("a partial_rotary_factor other than 1 is not supported for ", config.architecture);
@@ -80,6 +84,10 @@ absl::Status ReadRotary(const ConfigFields& top, bool may_be_partial, ModelConfi
                        (top.Has(kOriginal) ? top : rope).Size(kOriginal, kMaxContext, config.max_context));
   if (type == "default") {
     config.rotary = PlainRotary(dims, theta);
+  } else if (type == "linear") {
+    SFI_ASSIGN_OR_RETURN(const double factor, rope.Positive("factor"));
+    config.rotary = PlainRotary(dims, theta);
+    for (float& frequency : config.rotary.inverse_frequencies) frequency /= static_cast<float>(factor);
   } else if (type == "llama3") {
     SFI_ASSIGN_OR_RETURN(const Llama3Scaling scaling, ReadLlama3(rope, original));
     config.rotary = Llama3Rotary(dims, theta, scaling);
@@ -89,12 +97,32 @@ absl::Status ReadRotary(const ConfigFields& top, bool may_be_partial, ModelConfi
     config.max_context =
         static_cast<int32_t>(std::clamp<double>(original * scaling.factor, config.max_context, kMaxContext));
   } else {
-    return RefuseConfig("the rope type ", type, " is not supported; default, llama3 and yarn are");
+    return RefuseConfig("the rope type ", type, " is not supported; default, linear, llama3 and yarn are");
   }
-  if (!std::ranges::all_of(config.rotary.inverse_frequencies, [](float value) { return std::isfinite(value); })) {
-    return RefuseConfig("rope_theta and its scaling give frequencies that are not finite");
+  return CheckFinite(config.rotary);
+}
+
+}  // namespace
+
+absl::Status ReadRotary(const ConfigFields& top, bool may_be_partial, ModelConfig& config) {
+  SFI_ASSIGN_OR_RETURN(const ConfigFields newer, top.Object("rope_parameters"));
+  return ReadMainRotary(top, newer, std::nullopt, may_be_partial, config);
+}
+
+absl::Status ReadRotaryByLayerType(const ConfigFields& top, ModelConfig& config) {
+  SFI_ASSIGN_OR_RETURN(const ConfigFields both, top.Object("rope_parameters"));
+  SFI_ASSIGN_OR_RETURN(const ConfigFields full, both.Object("full_attention"));
+  SFI_ASSIGN_OR_RETURN(const ConfigFields local, both.Object("sliding_attention"));
+  if (!both.empty() && full.empty() && local.empty()) {
+    return RefuseConfig("rope_parameters must have the members full_attention and sliding_attention");
   }
-  return absl::OkStatus();
+  SFI_RETURN_IF_ERROR(ReadMainRotary(top, full, 1e6, /*may_be_partial=*/false, config));
+  SFI_ASSIGN_OR_RETURN(const std::string type, local.Text("rope_type", "default"));
+  if (type != "default") return RefuseConfig("the rope type ", type, " is not supported in sliding_attention layers");
+  SFI_ASSIGN_OR_RETURN(const double theta, local.Has("rope_theta") ? local.Positive("rope_theta")
+                                                                   : top.Positive("rope_local_base_freq", 1e4));
+  config.local_rotary = PlainRotary(config.head_dim, theta);
+  return CheckFinite(config.local_rotary);
 }
 
 }  // namespace sfi

@@ -12,4 +12,7 @@ inline bool IsSupportedRotaryShare(double share) { return share == 1 || share ==
 // Sets `config.rotary`. YaRN also extends `config.max_context`.
 absl::Status ReadRotary(const ConfigFields& top, bool may_be_partial, ModelConfig& config);
 
+// Gemma's: that for the layers of full attention, and `config.local_rotary` for the others.
+absl::Status ReadRotaryByLayerType(const ConfigFields& top, ModelConfig& config);
+
 }  // namespace sfi

@@ -61,6 +61,7 @@ constexpr bool Has(const LayerSpec& layer) {
   return layer.*kFlag == kValue;
 }
 constexpr bool Attends(const LayerSpec& layer) { return layer.mixer == Mixer::kAttention; }
+inline constexpr auto kSandwiched = Has<&LayerSpec::sandwich_norms>;
 inline constexpr auto kInterleaved = Has<&LayerSpec::interleaved>;
 inline constexpr auto kApart = Has<&LayerSpec::interleaved, false>;
 
@@ -81,7 +82,11 @@ inline constexpr TensorEntry<LayerWeights> kOfLayer[] = {
     {&LayerWeights::query_norm, {"self_attn.q_norm.weight", kOne, kHead, kGain, Has<&LayerSpec::qk_norm>}},
     {&LayerWeights::key_norm, {"self_attn.k_norm.weight", kOne, kHead, kGain, Has<&LayerSpec::qk_norm>}},
     {&LayerWeights::output, {"self_attn.o_proj.weight", kHidden, kQueryHeads, kProjection, Attends}},
-    {&LayerWeights::mlp_norm, {"post_attention_layernorm.weight", kOne, kHidden, kGain}},
+    {&LayerWeights::mlp_norm,
+     {"post_attention_layernorm.weight", kOne, kHidden, kGain, Has<&LayerSpec::sandwich_norms, false>}},
+    {&LayerWeights::mixer_output_norm, {"post_attention_layernorm.weight", kOne, kHidden, kGain, kSandwiched}},
+    {&LayerWeights::mlp_input_norm, {"pre_feedforward_layernorm.weight", kOne, kHidden, kGain, kSandwiched}},
+    {&LayerWeights::mlp_output_norm, {"post_feedforward_layernorm.weight", kOne, kHidden, kGain, kSandwiched}},
     {&LayerWeights::router, {"mlp.gate.weight", kExperts, kHidden, kFloat, Has<&LayerSpec::has_experts>}},
     {&LayerWeights::router_bias,
      {"mlp.gate.e_score_correction_bias", kOne, kExperts, kFloat, Has<&LayerSpec::router_bias>}},

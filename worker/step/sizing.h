@@ -21,7 +21,7 @@ absl::StatusOr<int32_t> RequestedContext(const WorkerOptions& options, int32_t m
 // pool sized by hand with no length given. Otherwise the error names the flags to change.
 absl::StatusOr<int32_t> FitContextToPool(const WorkerOptions& options, int32_t requested, int32_t num_pages);
 
-// How many recurrent states of `state_bytes` each to keep for slots by default, and likewise for snapshots: a twentieth
+// How many slot states of `state_bytes` each to keep for slots by default, and likewise for snapshots: a twentieth
 // of the worker's memory, but from 2 to `most`.
 inline int32_t StatesThatFit(int64_t granted_bytes, int64_t state_bytes, int32_t most) {
   return state_bytes == 0 ? most : static_cast<int32_t>(std::clamp<int64_t>(granted_bytes / 20 / state_bytes, 2, most));

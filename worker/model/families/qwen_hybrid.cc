@@ -33,7 +33,7 @@ absl::Status DescribeHybrid(const ConfigFields& top, ModelConfig& config) {
     if (!top.Has("layer_types") && (index + 1) % interval != 0) layer.mixer = Mixer::kRecurrent;
     layer.qk_norm = layer.mixer == Mixer::kAttention;
   }
-  if (config.num_kv_layers() == config.num_layers()) config.delta = {};
+  if (config.num_state_heads() == 0) config.delta = {};
   config.zero_centred_norms = config.gated_attention = true;
   config.tensor_prefixes = HybridPrefixes();
   config.unused_prefixes = {"mtp."};
