@@ -36,4 +36,7 @@ inline constexpr float kInt4Shortfall = 0x1p13F;
 // Two bf16 numbers: scale * kInt4Shortfall in the upper half, and -zero point / kInt4Shortfall in the lower.
 using Int4Group = uint32_t;
 
+// MXFP4 has the same layout. A code is an e2m1 number, and a group has only its bf16 scale, in the upper half.
+inline constexpr int32_t kMxfp4Group = 32;
+
 }  // namespace sfi

@@ -11,7 +11,7 @@ namespace sfi {
 inline constexpr int32_t kMaxExpertGroups = 32;
 
 enum class RouterScoring : uint8_t {
-  kSoftmax,  // experts are ranked by their logits, and weighted by the softmax of those
+  kSoftmax,  // experts are ranked by their logits, and weighted by the softmax of those, both after any bias
   kSigmoid,  // they are weighted by the sigmoid of their logits, and ranked by that plus a bias
 };
 

@@ -86,11 +86,13 @@ void PagedAttention::PlanDecode(const AttentionRow& row) {
   }
 }
 
-void PagedAttention::Run(int32_t layer, const QueryBatch& queries, float* out) {
+void PagedAttention::Run(int32_t layer, const QueryBatch& queries, float* out, float* log_sums) {
   const int32_t kv_heads = pool_.layout().num_kv_heads;
-  threads_.ForEach(static_cast<int32_t>(tasks_.size()) * kv_heads,
-                   [&](int32_t index) { RunTask(tasks_[index / kv_heads], layer, index % kv_heads, queries, out); });
-  threads_.ForEach(static_cast<int32_t>(merges_.size()), [&](int32_t index) { RunMerge(merges_[index], out); });
+  threads_.ForEach(static_cast<int32_t>(tasks_.size()) * kv_heads, [&](int32_t index) {
+    RunTask(tasks_[index / kv_heads], layer, index % kv_heads, queries, out, log_sums);
+  });
+  threads_.ForEach(static_cast<int32_t>(merges_.size()),
+                   [&](int32_t index) { RunMerge(merges_[index], out, log_sums); });
 }
 
 void PagedAttention::ListCells(const Task& task, int32_t layer, int32_t head, std::vector<MaskedCell>& cells) const {
@@ -113,7 +115,8 @@ void PagedAttention::ListCells(const Task& task, int32_t layer, int32_t head, st
   }
 }
 
-void PagedAttention::RunTask(const Task& task, int32_t layer, int32_t head, const QueryBatch& queries, float* out) {
+void PagedAttention::RunTask(const Task& task, int32_t layer, int32_t head, const QueryBatch& queries, float* out,
+                             float* log_sums) {
   thread_local std::vector<MaskedCell> cells;
   thread_local std::vector<float> gathered;
   thread_local std::vector<float> results;
@@ -125,8 +128,9 @@ void PagedAttention::RunTask(const Task& task, int32_t layer, int32_t head, cons
   const int32_t first_length = task.row->length - task.row->num_tokens + task.first_query + 1;
   const int32_t end_visible = task.source == Source::kContext ? first_length : task.end;
   results.resize(gathered.size() + rows.count);
-  float* log_sums = &results[gathered.size()];
-  AttendToCells(rows, cells, {end_visible - task.begin / kPageTokens * kPageTokens, group_}, results.data(), log_sums);
+  float* own_log_sums = &results[gathered.size()];
+  AttendToCells(rows, cells, {end_visible - task.begin / kPageTokens * kPageTokens, group_}, results.data(),
+                own_log_sums);
 
   const bool summarises = task.source == Source::kSummary;
   const float bias = summarises ? HeadView{pool_, task.row->packed_pages, layer, head}.TagOf(task.begin).logit_bias : 0;
@@ -135,13 +139,13 @@ void PagedAttention::RunTask(const Task& task, int32_t layer, int32_t head, cons
   for (int64_t query = 0; query < task.num_queries; ++query) {
     const int64_t index = ((whole ? first_token : task.partial) + query) * num_heads() + int64_t{head} * group_;
     std::copy_n(&results[query * width], width, (whole ? out : partial_outputs_.data()) + index * head_dim);
-    for (int32_t member = 0; !whole && member < group_; ++member) {
-      partial_log_sums_[index + member] = log_sums[query * group_ + member] + bias;
+    for (int32_t member = 0; member < group_; ++member) {
+      (whole ? log_sums : partial_log_sums_.data())[index + member] = own_log_sums[query * group_ + member] + bias;
     }
   }
 }
 
-void PagedAttention::RunMerge(const Merge& merge, float* out) const {
+void PagedAttention::RunMerge(const Merge& merge, float* out, float* log_sums) const {
   const int64_t head_dim = pool_.layout().head_dim;
   for (int64_t head = 0; head < num_heads(); ++head) {
     const int64_t first = merge.first_partial * num_heads() + head;
@@ -157,6 +161,7 @@ void PagedAttention::RunMerge(const Merge& merge, float* out) const {
       total += weight;
       for (int64_t dim = 0; dim < head_dim; ++dim) sums[dim] += weight * partial_outputs_[i * head_dim + dim];
     }
+    log_sums[merge.token * num_heads() + head] = largest + std::log(total);
     float* to = out + (merge.token * num_heads() + head) * head_dim;
     for (int64_t dim = 0; dim < head_dim; ++dim) to[dim] = sums[dim] / total;
   }

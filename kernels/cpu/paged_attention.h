@@ -42,8 +42,8 @@ class PagedAttention {
 
   // Once for a step. `rows` must last until its last Run.
   void Plan(std::span<const AttentionRow> rows);
-  // out: [token][KV head][group][head_dim]
-  void Run(int32_t layer, const QueryBatch& queries, float* out);
+  // out: [token][KV head][group][head_dim]. log_sums: [token][KV head][group], the log-sum-exps of the logits.
+  void Run(int32_t layer, const QueryBatch& queries, float* out, float* log_sums);
 
  private:
   enum class Source { kContext, kPacked, kSummary, kEcho };
@@ -65,8 +65,8 @@ class PagedAttention {
 
   void PlanDecode(const AttentionRow& row);
   void ListCells(const Task& task, int32_t layer, int32_t head, std::vector<MaskedCell>& cells) const;
-  void RunTask(const Task& task, int32_t layer, int32_t head, const QueryBatch& queries, float* out);
-  void RunMerge(const Merge& merge, float* out) const;
+  void RunTask(const Task& task, int32_t layer, int32_t head, const QueryBatch& queries, float* out, float* log_sums);
+  void RunMerge(const Merge& merge, float* out, float* log_sums) const;
   int64_t num_heads() const { return int64_t{pool_.layout().num_kv_heads} * group_; }
 
   const KvPool& pool_;

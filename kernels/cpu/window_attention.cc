@@ -9,8 +9,8 @@
 
 namespace sfi {
 
-void AttendInWindow(const WindowShape& shape, const WindowRow& row, int32_t token, int32_t head, const float* qkv,
-                    float* output) {
+float AttendInWindow(const WindowShape& shape, const WindowRow& row, int32_t token, int32_t head, const float* qkv,
+                     float* output) {
   const size_t head_dim = shape.head_dim;
   const int32_t kv_head = head / shape.group_size();
   const auto cached = [&](int32_t position, bool value) -> std::span<const float> {
@@ -30,6 +30,7 @@ void AttendInWindow(const WindowShape& shape, const WindowRow& row, int32_t toke
   std::fill_n(sums, head_dim, 0);
   for (int32_t position = first; position <= last; ++position)
     AddScaled(cached(position, true), std::exp(logits[position - first] - log_sum), sums);
+  return log_sum;
 }
 
 void FillRings(const WindowShape& shape, const WindowRow& row, const float* qkv) {

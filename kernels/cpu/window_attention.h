@@ -15,8 +15,9 @@ struct WindowRow {
 };
 
 // For one token of the row. `qkv` is the batch's, normed and rotated, and `output` is [batch token][head][head_dim].
-void AttendInWindow(const WindowShape& shape, const WindowRow& row, int32_t token, int32_t head, const float* qkv,
-                    float* output);
+// Returns the log-sum-exp of the logits.
+float AttendInWindow(const WindowShape& shape, const WindowRow& row, int32_t token, int32_t head, const float* qkv,
+                     float* output);
 
 // Once all the row's tokens have attended.
 void FillRings(const WindowShape& shape, const WindowRow& row, const float* qkv);

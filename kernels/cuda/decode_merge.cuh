@@ -144,7 +144,8 @@ class SegmentMerger {
 
   __device__ void Output(const MergedSlice& merged, int32_t slice) const {
     const int32_t first_head = segment_.row_index * layer_.num_heads + segment_.first_head;
-    merged.StoreNormalised(layer_.output + int64_t{first_head} * kHeadDim + 4 * slice);
+    merged.StoreNormalised(layer_.output + int64_t{first_head} * kHeadDim + 4 * slice, layer_.transform.sinks,
+                           segment_.first_head + slice / kHeadSlices);
     if (slice % kHeadSlices == 0) layer_.recorded.normalisers[first_head + slice / kHeadSlices] = merged.Normalisers();
   }
 

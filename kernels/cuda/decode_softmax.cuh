@@ -53,8 +53,8 @@ struct MergedSlice {
   __device__ LogNormalisers Normalisers() const {
     return {sums.largest + __log2f(fmaxf(sums.of_candidates, 0x1p-120F)), sums.largest + __log2f(sums.total)};
   }
-  __device__ void StoreNormalised(Bf16* target) const {
-    const float scale = __frcp_rn(sums.total);
+  __device__ void StoreNormalised(Bf16* target, const float* sinks, int32_t head) const {
+    const float scale = __frcp_rn(sums.total + (sinks != nullptr ? Exp2(sinks[head] * kLog2E - sums.largest) : 0));
     *reinterpret_cast<uint2*>(target) = {PackBf16(values.x * scale, values.y * scale),
                                          PackBf16(values.z * scale, values.w * scale)};
   }

@@ -237,6 +237,7 @@ struct HeadTransform {
   float epsilon;
   int32_t partial_pairs = 0;            // with partial rotary the number of pairs, a power of two, and otherwise zero
   const float* query_scales = nullptr;  // [batch token], or null for ones
+  const float* sinks = nullptr;         // [query head]: see LayerSpec::attention_sinks
 
   SFI_HOST_DEVICE float QueryScale(int32_t batch_token) const {
     return query_scales != nullptr ? query_scales[batch_token] : 1.0F;

@@ -38,6 +38,12 @@ __device__ inline const float* BiasedScores(const Routing& routing, const float*
 __device__ inline void ChooseExperts(const Routing& routing, const float* logits, float* scratch,
                                      ExpertChoice* choices) {
   const bool sigmoid = routing.rule.scoring == RouterScoring::kSigmoid;
+  if (!sigmoid && routing.bias != nullptr) {
+    for (int32_t expert = Lane(); expert < routing.experts; expert += kWarpSize)
+      scratch[expert] = logits[expert] + routing.bias[expert];
+    __syncwarp();
+    logits = scratch;
+  }
   const float* scores = sigmoid ? BiasedScores(routing, logits, scratch) : logits;
   uint32_t last_key = UINT32_MAX;
   int32_t last_expert = -1;

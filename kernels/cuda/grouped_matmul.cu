@@ -1,5 +1,6 @@
 #include <type_traits>
 
+#include "kernels/common/activation.h"
 #include "kernels/common/fp8.h"
 #include "kernels/cuda/fp8_weights.cuh"
 #include "kernels/cuda/grouped_matmul.h"
@@ -69,11 +70,14 @@ struct RowMap {
   int32_t first_output;
   int32_t width;  // outputs of a token
   bool gated;
+  bool interleaved;
 
   __device__ int32_t Output(int line) const { return first_output + (gated ? line / 16 * 8 + line % 8 : line); }
   // Lines past the end repeat the last output.
   __device__ int32_t Row(int line) const {
-    return first_row + Min(Output(line), width - 1) + (gated && line % 16 >= 8 ? width : 0);
+    const int32_t output = Min(Output(line), width - 1);
+    const int32_t is_partner = gated && line % 16 >= 8;
+    return first_row + (interleaved ? 2 * output + is_partner : output + is_partner * width);
   }
 };
 
@@ -131,6 +135,8 @@ class WarpSums {
         const char* source = stage + Sizes::Weights::Offset(Line(i), Column(step));
         if constexpr (kScaled) {
           weights[i] = WidenWeights(*reinterpret_cast<const uint2*>(source), WideningFactor(scales_[i][step]));
+        } else if constexpr (std::is_same_v<Element, Mxfp4>) {
+          weights[i] = WidenMxfp4(*reinterpret_cast<const uint32_t*>(source), scales_[i][step]);
         } else if constexpr (kIsInt4<Element>) {
           weights[i] = WidenInt4(*reinterpret_cast<const uint32_t*>(source), scales_[i][step]);
         } else {
@@ -149,6 +155,10 @@ class WarpSums {
   }
 
   __device__ void Store() const {
+    float biases[kLines];
+#pragma unroll
+    for (int i = 0; i < kLines; ++i)
+      biases[i] = product_.biases != nullptr ? ToFloat(product_.biases[map_.Row(Line(i))]) : 0;
 #pragma unroll
     for (int pair = 0; pair < 2 * kEights; ++pair) {
       const int token = pair / 2 * 8 + Lane() % 4 * 2 + pair % 2;
@@ -157,9 +167,12 @@ class WarpSums {
       const float scale = product_.input_scales != nullptr ? product_.input_scales[InputRow(product_, row)] : 1.0F;
 #pragma unroll
       for (int i = 0; i < kLines; i += 2) {
-        const float upper = sums_[i / 2][pair / 2][pair % 2] * scale;
-        const float lower = sums_[i / 2][pair / 2][2 + pair % 2] * scale;
-        Put(row, map_.Output(Line(i)), map_.gated ? Silu(upper) * lower : upper);
+        const float upper = sums_[i / 2][pair / 2][pair % 2] * scale + biases[i];
+        const float lower = sums_[i / 2][pair / 2][2 + pair % 2] * scale + biases[i + 1];
+        Put(row, map_.Output(Line(i)),
+            map_.interleaved ? ClampedGate(upper, lower)
+            : map_.gated     ? Silu(upper) * lower
+                             : upper);
         if (!map_.gated) Put(row, map_.Output(Line(i + 1)), lower);
       }
     }
@@ -210,10 +223,11 @@ __global__ void __launch_bounds__(kThreads, 2)
   if (list.tiles != nullptr && index >= *list.count) return;
 
   const WeightMatrix& weights = product.weights;
-  const bool gated = product.ending == GroupedEnding::kGate;
+  const bool interleaved = product.ending == GroupedEnding::kClampedGate;
+  const bool gated = interleaved || product.ending == GroupedEnding::kGate;
   const int parts = gated ? 2 : 1;
   const RowMap map{tile.group * weights.outputs, static_cast<int32_t>(blockIdx.x) % row_blocks * (Sizes::kRows / parts),
-                   weights.outputs / parts, gated};
+                   weights.outputs / parts, gated, interleaved};
   int32_t weight_rows[Weights::kCopies];
   int32_t input_rows[Inputs::kCopies];
 #pragma unroll
@@ -266,9 +280,10 @@ Launcher LauncherFor(TileSize size) {
 
 void Multiply(const GroupedProduct& product, const TileList& list, TokenTile only, cudaStream_t stream) {
   const WeightMatrix& weights = product.weights;
-  const auto launcher_for = weights.is_int4()  ? LauncherFor<Int4>
-                            : weights.is_fp8() ? LauncherFor<Fp8>
-                                               : LauncherFor<Bf16>;
+  const auto launcher_for = weights.groups.is_mxfp4 ? LauncherFor<Mxfp4>
+                            : weights.is_int4()     ? LauncherFor<Int4>
+                            : weights.is_fp8()      ? LauncherFor<Fp8>
+                                                    : LauncherFor<Bf16>;
   launcher_for(list.size)(product, list, only, stream);
 }
 

@@ -26,9 +26,10 @@ struct TileList {
 };
 
 enum class GroupedEnding : uint8_t {
-  kStore,  // in bf16
-  kGate,   // silu(gate) * up in bf16, where the gate's rows lie above the up projection's
-  kAdd,    // to floats
+  kStore,        // in bf16
+  kGate,         // silu(gate) * up in bf16, where the gate's rows lie above the up projection's
+  kClampedGate,  // Activation::kClamped, in bf16
+  kAdd,          // to floats
 };
 
 struct GroupedProduct {
@@ -38,6 +39,7 @@ struct GroupedProduct {
   GroupedEnding ending;
   const int32_t* input_rows = nullptr;  // by row; null if they are the same
   const float* input_scales = nullptr;  // by input row; null for ones
+  const Bf16* biases = nullptr;         // [group][outputs], or null
 };
 
 void MultiplyGroups(const GroupedProduct& product, const TileList& tiles, cudaStream_t stream);

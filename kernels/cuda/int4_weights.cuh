@@ -14,8 +14,10 @@ struct Int4 {
   uint32_t word;
 };
 
+struct Mxfp4 : Int4 {};
+
 template <typename Element>
-inline constexpr bool kIsInt4 = std::is_same_v<Element, Int4>;
+inline constexpr bool kIsInt4 = std::is_base_of_v<Int4, Element>;
 
 template <typename Element>
 inline constexpr int32_t kElementBits = kIsInt4<Element> ? 4 : 8 * sizeof(Element);
@@ -50,7 +52,18 @@ __device__ __forceinline__ uint4 WidenInt4(uint32_t word, Int4Group group) {
   return {scale(centred.x), scale(centred.y), scale(centred.z), scale(centred.w)};
 }
 
-// Only its weights 2 * pair and 2 * pair + 1.
+// Likewise. With its sign, exponent and mantissa in their places, a code is a bf16 number that is 2^126 times too
+// small.
+__device__ __forceinline__ uint4 WidenMxfp4(uint32_t word, Int4Group group) {
+  constexpr uint32_t kFactor = (127 + 126) << 7;
+  const auto widen = [group](uint32_t bits) {
+    const uint32_t tiny = (bits & 0x00070007U) << 6 | (bits & 0x00080008U) << 12;
+    return MultiplyPairs(MultiplyPairs(tiny, kFactor << 16 | kFactor), RepeatHalf<true>(group));
+  };
+  return {widen(word), widen(word >> 4), widen(word >> 8), widen(word >> 12)};
+}
+
+// Only an Int4 word's weights 2 * pair and 2 * pair + 1.
 __device__ __forceinline__ uint32_t WidenInt4Pair(uint32_t word, uint32_t pair, Int4Group group) {
   return MultiplyPairs(CentreInt4Pair<false>(word >> 4 * pair, group), RepeatHalf<true>(group));
 }

@@ -37,7 +37,8 @@ PrefillKernel BestPrefillKernel() {
 
 PrefillSchedule SchedulePrefill(const PrefillShape& shape, std::span<const PrefillSpan> spans) {
   const SplitSpans split = SplitPrefixes(shape, spans, WaveTiles(shape.kernel));
-  PrefillSchedule schedule{.num_splits = static_cast<int32_t>(split.splits.size())};
+  PrefillSchedule schedule{.num_splits = static_cast<int32_t>(split.splits.size()),
+                           .first_token = spans.front().first_token};
   std::vector<int32_t>& words = schedule.words;
   schedule.chunks = ListTiles(shape, split.chunks, /*causal=*/true, words);
   if (!split.pieces.empty()) schedule.pieces = ListTiles(PieceShape(shape), split.pieces, /*causal=*/false, words);
@@ -64,7 +65,10 @@ void PrefillAttention(const PrefillShape& shape, const PrefillSchedule& schedule
                       cudaStream_t stream) {
   const PrefillScratch& scratch = operands.scratch;
   const bool is_split = schedule.num_splits > 0;
-  RunPass({shape, schedule.chunks, operands, /*causal=*/true, is_split ? scratch.chunk_lse : nullptr}, stream);
+  const bool has_sinks = operands.sinks != nullptr;
+  RunPass({shape, schedule.chunks, operands, /*causal=*/true, is_split || has_sinks ? scratch.chunk_lse : nullptr},
+          stream);
+  if (has_sinks) MergeSinks(shape, schedule.first_token, schedule.chunks.end_token, operands, stream);
   if (!is_split) return;
 
   const int32_t* end = operands.schedule + schedule.words.size();

@@ -46,6 +46,7 @@ struct PrefillSchedule {
   // The SplitChunks, which end `words`.
   int32_t num_splits = 0;
   int32_t most_split_tokens = 0;
+  int32_t first_token = 0;  // in the batch
 };
 
 PrefillSchedule SchedulePrefill(const PrefillShape& shape, std::span<const PrefillSpan> spans);
@@ -70,6 +71,7 @@ struct PrefillOperands {
   int32_t query_stride;
   Bf16* output;  // [batch token][num_heads * head_dim]
   PrefillScratch scratch;
+  const float* sinks = nullptr;  // see HeadTransform
 };
 
 void PrefillAttention(const PrefillShape& shape, const PrefillSchedule& schedule, const PrefillOperands& operands,

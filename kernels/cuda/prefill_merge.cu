@@ -67,6 +67,22 @@ __global__ void MergePiecesKernel(PrefillShape shape, const SplitChunk* chunks, 
   StoreProducts(sum, {1, 1, 1, 1}, 1 / total, output);
 }
 
+// A block for each token. Its threads all read a log-sum-exp before any changes it.
+__global__ void MergeSinksKernel(int32_t num_heads, int32_t head_dim, int32_t first_token, PrefillOperands operands) {
+  const int64_t first_vector = int64_t{first_token + blockIdx.x} * num_heads;
+  float* lse = operands.scratch.chunk_lse + first_vector;
+  const auto lead_of_sink = [&](int32_t head) { return operands.sinks[head] * kLog2E - lse[head]; };
+  for (int32_t i = threadIdx.x * kPerThread; i < num_heads * head_dim; i += kThreads * kPerThread) {
+    Bf16* output = operands.output + first_vector * head_dim + i;
+    StoreProducts(LoadFour(output), {1, 1, 1, 1}, 1 / (1 + exp2f(lead_of_sink(i / head_dim))), output);
+  }
+  __syncthreads();
+  for (int32_t head = threadIdx.x; head < num_heads; head += kThreads) {
+    const float lead = lead_of_sink(head);
+    lse[head] += fmaxf(lead, 0) + log2f(1 + exp2f(-fabsf(lead)));
+  }
+}
+
 LaunchShape GridOf(const PrefillShape& shape, const DeviceSplits& splits) {
   const int32_t elements = splits.most_tokens * shape.num_heads * shape.layout.head_dim;
   return {dim3(CeilDiv(elements, kThreads * kPerThread), splits.count), kThreads};
@@ -82,6 +98,12 @@ void SpreadQueries(const PrefillShape& shape, const DeviceSplits& splits, const 
 void MergePieces(const PrefillShape& shape, const DeviceSplits& splits, const PrefillOperands& operands,
                  cudaStream_t stream) {
   Launch(MergePiecesKernel, GridOf(shape, splits), stream, shape, splits.chunks, operands);
+}
+
+void MergeSinks(const PrefillShape& shape, int32_t first_token, int32_t end_token, const PrefillOperands& operands,
+                cudaStream_t stream) {
+  Launch(MergeSinksKernel, {dim3(end_token - first_token), kThreads}, stream, shape.num_heads, shape.layout.head_dim,
+         first_token, operands);
 }
 
 }  // namespace sfi::cuda

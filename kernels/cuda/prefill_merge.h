@@ -21,4 +21,8 @@ void SpreadQueries(const PrefillShape& shape, const DeviceSplits& splits, const 
 void MergePieces(const PrefillShape& shape, const DeviceSplits& splits, const PrefillOperands& operands,
                  cudaStream_t stream);
 
+// Gives each head's sink its share of the softmax, in the outputs and the chunk_lse of these batch tokens.
+void MergeSinks(const PrefillShape& shape, int32_t first_token, int32_t end_token, const PrefillOperands& operands,
+                cudaStream_t stream);
+
 }  // namespace sfi::cuda

@@ -19,7 +19,7 @@ struct ExpertChoice {
 
 struct RoutingScratch {
   float* logits;          // [token][experts]: the router's
-  float* scores;          // likewise: what ranks the experts under RouterScoring::kSigmoid
+  float* scores;          // likewise: what ranks the experts if the router has a bias
   ExpertChoice* choices;  // [token][per_token], the best first
   int32_t* row_tokens;    // [token * per_token]
   float* norm_scales;     // [kSmallBatchTokens]: what a DeferredNorm still lacks
@@ -38,7 +38,7 @@ struct Routing {
   int32_t experts;
   int32_t per_token;
   RouterRule rule;
-  const float* bias;  // [experts], for RouterScoring::kSigmoid
+  const float* bias;  // [experts]; may be null for RouterScoring::kSoftmax
   int32_t hidden;
   int32_t tokens;
   const StepHeader* padded = nullptr;  // if not null, the tokens past its decode rows go to no expert

@@ -146,6 +146,18 @@ __global__ void __launch_bounds__(kThreads) BiasKernel(Bf16* values, const Bf16*
   CombineEight(row, bias, row, width, Add{});
 }
 
+// Thread (x, token) has eight elements.
+__global__ void __launch_bounds__(kThreads) FloatBiasKernel(float* values, const Bf16* bias, int32_t width) {
+  const int32_t first = (blockIdx.y * kThreads + threadIdx.x) * 8;
+  LetNextStart();
+  WaitForPrevious();
+  for (int32_t i = first; i < Min(first + 8, width); i += 4) {
+    auto& sum = *reinterpret_cast<float4*>(values + int64_t{blockIdx.x} * width + i);
+    const float4 add = LoadFour(bias + i);
+    sum = {sum.x + add.x, sum.y + add.y, sum.z + add.z, sum.w + add.w};
+  }
+}
+
 template <Activation kActivation>
 __global__ void __launch_bounds__(kThreads) GateKernel(const Bf16* gate_up, Bf16* output, int32_t width) {
   const Bf16* gate = gate_up + int64_t{blockIdx.x} * 2 * width;
@@ -275,6 +287,10 @@ void JoinLogits(const float* parts, int32_t ranks, int32_t rows, int32_t vocab_s
 
 void AddBias(Bf16* values, const Bf16* bias, int32_t width, int32_t tokens, cudaStream_t stream) {
   Launch(BiasKernel, EightWide(width, tokens), stream, values, bias, width);
+}
+
+void AddBias(float* values, const Bf16* bias, int32_t width, int32_t tokens, cudaStream_t stream) {
+  Launch(FloatBiasKernel, EightWide(width, tokens), stream, values, bias, width);
 }
 
 void Gate(Activation activation, const Bf16* gate_up, Bf16* output, int32_t width, int32_t tokens,

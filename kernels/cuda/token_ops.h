@@ -58,6 +58,7 @@ void JoinLogits(const float* parts, int32_t ranks, int32_t rows, int32_t vocab_s
 
 // values[token][width] += bias
 void AddBias(Bf16* values, const Bf16* bias, int32_t width, int32_t tokens, cudaStream_t stream);
+void AddBias(float* values, const Bf16* bias, int32_t width, int32_t tokens, cudaStream_t stream);
 
 // output[token][width] = activation(gate) * up, from gate_up[token][gate, up][width].
 void Gate(Activation activation, const Bf16* gate_up, Bf16* output, int32_t width, int32_t tokens, cudaStream_t stream);

@@ -26,7 +26,8 @@ struct ScaleGrid {
 struct GroupGrid {
   const Int4Group* values = nullptr;  // [row][across]
   int32_t across = 0;
-  int32_t column_shift = 0;
+  int16_t column_shift = 0;
+  bool is_mxfp4 = false;  // which only grouped products can read
 
   SFI_HOST_DEVICE const Int4Group* OfRow(int64_t row) const { return values + row * across; }
 };

@@ -62,7 +62,7 @@ __global__ void __launch_bounds__(kThreads) MergeKernel(const __grid_constant__ 
     merged.Add(of_thread[0][other], of_thread[1][other]);
   }
   const int64_t head = int64_t{blockIdx.x} * layer.num_heads + blockIdx.y;
-  merged.StoreNormalised(layer.output + head * kHeadDim + 4 * threadIdx.x);
+  merged.StoreNormalised(layer.output + head * kHeadDim + 4 * threadIdx.x, layer.transform.sinks, blockIdx.y);
   if (threadIdx.x == 0) layer.recorded.normalisers[head] = merged.Normalisers();
 }
 

@@ -135,8 +135,9 @@ __device__ void Attend(const WindowLayer& layer, const Queries& queries) {
       const float4* part = reinterpret_cast<const float4*>(shared) + own * (kSlices + 1);
       merged.Add(part[slice], part[kSlices]);
     }
-    merged.StoreNormalised(layer.output + (int64_t{token_of(column)} * shape.num_heads + head_of(column)) * kHeadDim +
-                           4 * slice);
+    merged.StoreNormalised(
+        layer.output + (int64_t{token_of(column)} * shape.num_heads + head_of(column)) * kHeadDim + 4 * slice,
+        layer.transform.sinks, head_of(column));
   }
 }
 

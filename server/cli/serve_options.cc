@@ -190,8 +190,8 @@ Options TextOptions(ServeSettings& settings) {
 }
 
 Option QuantizationOption(CheckpointRequest& model) {
-  const std::vector<std::string> methods = {"none",       "fp8",        "awq", "gptq", "compressed-tensors",
-                                            "awq_marlin", "gptq_marlin"};
+  const std::vector<std::string> methods = {"none",  "fp8",        "awq",        "gptq", "compressed-tensors",
+                                            "mxfp4", "awq_marlin", "gptq_marlin"};
   const auto choose = [&model, methods](size_t choice) {
     // vLLM's names with a suffix choose among its kernels for the same checkpoints.
     model.quantization = choice == 0 ? "" : methods[choice].substr(0, methods[choice].find('_'));

@@ -4,7 +4,6 @@ import pytest
 
 from tests.cli.mock_hub import MODEL, TINY_CONFIG, MockHub
 
-WINDOWS = {"layer_types": ["sliding_attention", "full_attention"], "sliding_window": 128}
 RECURRENT = {"layer_types": ["linear_attention", "full_attention"], "linear_num_value_heads": 32, "head_dim": 256}
 GEMMA = {"hidden_size": 3840, "num_attention_heads": 16, "sliding_window": 1024}  # the rest are defaults
 GROUPED_EXPERTS = {"n_routed_experts": 128, "n_shared_experts": 1, "routed_scaling_factor": 2.5}
@@ -51,19 +50,6 @@ MODELS = {
             },
         ),
         "the rope type proportional, heads of two sizes, soft-capped logits",
-    ),
-    "gpt-oss": (
-        flat(
-            "GptOssForCausalLM",
-            "gpt_oss",
-            **WINDOWS,
-            **quantised("mxfp4"),
-            num_local_experts=32,
-            attention_bias=True,
-            swiglu_limit=7,
-        ),
-        "attention sinks, the harmony chat format, this family's mixture of experts, "
-        "biases in attention, a clamped activation, weights quantised with mxfp4",
     ),
     "DeepSeek": (
         flat(

@@ -82,7 +82,7 @@ class MatrixTest : public GpuTest {
         }
       }
     }
-    const GroupGrid grid{memory_.Copy<Int4Group>(groups), static_cast<int32_t>(across), shift};
+    const GroupGrid grid{memory_.Copy<Int4Group>(groups), static_cast<int32_t>(across), static_cast<int16_t>(shift)};
     return {{.data = memory_.Copy<uint32_t>(words), .outputs = outputs, .inputs = inputs, .groups = grid}, values};
   }
 

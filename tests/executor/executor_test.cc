@@ -52,6 +52,15 @@ void AddWindows(ModelConfig& config) {
   config.layers = {local, full, local, full};
 }
 
+void AddSinksAndClamps(ModelConfig& config) {
+  LayerSpec full = config.layers.front();
+  full.output_bias = full.attention_sinks = true;
+  if (full.has_experts) full.activation = Activation::kClamped;
+  LayerSpec local = full;
+  local.window = 20;
+  config.layers = {full, local, full};
+}
+
 }  // namespace
 
 std::string TargetName(const testing::TestParamInfo<Target>& info) {
@@ -64,6 +73,7 @@ std::vector<ModelShape> AttentionShapes() {
       {.name = "group3_dim64", .heads = 9, .kv_heads = 3, .head_dim = 64, .hidden_size = 136, .mlp_width = 200},
       {.name = "group4_dim128", .heads = 8, .kv_heads = 2, .head_dim = 128, .qk_norm = true},
       {.name = "group7_dim64", .heads = 7, .kv_heads = 1, .head_dim = 64, .qkv_bias = true},
+      {.name = "sinks_group8_dim64", .heads = 16, .kv_heads = 2, .head_dim = 64, .like_gpt_oss = true},
       {.name = "group20_dim64", .heads = 20, .kv_heads = 1, .head_dim = 64, .qk_norm = true},
       {.name = "hybrid_group8_dim256", .heads = 8, .kv_heads = 1, .head_dim = 256, .qk_norm = true, .hybrid = true},
       {.name = "windows_group3_dim128",
@@ -165,6 +175,7 @@ void ExecutorTest::SetUp() {
   }
   if (shape.hybrid) MakeHybrid(config_);
   if (shape.like_gemma) AddWindows(config_);
+  if (shape.like_gpt_oss) AddSinksAndClamps(config_);
 
   weights_ = RandomWeights(config_);
   const int64_t hidden = shape.hidden_size;
@@ -179,8 +190,11 @@ void ExecutorTest::SetUp() {
     }
     Materialise(layer.query, kQueryDeviation * unit_scale);
     Materialise(layer.key, kQueryDeviation * unit_scale);
-    Materialise(layer.output, (shape.hybrid ? 45.0F : 20.0F) / std::sqrt(static_cast<float>(config_.query_width())));
-    layer.mixer_output_norm.addend = 0.7F;
+    Materialise(layer.output, (config_.gated_attention || shape.like_gpt_oss ? 45.0F : 20.0F) /
+                                  std::sqrt(static_cast<float>(config_.query_width())));
+    Materialise(layer.sinks, 2 / kRandomDeviation);
+    layer.sinks.addend = 5;  // about the log-sum-exp of the tests' contexts
+    layer.mixer_output_norm.addend = config_.layers[&layer - weights_.layers.data()].has_pages() ? 0.8F : 0.4F;
     layer.mlp_output_norm.addend = 0.3F;
     layer.query_norm.addend = layer.key_norm.addend = kQueryDeviation;
   }

@@ -15,6 +15,7 @@ namespace sfi {
 
 inline constexpr QuantScheme kFp8Blocks{QuantFormat::kFp8};
 inline constexpr QuantScheme kInt4Groups{QuantFormat::kAwq, 1, 128};
+inline constexpr QuantScheme kMxfp4Groups{QuantFormat::kMxfp4, 1, 32};
 
 struct ModelShape {
   std::string name;
@@ -31,9 +32,10 @@ struct ModelShape {
   bool tied = false;
   int32_t experts = 0;  // of which a token takes two
   QuantScheme weights{};
-  bool like_glm = false;    // partial rotary, a sigmoid router with groups, and a shared expert
-  bool hybrid = false;      // as Qwen3.5: a recurrent layer before each attention layer, and all its gates
-  bool like_gemma = false;  // a window layer before each full one, sandwich norms and GELU
+  bool like_glm = false;      // partial rotary, a sigmoid router with groups, and a shared expert
+  bool hybrid = false;        // as Qwen3.5: a recurrent layer before each attention layer, and all its gates
+  bool like_gemma = false;    // a window layer before each full one, sandwich norms and GELU
+  bool like_gpt_oss = false;  // windows too, with sinks, biases and clamped experts
   int32_t ranks = 1;
 };
 

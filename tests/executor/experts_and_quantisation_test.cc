@@ -12,13 +12,15 @@ using ExpertsTest = ExecutorTest;
 TEST_P(ExpertsTest, ThoseNotInUseAreNotRead) {
   // Equal logits send every token to the first experts.
   for (LayerWeights& layer : weights_.layers) {
-    Materialise(layer.router, 0);
-    Materialise(layer.router_bias, 0);
+    for (WeightTensor* part : {&layer.router, &layer.router_bias, &layer.linear_router, &layer.linear_router_bias})
+      Materialise(*part, 0);
   }
   const Job job = ForcedJob(40, 5, kDensePolicy, 1);
   const Outcome expected = RunJob(*Create(), job);
   const auto poison = [this](int32_t expert) {
-    for (LayerWeights& layer : weights_.layers) Materialise(layer.mlps[expert].gate, NAN);
+    for (LayerWeights& layer : weights_.layers) {
+      for (WeightTensor* gate : {&layer.mlps[expert].gate, &layer.mlps[expert].gate_up}) Materialise(*gate, NAN);
+    }
   };
   for (int32_t expert = config_.experts.per_token; expert < config_.experts.count; ++expert) poison(expert);
   ExpectSame(job, RunJob(*Create(), job), expected);
@@ -74,6 +76,20 @@ INSTANTIATE_TEST_SUITE_P(
                     .mlp_width = 256,
                     .experts = 6,
                     .hybrid = true,
+                    .ranks = 2},
+                   {.name = "clamped_mxfp4",
+                    .heads = 2,
+                    .kv_heads = 1,
+                    .head_dim = 64,
+                    .experts = 6,
+                    .weights = kMxfp4Groups,
+                    .like_gpt_oss = true},
+                   {.name = "clamped_two_ranks",
+                    .heads = 2,
+                    .kv_heads = 1,
+                    .head_dim = 64,
+                    .experts = 6,
+                    .like_gpt_oss = true,
                     .ranks = 2},
                    {.name = "like_glm_two_ranks",
                     .heads = 2,

@@ -261,7 +261,8 @@ class Fp8CheckpointTest : public CheckpointTest {
     const std::string expert = absl::StrCat(kExperts, "1.");
     for (int64_t rank = 0; rank < ranks; ++rank) {
       const ModelWeights own = ShardWeights(config_, whole, rank, ranks);
-      const auto& [gate, up, down] = own.layers[0].mlps[1];
+      const MlpWeights& mlp = own.layers[0].mlps[1];
+      const auto [gate, up, down] = std::tie(mlp.gate, mlp.up, mlp.down);
       ASSERT_TRUE(gate.rows == 192 && up.rows == 192 && down.columns == 192);
       EXPECT_EQ(ReadScales(down).block_columns, rank % 2 == 0 ? 128 : 64);
       EXPECT_EQ(Mismatches(gate, entries, expert + "gate_proj.weight", 192 * rank, 0), 0) << rank;

@@ -43,6 +43,7 @@ std::string Pattern(const Members& members, Field field) {
 }
 
 const Members::value_type kGemma3 = {"architectures", R"(["Gemma3ForCausalLM"])"};
+const Members::value_type kGptOss = {"architectures", R"(["GptOssForCausalLM"])"};
 const Members::value_type kQwen35 = {"architectures", R"(["Qwen3_5ForCausalLM"])"};
 const Members::value_type kLlama = {"architectures", R"(["LlamaForCausalLM"])"};
 const Members::value_type kMistral = {"architectures", R"(["MistralForCausalLM"])"};
@@ -211,6 +212,10 @@ TEST(ModelConfigTest, RefusesByName) {
       {{kQwen35, {"linear_conv_kernel_dim", "3"}}, "linear_conv_kernel_dim of 3"},
       {{kQwen35, {"linear_num_value_heads", "24"}}, "linear_num_value_heads (24) is not a multiple"},
       {{kQwen35, {"full_attention_interval", "5"}}, "has only recurrent layers"},
+      {{kGptOss, {"num_local_experts", "8"}, {"swiglu_limit", "10"}}, "swiglu_limit"},
+      {{kGptOss, {"num_local_experts", "8"}, {"quantization_config", R"({"quant_method": "awq"})"}},
+       "with awq (quantization_config) are not"},
+      {Moe({{"quantization_config", R"({"quant_method": "mxfp4"})"}}), "with mxfp4 (quantization_config) are not"},
       {{kGemma3, {"hidden_activation", R"("silu")"}}, "silu (hidden_activation)"},
       {{kGemma3, {"final_logit_softcapping", "30"}}, "final_logit_softcapping"},
       {{kGemma3, {"use_bidirectional_attention", "true"}}, "use_bidirectional_attention"},

@@ -19,6 +19,7 @@ from tests.support.random_models import (
     MULTIMODAL_ROPE,
     PARTIAL_ROPE,
     VOCAB_SIZE,
+    YARN_ROPE,
     Recipe,
     relative_errors,
     repetitive_tokens,
@@ -43,7 +44,9 @@ GLM = {"n_routed_experts": 12, "num_experts_per_tok": 3, "moe_intermediate_size"
 GLM_GROUPS = {"n_group": 4, "topk_group": 2, "routed_scaling_factor": 2.5, "n_shared_experts": 2, "use_qk_norm": True}
 HYBRID_EXPERTS = HYBRID | EXPERTS | {"shared_expert_intermediate_size": 128}
 QWEN35_MOE = Recipe("qwen3_5_moe_text", 8, 1, 256, 128, rope=MULTIMODAL_ROPE, settings=HYBRID_EXPERTS)
+GPT_OSS = {"num_local_experts": 8, "num_experts_per_tok": 3, "intermediate_size": 96, "sliding_window": 24}
 RECIPES = {
+    "gpt_oss": Recipe("gpt_oss", 16, 2, 64, 192, rope=YARN_ROPE | {"truncate": False}, settings=GPT_OSS),
     "gemma3": replace(random_models.RECIPES["gemma3"], settings=random_models.WINDOWS | {"intermediate_size": 256}),
     "qwen3_next": Recipe(
         "qwen3_next", 4, 2, 256, 128, rope=PARTIAL_ROPE, settings=HYBRID_EXPERTS | {"mlp_only_layers": [1]}
@@ -108,7 +111,7 @@ def test_experts(probe, saved, name, ranks):
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
-@pytest.mark.parametrize("name", ["qwen3_next", "qwen3_5_moe", "qwen3_5_moe_text", "gemma3"])
+@pytest.mark.parametrize("name", ["qwen3_next", "qwen3_5_moe", "qwen3_5_moe_text", "gemma3", "gpt_oss"])
 def test_layers_without_pages(probe, saved, name, ranks):
     assert_matches_transformers(probe, generate(probe, saved(name), ranks), saved(name))
 
@@ -172,6 +175,13 @@ def test_quantised(probe, saved, tmp_path, name, scheme, ranks):
         if probe.device == "cpu":  # which holds the twin's very weights
             for run, twins in zip(runs, generate(probe, twin, count), strict=True):
                 np.testing.assert_array_equal(run.logits, twins.logits)
+
+
+# Two ranks cut through a group, and a GPU holds the shares of four in bf16.
+@pytest.mark.parametrize("ranks", [1, 2, 4])
+def test_mxfp4(probe, saved, tmp_path, ranks):
+    quantised, twin = quantised_checkpoints.save_mxfp4(saved("gpt_oss"), tmp_path)
+    assert_matches_transformers(probe, generate(probe, quantised, ranks), twin)
 
 
 MODULE = "model.layers.0.mlp.down_proj."

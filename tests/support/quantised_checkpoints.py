@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import torch
 from safetensors.torch import load_file, save_file
+from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 Tensors = dict[str, torch.Tensor]
 BLOCK = 128
@@ -120,6 +121,23 @@ class Int4:
         return {module + part: tensor.contiguous() for part, tensor in parts.items()}, twin.bfloat16()
 
 
+def save_mxfp4(source: Path, folder: Path) -> tuple[Path, Path]:
+    """gpt-oss with random packed experts, and its twin, whose experts transformers has unpacked."""
+    twin = load_file(source / "model.safetensors")
+    quantised = dict(twin)
+    generator = torch.Generator().manual_seed(0)
+    for name in [name for name in twin if name.endswith("_proj")]:
+        experts, columns, rows = quantised.pop(name).shape
+        shape = (experts, rows, columns // 32)
+        exponent = 127 + int((twin[name].float().std() / 3).log2().round())  # of about the same size
+        blocks = torch.randint(256, (*shape, 16), generator=generator).to(torch.uint8)
+        scales = torch.randint(exponent - 1, exponent + 2, shape, generator=generator).to(torch.uint8)
+        quantised |= {name + "_blocks": blocks, name + "_scales": scales}
+        twin[name] = convert_moe_packed_tensors(blocks, scales)
+    exempt = ["model.layers.*.self_attn", "model.layers.*.mlp.router", "model.embed_tokens", "lm_head"]
+    return save_pair(source, folder, quantised, twin, {"quant_method": "mxfp4", "modules_to_not_convert": exempt})
+
+
 def save(source: Path, folder: Path, scheme: Fp8 | Int4, exempt: list[str]) -> tuple[Path, Path]:
     """Gives the quantised checkpoint and its twin. Projections are converted unless their module is in `exempt`."""
     twin = load_file(source / "model.safetensors")
@@ -131,10 +149,15 @@ def save(source: Path, folder: Path, scheme: Fp8 | Int4, exempt: list[str]) -> t
             del quantised[name]
             parts, twin[name] = scheme.quantise(name, weight)
             quantised |= parts
+    return save_pair(source, folder, quantised, twin, scheme.config(exempt))
 
+
+def save_pair(
+    source: Path, folder: Path, quantised: Tensors, twin: Tensors, settings: dict[str, Any]
+) -> tuple[Path, Path]:
     config = json.loads((source / "config.json").read_text())
     for name, tensors, additions in [
-        ("quantised", quantised, {"quantization_config": scheme.config(exempt)}),
+        ("quantised", quantised, {"quantization_config": settings}),
         ("twin", twin, {}),
     ]:
         (folder / name).mkdir()

@@ -136,6 +136,12 @@ def save(recipe: Recipe, folder: Path) -> Path:
                 weight.copy_(gain * (1 + 0.25 * noise) - int(is_zero_centred))
             elif "A_log" in name:  # heads remember for a few tokens, or for hundreds
                 weight.copy_(2 * noise - 3)
+            elif "sinks" in name:  # about the log-sum-exp of the tests' contexts
+                weight.copy_(2 * noise + 4)
+            elif "gate_up_proj" in name and recipe.model_type == "gpt_oss":  # some of its outputs pass the limit
+                weight.copy_(noise * (3 if "bias" in name else 2 * weight.shape[1] ** -0.5))
+            elif name.endswith("down_proj") and recipe.model_type == "gpt_oss":
+                weight.copy_(0.1 * noise * weight.shape[1] ** -0.5)
             elif "bias" in name:
                 weight.copy_(0.3 * noise)
             else:

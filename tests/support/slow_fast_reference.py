@@ -130,7 +130,9 @@ class Replay:
         mean = torch.from_numpy(summary.weights[:, None]) @ candidates.double()
         return (round_to_fp8(mean) if self.fp8 else mean.bfloat16()).to(cached.dtype)
 
-    def attend(self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
+    def attend(
+        self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, sinks: torch.Tensor | None
+    ) -> torch.Tensor:
         # The cache holds bf16 or FP8, whatever the activations are. FP8 leaves the keys' norms as they were.
         if not self.fp8:
             key, value = key.bfloat16().to(query.dtype), value.bfloat16().to(query.dtype)
@@ -145,11 +147,24 @@ class Replay:
             column = torch.full((*mask.shape[:2], 1), -torch.inf, dtype=query.dtype)
             column[:, summary.readers, 0] = torch.from_numpy(summary.bias[:, None]).to(query.dtype)
             mask = torch.cat([mask, column], dim=2)
-        heads = [
-            torch.nn.functional.scaled_dot_product_attention(q[None], k[None, None], v[None, None], m, enable_gqa=True)
-            for q, k, v, m in zip(grouped, key[0], value[0], mask, strict=True)
-        ]
-        return torch.cat(heads, dim=1).transpose(1, 2)
+        return _weigh_values(query, key, value, mask, sinks)
+
+
+def _weigh_values(
+    query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: torch.Tensor, sinks: torch.Tensor | None
+) -> torch.Tensor:
+    """`mask` is added to the logits: [KV head, query, key]. A sink is one more key, whose value is zero."""
+    grouped = query[0].unflatten(0, (key.shape[1], -1))
+    masks = mask[:, None]
+    if sinks is not None:
+        key, value = (torch.nn.functional.pad(cached, (0, 0, 0, 1)) for cached in (key, value))
+        column = sinks.to(query.dtype).view(*grouped.shape[:2], 1, 1).expand(*grouped.shape[:3], 1)
+        masks = torch.cat([masks.expand(*grouped.shape[:3], -1), column], dim=3)
+    heads = [
+        torch.nn.functional.scaled_dot_product_attention(q[None], k[None, None], v[None, None], m, enable_gqa=True)
+        for q, k, v, m in zip(grouped, key[0], value[0], masks, strict=True)
+    ]
+    return torch.cat(heads, dim=1).transpose(1, 2)
 
 
 def _attention(
@@ -157,12 +172,12 @@ def _attention(
 ) -> tuple[torch.Tensor, None]:
     query = query * (options["scaling"] * query.shape[-1] ** 0.5)
     if not (window := options.get("sliding_window")):
-        return options["replay"].attend(query, key, value), None
+        return options["replay"].attend(query, key, value, options.get("s_aux")), None
     # A window layer has no selection, and keeps bf16 whatever the pool's type is.
     key, value = key.bfloat16().to(query.dtype), value.bfloat16().to(query.dtype)
     visible = torch.ones(key.shape[2], key.shape[2], dtype=torch.bool).tril().triu(1 - window)
-    heads = torch.nn.functional.scaled_dot_product_attention(query, key, value, visible, enable_gqa=True)
-    return heads.transpose(1, 2), None
+    mask = torch.zeros(key.shape[1], *visible.shape, dtype=query.dtype).masked_fill(~visible, -torch.inf)
+    return _weigh_values(query, key, value, mask, options.get("s_aux")), None
 
 
 def run(model_dir: Path, job: Job, boundary_tokens: set[int], dtype: torch.dtype, fp8: bool = False) -> Run:

@@ -56,8 +56,8 @@ class Loader {
 
   CpuMlpWeights Mlp(const MlpWeights& mlp, Activation activation = Activation::kSilu) {
     using enum PackedMatrix::Kind;
-    return {Matrix({mlp.gate, mlp.up}, activation == Activation::kSilu ? kGated : kPlain), Matrix({mlp.down}),
-            activation};
+    return {Matrix(GateAndUp(mlp), activation == Activation::kSilu ? kGated : kPlain), Matrix({mlp.down}), activation,
+            Vector({mlp.gate_up_bias}), Vector({mlp.down_bias})};
   }
 
  private:

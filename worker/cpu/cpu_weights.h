@@ -15,6 +15,7 @@ namespace sfi {
 struct CpuMlpWeights {
   PackedMatrix gate_up, down;
   Activation activation = Activation::kSilu;  // with any other, gate_up is a plain matrix
+  std::vector<float> gate_up_bias, down_bias;
 };
 
 struct CpuLayerWeights : JoinedLayer<std::vector<float>, std::vector<float>, PackedMatrix> {

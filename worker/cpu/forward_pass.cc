@@ -44,6 +44,7 @@ ForwardPass::ForwardPass(ModelConfig config, CpuWeights weights, KvPool pool, Ra
       links_(std::move(links)),
       threads_(threads),
       matmul_(threads),
+      activator_(matmul_),
       mixture_(config_.experts, matmul_),
       attention_(pool_, config_.group_size(), threads) {}
 
@@ -60,8 +61,11 @@ std::span<const float> ForwardPass::Run(const Batch& batch) {
     if (!gates_.empty()) matmul_.Run(layer.gates, normed_.data(), num_tokens_, kAssign, gates_.data());
     config_.layers[index].mixer == Mixer::kAttention ? Attend(index, batch) : Recur(index, batch);
     if (index == config_.num_layers() - 1) KeepSampledTokens(batch, layer.output.inputs());
-    AddToResidual(layer.mixer_output_norm,
-                  [&](float* sums) { matmul_.Run(layer.output, attended_.data(), num_tokens_, kAdd, sums); });
+    AddToResidual(layer.mixer_output_norm, [&](float* sums) {
+      matmul_.Run(layer.output, attended_.data(), num_tokens_, kAdd, sums);
+      for (int64_t token = 0; token < num_tokens_; ++token)
+        AddScaled(layer.output_bias, 1, sums + token * config_.hidden_size);
+    });
     Normalise(layer.mlp_norm);
     AddToResidual(layer.mlp_output_norm, [&](float* sums) { RunMlp(index, sums); });
   }
@@ -79,24 +83,14 @@ void ForwardPass::RunMlp(int32_t index, float* sums) {
 
 void ForwardPass::RunDenseMlp(const CpuMlpWeights& mlp, std::span<const float> gate, float* sums) {
   const int64_t width = mlp.down.inputs();
-  activated_.resize(num_tokens_ * width);
-  const bool is_fused = mlp.activation == Activation::kSilu;
-  gate_up_.resize(is_fused ? 0 : 2 * activated_.size());
-  matmul_.Run(mlp.gate_up, normed_.data(), num_tokens_, MatMul::Mode::kAssign,
-              (is_fused ? activated_ : gate_up_).data());
-  if (!is_fused) {
-    ForEachToken([&](int64_t token) {
-      const float* own = &gate_up_[token * 2 * width];
-      for (int64_t i = 0; i < width; ++i) activated_[token * width + i] = Gelu(own[i]) * own[width + i];
-    });
-  }
+  const std::span<float> activated = activator_.Run(mlp, normed_.data(), num_tokens_);
   if (!gate.empty()) {
     ForEachToken([&](int64_t token) {
       const float weight = Sigmoid(Dot(gate, &normed_[token * gate.size()]));
-      for (float& value : std::span(activated_).subspan(token * width, width)) value *= weight;
+      for (float& value : activated.subspan(token * width, width)) value *= weight;
     });
   }
-  matmul_.Run(mlp.down, activated_.data(), num_tokens_, MatMul::Mode::kAdd, sums);
+  matmul_.Run(mlp.down, activated.data(), num_tokens_, MatMul::Mode::kAdd, sums);
 }
 
 void ForwardPass::AddToResidual(const std::vector<float>& gain, absl::FunctionRef<void(float* sums)> add_share) {
@@ -148,6 +142,7 @@ void ForwardPass::Embed(const Batch& batch) {
   normed_.resize(count * config_.hidden_size);
   qkv_.resize(count * config_.WidestMixerInput());
   attended_.resize(count * config_.WidestMixerOutput());
+  log_sums_.resize(count * config_.num_heads);
   places_.clear();
   for (const AttentionRow& row : batch.rows) {
     for (int32_t position = row.length - row.num_tokens; position < row.length; ++position) {
@@ -171,6 +166,11 @@ void ForwardPass::Embed(const Batch& batch) {
 void ForwardPass::Attend(int32_t layer, const Batch& batch) {
   config_.layers[layer].has_pages() ? AttendToPages(layer, batch) : AttendToWindow(layer, batch);
   for (size_t i = 0; i < gates_.size(); ++i) attended_[i] *= Sigmoid(gates_[i]);
+  const std::vector<float>& sinks = weights_.layers[layer].sinks;
+  for (size_t i = 0; !sinks.empty() && i < log_sums_.size(); ++i) {
+    const float share = Sigmoid(log_sums_[i] - sinks[i % sinks.size()]);
+    for (float& value : std::span(attended_).subspan(i * config_.head_dim, config_.head_dim)) value *= share;
+  }
 }
 
 void ForwardPass::AttendToWindow(int32_t layer, const Batch& batch) {
@@ -184,7 +184,10 @@ void ForwardPass::AttendToWindow(int32_t layer, const Batch& batch) {
     const WindowRow row{tokens.first_token, tokens.num_tokens, places_[tokens.first_token].position,
                         &state->rings[config_.FirstRingElement(layer)]};
     threads_.ForEach(row.num_tokens * shape.num_heads, [&](int32_t task) {
-      AttendInWindow(shape, row, task % row.num_tokens, task / row.num_tokens, qkv_.data(), attended_.data());
+      const int32_t token = task % row.num_tokens;
+      const int32_t head = task / row.num_tokens;
+      log_sums_[(row.first_token + token) * shape.num_heads + head] =
+          AttendInWindow(shape, row, token, head, qkv_.data(), attended_.data());
     });
     FillRings(shape, row, qkv_.data());
   }
@@ -202,7 +205,7 @@ void ForwardPass::AttendToPages(int32_t layer, const Batch& batch) {
     }
   });
   const QueryBatch queries{qkv_.data(), config_.qkv_width(), config_.group_size()};
-  attention_.Run(kv_index, queries, attended_.data());
+  attention_.Run(kv_index, queries, attended_.data(), log_sums_.data());
   for (size_t i = 0; i < batch.selections.size(); ++i) {
     const RowSelection& selection = batch.selections[i];
     Selector selector(pool_, threads_, selection.policy, kv_index, selection.queries);

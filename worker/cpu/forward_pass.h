@@ -86,6 +86,7 @@ class ForwardPass {
   RankLinks links_;
   ThreadPool& threads_;
   MatMul matmul_;
+  MlpActivator activator_;
   Mixture mixture_;
   PagedAttention attention_;
 
@@ -94,7 +95,7 @@ class ForwardPass {
   // Each has a row for every token.
   std::vector<Place> places_;
   std::vector<float> rotations_, local_rotations_;  // a cosine for each rotary pair, then the sines
-  std::vector<float> residual_, branch_, normed_, qkv_, gates_, attended_, gate_up_, activated_, logits_;
+  std::vector<float> residual_, branch_, normed_, qkv_, gates_, attended_, log_sums_, logits_;
   std::vector<float> own_logits_, gathered_logits_;  // only with several ranks
 };
 

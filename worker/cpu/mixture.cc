@@ -21,10 +21,12 @@ void Mixture::Run(const CpuLayerWeights& layer, const float* in, int32_t tokens,
   }
 }
 
-void Mixture::Route(int64_t token, std::span<const float> logits, std::span<const float> bias) {
+void Mixture::Route(int64_t token, std::span<float> logits, std::span<const float> bias) {
   const RouterRule& rule = config_.router;
   const bool sigmoid = rule.scoring == RouterScoring::kSigmoid;
-  const std::span<const int32_t> chosen = Best(sigmoid ? BiasedScores(logits, bias) : logits, config_.per_token);
+  if (!sigmoid) AddScaled(bias, 1, logits.data());
+  const std::span<const int32_t> chosen =
+      Best(sigmoid ? BiasedScores(logits, bias) : std::span<const float>(logits), config_.per_token);
   const auto share = [logits, sigmoid, largest = logits[chosen.front()]](int32_t expert) {
     return sigmoid ? Sigmoid(logits[expert]) : std::exp(logits[expert] - largest);
   };
@@ -65,11 +67,11 @@ void Mixture::RunExpert(const CpuMlpWeights& expert, std::span<const Assignment>
   const int64_t hidden = expert.down.outputs();
   const auto rows = static_cast<int32_t>(group.size());
   rows_.resize(rows * hidden);
-  activated_.resize(int64_t{rows} * expert.down.inputs());
   for (int32_t row = 0; row < rows; ++row) std::copy_n(in + group[row].token * hidden, hidden, &rows_[row * hidden]);
-  matmul_.Run(expert.gate_up, rows_.data(), rows, MatMul::Mode::kAssign, activated_.data());
-  matmul_.Run(expert.down, activated_.data(), rows, MatMul::Mode::kAssign, rows_.data());
+  matmul_.Run(expert.down, activator_.Run(expert, rows_.data(), rows).data(), rows, MatMul::Mode::kAssign,
+              rows_.data());
   for (int32_t row = 0; row < rows; ++row) {
+    AddScaled(expert.down_bias, 1, &rows_[row * hidden]);
     AddScaled(std::span(rows_).subspan(row * hidden, hidden), group[row].weight, sums + group[row].token * hidden);
   }
 }

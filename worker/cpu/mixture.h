@@ -6,6 +6,7 @@
 
 #include "kernels/cpu/matmul.h"
 #include "worker/cpu/cpu_weights.h"
+#include "worker/cpu/mlp.h"
 #include "worker/model/model_config.h"
 
 namespace sfi {
@@ -14,7 +15,8 @@ namespace sfi {
 // A token's result does not depend on the other tokens.
 class Mixture {
  public:
-  Mixture(const ExpertConfig& config, MatMul& matmul) : config_(config), matmul_(matmul), groups_(config.count) {}
+  Mixture(const ExpertConfig& config, MatMul& matmul)
+      : config_(config), matmul_(matmul), activator_(matmul), groups_(config.count) {}
 
   // `in` and `sums` are [tokens][hidden size]. The result is added to `sums`.
   void Run(const CpuLayerWeights& layer, const float* in, int32_t tokens, float* sums);
@@ -25,7 +27,7 @@ class Mixture {
     float weight;
   };
 
-  void Route(int64_t token, std::span<const float> logits, std::span<const float> bias);
+  void Route(int64_t token, std::span<float> logits, std::span<const float> bias);
   std::span<const float> BiasedScores(std::span<const float> logits, std::span<const float> bias);
   // The indices of the `count` highest scores, the best first. They are the start of `ranking_`.
   std::span<const int32_t> Best(std::span<const float> scores, int32_t count);
@@ -33,9 +35,10 @@ class Mixture {
 
   const ExpertConfig& config_;
   MatMul& matmul_;
+  MlpActivator activator_;
   std::vector<std::vector<Assignment>> groups_;  // by expert
   std::vector<int32_t> ranking_;
-  std::vector<float> router_logits_, scores_, group_scores_, rows_, activated_;
+  std::vector<float> router_logits_, scores_, group_scores_, rows_;
 };
 
 }  // namespace sfi

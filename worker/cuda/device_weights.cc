@@ -9,13 +9,18 @@ namespace sfi::cuda {
 namespace {
 
 DeviceMlp PlaceMlps(std::span<const MlpWeights> mlps, WeightUploader& upload) {
-  std::vector<WeightTensor> gate_ups;
-  std::vector<WeightTensor> downs;
+  TensorParts gate_ups;
+  TensorParts downs;
+  TensorParts gate_up_biases;
+  TensorParts down_biases;
   for (const MlpWeights& mlp : mlps) {
-    gate_ups.insert(gate_ups.end(), {mlp.gate, mlp.up});
+    for (const WeightTensor& part : GateAndUp(mlp)) gate_ups.push_back(part);
     downs.push_back(mlp.down);
+    gate_up_biases.push_back(mlp.gate_up_bias);
+    down_biases.push_back(mlp.down_bias);
   }
-  DeviceMlp first{upload.Matrix(gate_ups), upload.Matrix(downs)};
+  DeviceMlp first{upload.Matrix(gate_ups), upload.Matrix(downs), upload.Vector(gate_up_biases),
+                  upload.Vector(down_biases)};
   first.gate_up.outputs /= static_cast<int32_t>(mlps.size());
   first.down.outputs /= static_cast<int32_t>(mlps.size());
   return first;
@@ -23,7 +28,7 @@ DeviceMlp PlaceMlps(std::span<const MlpWeights> mlps, WeightUploader& upload) {
 
 DeviceLayer PlaceLayer(const ModelConfig& config, const LayerWeights& layer, WeightUploader& upload) {
   DeviceLayer device{DeviceLayer::Load(config, layer, upload)};
-  (layer.router.size() > 0 ? device.experts : device.dense) = PlaceMlps(layer.mlps, upload);
+  (device.router.outputs > 0 ? device.experts : device.dense) = PlaceMlps(layer.mlps, upload);
   if (layer.shared_expert.gate.size() > 0) device.dense = PlaceMlps({&layer.shared_expert, 1}, upload);
   return device;
 }

@@ -11,6 +11,8 @@ namespace sfi::cuda {
 struct DeviceMlp {
   WeightMatrix gate_up{};
   WeightMatrix down{};
+  const Bf16* gate_up_bias = nullptr;
+  const Bf16* down_bias = nullptr;
 
   bool exists() const { return down.outputs > 0; }
 };

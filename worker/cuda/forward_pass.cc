@@ -58,6 +58,8 @@ void ForwardPass::Run(const BatchShape& batch) const {
     NormaliseResidual(batch, index > 0 ? weights_.layers[index - 1].mlp_output_norm : nullptr, layer.attention_norm,
                       batch.num_tokens());
     spec.mixer == Mixer::kAttention ? RunAttention(batch, index) : Recur(batch, index);
+    if (layer.output_bias != nullptr)
+      AddBias(x.residual, layer.output_bias, config_.hidden_size, batch.num_tokens(), stream_);
     AddToResidual(batch, layer.output, x.attended, layer.mlp_norm);
     SumOverRanks(batch);
     NormaliseResidual(batch, layer.mixer_output_norm, layer.mlp_norm, batch.num_tokens());
@@ -147,7 +149,7 @@ void ForwardPass::RunMlp(const BatchShape& batch, int32_t index, const Bf16* nex
         {layer.shared_gate, input, config_.hidden_size, state_.activations.gated, config_.experts.shared_size},
         batch.num_tokens(), stream_);
   }
-  if (layer.experts.exists()) RunExperts(batch, layer, next_gain);
+  if (layer.experts.exists()) RunExperts(batch, layer, config_.layers[index].activation, next_gain);
   if (layer.dense.exists()) AddToResidual(batch, layer.dense.down, state_.activations.gated, next_gain);
 }
 
@@ -171,7 +173,8 @@ void ForwardPass::ComputeLogits(const BatchShape& batch) const {
   if (ranks_ != nullptr) ranks_->GatherLogits(batch.sampling_rows);
 }
 
-void ForwardPass::RunExperts(const BatchShape& batch, const DeviceLayer& layer, const Bf16* next_gain) const {
+void ForwardPass::RunExperts(const BatchShape& batch, const DeviceLayer& layer, Activation activation,
+                             const Bf16* next_gain) const {
   const Activations& x = state_.activations;
   const DeferredNorm* norm = IsFused(batch) ? &x.norm : nullptr;
   const MixtureScratch& scratch = state_.mixture;
@@ -184,15 +187,17 @@ void ForwardPass::RunExperts(const BatchShape& batch, const DeviceLayer& layer, 
                         .hidden = config_.hidden_size,
                         .tokens = batch.num_tokens(),
                         .padded = batch.may_be_padded() ? state_.step.header : nullptr};
-  const auto& [gate_up, down] = layer.experts;
-  if (norm != nullptr && HasUngroupedProducts(routing, gate_up, down)) {
+  const auto& [gate_up, down, gate_up_bias, down_bias] = layer.experts;
+  const bool clamps = activation == Activation::kClamped;
+  if (norm != nullptr && !clamps && HasUngroupedProducts(routing, gate_up, down)) {
     return AddUngroupedExperts(routing, gate_up, down, scratch.gated, x.residual, next_gain, *norm, stream_);
   }
   const TileList tiles = RouteTokens(routing, norm, stream_);
-  MultiplyGroups({gate_up, x.norm.scaled, scratch.gated, GroupedEnding::kGate, scratch.routing.row_tokens,
-                  norm != nullptr ? scratch.routing.norm_scales : nullptr},
+  MultiplyGroups({gate_up, x.norm.scaled, scratch.gated, clamps ? GroupedEnding::kClampedGate : GroupedEnding::kGate,
+                  scratch.routing.row_tokens, norm != nullptr ? scratch.routing.norm_scales : nullptr, gate_up_bias},
                  tiles, stream_);
-  MultiplyGroups({down, scratch.gated, scratch.outputs, GroupedEnding::kStore}, tiles, stream_);
+  MultiplyGroups({down, scratch.gated, scratch.outputs, GroupedEnding::kStore, nullptr, nullptr, down_bias}, tiles,
+                 stream_);
   AddExpertOutputs(routing, scratch.outputs, x.residual, norm != nullptr ? next_gain : nullptr, x.norm, stream_);
 }
 
@@ -247,7 +252,8 @@ HeadTransform ForwardPass::TransformOf(int32_t layer) const {
           .rotations = spec.rotates ? rotations : nullptr,
           .epsilon = config_.norm_epsilon,
           .partial_pairs = rotary_dims < config_.head_dim ? rotary_dims / 2 : 0,
-          .query_scales = x.query_scales};
+          .query_scales = x.query_scales,
+          .sinks = weights_.layers[layer].sinks};
 }
 
 void ForwardPass::AttendToWindow(const BatchShape& batch, int32_t layer) const {
@@ -285,7 +291,7 @@ void ForwardPass::AttendToPages(const BatchShape& batch, int32_t layer, int32_t 
                         state_.slots, state_.step, others, stream_);
   }
   if (batch.is_wide) WideAttention(decode, batch.decode_tokens, state_.wide_partials, stream_);
-  if (batch.prefill != nullptr) batch.prefill->Attend(kv_index, qkv, x.attended);
+  if (batch.prefill != nullptr) batch.prefill->Attend(kv_index, qkv, transform.sinks, x.attended);
   if (batch.may_select) StartSelection(batch, kv_index);
 }
 

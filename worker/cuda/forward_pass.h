@@ -67,7 +67,8 @@ class ForwardPass {
   void ProjectToLogits(const BatchShape& batch, const WeightMatrix& weights, int32_t tokens, float* logits) const;
   void RunMlp(const BatchShape& batch, int32_t index, const Bf16* next_gain) const;
   void ProjectAndGate(const BatchShape& batch, const WeightMatrix& gate_up, Activation activation) const;
-  void RunExperts(const BatchShape& batch, const DeviceLayer& layer, const Bf16* next_gain) const;
+  void RunExperts(const BatchShape& batch, const DeviceLayer& layer, Activation activation,
+                  const Bf16* next_gain) const;
   void ComputeLogits(const BatchShape& batch) const;
   bool OverlapsSelection(const BatchShape& batch) const;
   void StartSelection(const BatchShape& batch, int32_t kv_index) const;

@@ -53,7 +53,7 @@ void PrefillBatch::CutIntoTiles(std::span<const PrefillChunk> chunks, PinnedAren
   memory.Upload<TiledChunk>(state_.unpaged.chunks, listed, stream_);
 }
 
-void PrefillBatch::Attend(int32_t layer, const Bf16* qkv, Bf16* output) const {
+void PrefillBatch::Attend(int32_t layer, const Bf16* qkv, const float* sinks, Bf16* output) const {
   const KvPool& pool = state_.pool;
   const bool widen = pool.type == KvType::kFp8;
   PrefillOperands operands{
@@ -64,6 +64,7 @@ void PrefillBatch::Attend(int32_t layer, const Bf16* qkv, Bf16* output) const {
       .query_stride = qkv_width_,
       .output = output,
       .scratch = state_.prefill,
+      .sinks = sinks,
   };
   const ContextToWiden* contexts = state_.contexts_to_widen;
   for (const Group& group : groups_) {

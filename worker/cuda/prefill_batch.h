@@ -20,7 +20,7 @@ class PrefillBatch {
   const TiledChunks& tiled() const { return tiled_; }
 
   // qkv and output are the whole batch's, and the layer's keys and values are in the pool.
-  void Attend(int32_t layer, const Bf16* qkv, Bf16* output) const;
+  void Attend(int32_t layer, const Bf16* qkv, const float* sinks, Bf16* output) const;
 
  private:
   // Chunks that one launch attends for: all of them, or with an FP8 pool those whose contexts WidenedPages holds.

@@ -131,7 +131,8 @@ WeightMatrix WeightUploader::Int4Matrix(const Parts& parts, std::span<const int3
   auto* const input_order = Reserve<int32_t>(std::ssize(order));
   if (codes == nullptr) return matrix;
   matrix.data = codes;
-  matrix.groups = {groups, static_cast<int32_t>(across), Log2(group_columns)};
+  matrix.groups = {groups, static_cast<int32_t>(across), Log2(group_columns),
+                   parts.front().scheme.format == QuantFormat::kMxfp4};
   if (!order.empty()) {
     Send(input_order, std::as_bytes(NextBuffer().Copy<int32_t>(order)));
     matrix.input_order = input_order;

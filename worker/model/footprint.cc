@@ -2,6 +2,7 @@
 
 #include "kernels/common/int4.h"
 #include "worker/model/sharding.h"
+#include "worker/model/tensor_table.h"
 
 namespace sfi {
 
@@ -20,8 +21,7 @@ Footprint FootprintOf(const ModelConfig& config, const ModelWeights& weights, De
   int64_t unread = weights.lm_head.size() == 0 ? 0 : bytes(weights.embedding);
   for (const LayerWeights& layer : weights.layers) {
     for (size_t index = Max(config.experts.per_token, 1); index < layer.mlps.size(); ++index) {
-      const MlpWeights& expert = layer.mlps[index];
-      unread += bytes(expert.gate) + bytes(expert.up) + bytes(expert.down);
+      for (const auto& entry : tensor_table::kOfMlp) unread += bytes(layer.mlps[index].*entry.member);
     }
   }
   return {.held_bytes = held, .step_bytes = held - unread};

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <numeric>
 
 #include "base/check.h"
@@ -14,9 +15,11 @@
 //   AWQ             [C][R / 8]  [G][R / 8]   [G][R]  0, 2, 4, 6, 1, 3, 5, 7, which is that of Int4Shift
 //   GPTQ            [C / 8][R]  [G][R / 8]   [G][R]  0 to 7
 //   pack-quantized  [R][C / 8]  [R / 8][G]   [R][G]  0 to 7
+//   MXFP4           [R][C / 8]  none         [R][G]  0 to 7
 //
 // GPTQ's first version stores each zero point less one. pack-quantized stores signed numbers plus 8, codes and zero
-// points alike, which leaves their difference as it is.
+// points alike, which leaves their difference as it is. MXFP4's codes are e2m1 numbers, and each scale is a byte with a
+// float's exponent.
 namespace sfi {
 namespace {
 
@@ -81,7 +84,23 @@ class StoredInt4 {
     return is_random_ ? column % groups_ : LoadUnaligned<int32_t>(tensor_.column_groups, column);
   }
 
+  // Before its scale.
+  float Value(uint32_t code, float zero_point) const {
+    static constexpr std::array<float, 16> kE2m1 = {0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6};
+    return is_mxfp4() ? kE2m1[code] : static_cast<float>(code) - zero_point;
+  }
+
+  Int4Group Group(int64_t row, int64_t group) const {
+    return is_mxfp4() ? std::bit_cast<uint32_t>(Scale(row, group))
+                      : PackInt4Group(Scale(row, group), ZeroPoint(row, group));
+  }
+
   float Scale(int64_t row, int64_t group) const {
+    if (is_mxfp4()) {
+      const int64_t index = row * groups_ + group;
+      const uint32_t exponent = is_random_ ? 119 + index % 2 : LoadUnaligned<uint8_t>(tensor_.scales, index);
+      return std::bit_cast<float>(exponent << 23U);
+    }
     if (is_random_) return RandomInt4Scale(tensor_.random_key, row * groups_ + group);
     const bool by_row = format_ == QuantFormat::kPackQuantized;
     return LoadFloat(tensor_.scales, tensor_.scale_type, by_row ? row * groups_ + group : group * rows_ + row);
@@ -98,6 +117,7 @@ class StoredInt4 {
   }
 
  private:
+  bool is_mxfp4() const { return format_ == QuantFormat::kMxfp4; }
   bool is_awq() const { return format_ == QuantFormat::kAwq && !is_random_; }
 
   uint32_t AwqWord(int64_t row, int64_t column) const {
@@ -107,7 +127,7 @@ class StoredInt4 {
   uint32_t RowWord(int64_t row, int64_t column) const {
     const int64_t word = column / kEight;
     if (is_random_) return RandomInt4Word(tensor_.random_key, row * row_words_ + word);
-    const bool by_row = format_ == QuantFormat::kPackQuantized;
+    const bool by_row = format_ == QuantFormat::kPackQuantized || is_mxfp4();
     return LoadUnaligned<uint32_t>(tensor_.data, by_row ? row * row_words_ + word : word * rows_ + row);
   }
 
@@ -138,7 +158,7 @@ void DequantizeInt4(const WeightTensor& tensor, int64_t row, int64_t column, std
     const auto zero_point = static_cast<float>(stored.ZeroPoint(row, group));
     const int64_t count = Min<int64_t>(std::ssize(out), run - column % run);
     for (uint16_t& weight : out.first(count)) {
-      weight = FloatToBf16((static_cast<float>(stored.Code(row, column++)) - zero_point) * scale);
+      weight = FloatToBf16(stored.Value(stored.Code(row, column++), zero_point) * scale);
     }
     out = out.subspan(count);
   }
@@ -193,8 +213,7 @@ void ReadInt4Groups(const WeightTensor& tensor, std::span<const int32_t> order, 
     const int64_t place = index * group_columns;
     const int64_t group = stored.GroupOf(tensor.first_column + (order.empty() ? place : order[place]));
     for (int64_t row = 0; row < tensor.rows; ++row) {
-      const int64_t stored_row = tensor.first_row + row;
-      out[row * across + index] = PackInt4Group(stored.Scale(stored_row, group), stored.ZeroPoint(stored_row, group));
+      out[row * across + index] = stored.Group(tensor.first_row + row, group);
     }
   }
 }

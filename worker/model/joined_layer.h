@@ -19,6 +19,10 @@ struct MixerParts {
   static MixerParts Of(const ModelConfig& config, const LayerWeights& layer);
 };
 
+inline TensorParts GateAndUp(const MlpWeights& mlp) {
+  return mlp.gate_up.size() > 0 ? TensorParts{mlp.gate_up} : TensorParts{mlp.gate, mlp.up};
+}
+
 // A layer's tensors apart from its MLPs, as an executor holds them in its own types. What the layer lacks is empty.
 template <typename Vector, typename Floats, typename Matrix>
 struct JoinedLayer {
@@ -28,7 +32,9 @@ struct JoinedLayer {
   Vector qkv_bias, query_norm, key_norm;
   Vector convolution, delta_norm;
   Floats log_rates, decay_biases;
+  Floats sinks;
   Matrix output;
+  Vector output_bias;
   Vector mixer_output_norm, mlp_norm, mlp_output_norm;
   Matrix router;
   Floats router_bias;
@@ -39,6 +45,8 @@ struct JoinedLayer {
   static JoinedLayer Load(const ModelConfig& config, const LayerWeights& layer, Loader& load) {
     const MixerParts mixer = MixerParts::Of(config, layer);
     const DeltaWeights& delta = layer.delta;
+    const bool is_linear = layer.linear_router.size() > 0;
+    const WeightTensor& router = is_linear ? layer.linear_router : layer.router;
     return {.attention_norm = load.Vector({layer.attention_norm}),
             .qkv = load.Matrix(mixer.input),
             .gates = mixer.gates.empty()     ? Matrix{}
@@ -51,12 +59,14 @@ struct JoinedLayer {
             .delta_norm = load.Vector({delta.norm}),
             .log_rates = load.Floats(delta.log_rates),
             .decay_biases = load.Floats(delta.decay_biases),
+            .sinks = load.Floats(layer.sinks),
             .output = load.Matrix(mixer.output),
+            .output_bias = load.Vector({layer.output_bias}),
             .mixer_output_norm = load.Vector({layer.mixer_output_norm}),
             .mlp_norm = load.Vector({layer.mlp_norm, layer.mlp_input_norm}),
             .mlp_output_norm = load.Vector({layer.mlp_output_norm}),
-            .router = layer.router.size() > 0 ? load.Matrix({layer.router}) : Matrix{},
-            .router_bias = load.Floats(layer.router_bias),
+            .router = router.size() > 0 ? load.Matrix({router}) : Matrix{},
+            .router_bias = load.Floats(is_linear ? layer.linear_router_bias : layer.router_bias),
             .shared_gate = load.Vector({layer.shared_gate})};
   }
 };

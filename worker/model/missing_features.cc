@@ -41,12 +41,6 @@ constexpr auto kFeaturesByKey = std::to_array<FeatureSign>({
     {"shared_expert_intermediate_size", "a gate on the shared expert"},
 });
 
-// No key names these, so they go by the beginning of model_type.
-constexpr auto kFeaturesByModelType = std::to_array<FeatureSign>({
-    {"gpt_oss", "attention sinks"},
-    {"gpt_oss", "the harmony chat format"},
-});
-
 // A key of the wrong type counts as absent here, since reading the model reports it.
 class FeatureSurvey {
  public:
@@ -55,15 +49,13 @@ class FeatureSurvey {
   std::vector<std::string> Run(const LayerSpec& family_layer) && {
     // What the family has is not missing.
     if (family_layer.mixer == Mixer::kRecurrent) seen_.insert("recurrent layers");
+    if (family_layer.activation == Activation::kClamped) seen_.insert("a clamped activation");
     if (family_layer.shared_gate) seen_.insert("a gate on the shared expert");
     const std::string type = model_.Text("model_type", "").value_or("");
     const bool is_gemma = absl::StartsWith(type, "gemma");
     if (is_gemma) seen_.insert({"a rotary embedding for each kind of layer", "the activation gelu_pytorch_tanh"});
     for (const auto& [key, feature] : kFeaturesByKey) {
       if (IsSet(key)) Add(feature, key);
-    }
-    for (const auto& [beginning, feature] : kFeaturesByModelType) {
-      if (absl::StartsWith(type, beginning)) Add(feature, "");
     }
     for (const char* key : {"num_experts", "num_local_experts", "n_routed_experts"}) {
       if (IsSet(key) && !family_layer.has_experts) Add("this family's mixture of experts", key);
@@ -75,7 +67,7 @@ class FeatureSurvey {
     if (activation != "silu" && activation != "swish") Add("the activation " + activation, activation_key);
     if (IsSet("attention_bias") && !family_layer.qkv_bias) Add("biases in attention", "attention_bias");
     SurveyHeads(is_gemma ? 256 : WidthOverHeads());
-    SurveyLayerTypes(/*interleaves=*/is_gemma);
+    SurveyLayerTypes(/*interleaves=*/is_gemma || type == "gpt_oss");
     SurveyRotary(model_);
     for (const char* key : {"rope_scaling", "rope_parameters"}) SurveyRotarySettings(key);
     return std::move(missing_);

@@ -162,6 +162,11 @@ absl::StatusOr<ModelConfig> DescribeModel(std::string_view json) {
 }
 
 absl::Status CheckComputable(const ModelConfig& config) {
+  const bool is_mxfp4 = config.quantization.scheme.format == QuantFormat::kMxfp4;
+  if (config.is_quantized() && is_mxfp4 != (config.layers.front().activation == Activation::kClamped)) {
+    return RefuseConfig("weights quantised with ", config.quantization.method,
+                        " (quantization_config) are not supported for ", config.architecture);
+  }
   if (config.quantization.scheme.act_order && config.experts.count > 0) {
     return RefuseConfig(
         "groups in activation order (desc_act, actorder) are not supported in a mixture of experts; "

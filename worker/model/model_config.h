@@ -49,14 +49,16 @@ struct LayerSpec {
   int32_t window = 0;   // the tokens of sliding-window attention, alike where it is set, or 0
   bool rotates = true;  // false in a layer without rotary embedding (NoPE)
   bool qkv_bias = false;
-  bool qk_norm = false;         // RMSNorm on each query and key head
-  bool has_experts = false;     // in place of one MLP
-  bool router_bias = false;     // which RouterScoring::kSigmoid needs
-  bool shared_gate = false;     // the shared expert's output is weighted by a sigmoid of the token
-  bool interleaved = false;     // a recurrent layer's projections are stored together, key head by key head
-  bool local_rotary = false;    // it uses ModelConfig::local_rotary
-  bool sandwich_norms = false;  // what the mixer and the MLP add is normed too; alike in all layers
-  Activation activation = Activation::kSilu;  // of a layer without experts
+  bool output_bias = false;
+  bool attention_sinks = false;  // each head has a learned logit, which takes a share of the softmax and has no value
+  bool qk_norm = false;          // RMSNorm on each query and key head
+  bool has_experts = false;      // in place of one MLP
+  bool router_bias = false;      // which RouterScoring::kSigmoid needs
+  bool shared_gate = false;      // the shared expert's output is weighted by a sigmoid of the token
+  bool interleaved = false;      // a recurrent layer's projections are stored together, key head by key head
+  bool local_rotary = false;     // it uses ModelConfig::local_rotary
+  bool sandwich_norms = false;   // what the mixer and the MLP add is normed too; alike in all layers
+  Activation activation = Activation::kSilu;
 
   // Only such layers have a selection. The others keep a state of a fixed size for each request.
   bool has_pages() const { return mixer == Mixer::kAttention && window == 0; }

@@ -15,6 +15,7 @@ namespace sfi {
 // Matrices are [outputs, inputs]. tensor_table.h has each tensor's name and shape.
 struct MlpWeights {
   WeightTensor gate, up, down;
+  WeightTensor gate_up, gate_up_bias, down_bias;  // with Activation::kClamped, which has no gate and up apart
 };
 
 // A checkpoint has either the two interleaved projections, or the six that they hold.
@@ -25,10 +26,12 @@ struct DeltaWeights {
 
 struct LayerWeights {
   WeightTensor attention_norm, query, key, value, query_bias, key_bias, value_bias, query_norm, key_norm, output;
+  WeightTensor output_bias, sinks;
   DeltaWeights delta;
   WeightTensor mixer_output_norm, mlp_input_norm, mlp_output_norm;  // sandwich norms, in place of mlp_norm
   WeightTensor mlp_norm, router, router_bias, shared_gate;
-  std::vector<MlpWeights> mlps;  // the layer's one MLP, or its experts
+  WeightTensor linear_router, linear_router_bias;  // gpt-oss's, in place of those two
+  std::vector<MlpWeights> mlps;                    // the layer's one MLP, or its experts
   MlpWeights shared_expert;
 };
 

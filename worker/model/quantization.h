@@ -14,6 +14,7 @@ enum class QuantFormat : uint8_t {
   kGptq,
   kGptqV2,
   kPackQuantized,  // of compressed-tensors
+  kMxfp4,          // gpt-oss's, only for its experts
 };
 
 inline constexpr int64_t kFp8Block = 128;

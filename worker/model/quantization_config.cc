@@ -6,6 +6,7 @@
 
 #include "absl/strings/ascii.h"
 #include "base/status_macros.h"
+#include "kernels/common/int4.h"
 #include "worker/model/module_set.h"
 
 namespace sfi {
@@ -51,6 +52,11 @@ absl::Status ReadFp8(const ConfigFields& fields, Quantization& quantization) {
   const int64_t size = block.empty() ? kWholeAxis : kFp8Block;
   quantization.scheme = {QuantFormat::kFp8, size, size};
   return AppendModules(fields, "ignored_layers", quantization.exempt);
+}
+
+absl::Status ReadMxfp4(const ConfigFields& /*fields*/, Quantization& quantization) {
+  quantization.scheme = {QuantFormat::kMxfp4, 1, kMxfp4Group};
+  return absl::OkStatus();
 }
 
 absl::Status ReadAwq(const ConfigFields& fields, Quantization& quantization) {
@@ -168,6 +174,7 @@ absl::StatusOr<Quantization> ReadAnyMethod(const ConfigFields& top) {
   if (fields.empty() && !top.Has("quantization")) return quantization;
   SFI_ASSIGN_OR_RETURN(quantization.method, fields.Text("quant_method", "an unnamed method"));
   const auto read = quantization.method == "fp8"                  ? ReadFp8
+                    : quantization.method == "mxfp4"              ? ReadMxfp4
                     : quantization.method == "awq"                ? ReadAwq
                     : quantization.method == "gptq"               ? ReadGptq
                     : quantization.method == "compressed-tensors" ? ReadCompressedTensors

@@ -74,6 +74,7 @@ ModelWeights ShardWeights(const ModelConfig& config, ModelWeights weights, int32
   ForEachTensor(weights, [&](WeightTensor& tensor, const TensorKind& kind) {
     const Part rows = part_of(kind.rows);
     const Part columns = part_of(kind.columns);
+    if (kind.columns == Axis::kHiddenOnce && rank > 0) tensor = {};
     tensor = tensor.Rows(rows.First(tensor.rows), rows.Length(tensor.rows))
                  .Columns(columns.First(tensor.columns), columns.Length(tensor.columns));
   });

@@ -51,6 +51,10 @@ class Binder {
     WeightTensor& tensor = *named.tensor;
     tensor.first_row = place.first_row;
     tensor.other_rows = place.shape.size() > 1 ? place.shape.rbegin()[1] - tensor.rows : 0;
+    if (named.may_be_quantized && scheme_.format == QuantFormat::kMxfp4 && !store_.Has(place.name))
+      return BindMxfp4(place, tensor);
+    tensor.transposed = place.transposed;
+    if (place.transposed) std::swap(place.shape[1], place.shape[2]);
     if (store_.Has(place.name)) return BindFloats(place, named.may_be_quantized && !scheme_.is_int4(), tensor);
 
     const std::string module = place.name.substr(0, place.name.rfind('.'));
@@ -101,8 +105,24 @@ class Binder {
 
   absl::Status BindScales(const std::string& name, const TensorStore::Shape& shape, int64_t expert,
                           WeightTensor& tensor) {
-    SFI_ASSIGN_OR_RETURN(const TensorStore::Array scales, store_.Take(name, Holds::kScales, shape, expert));
+    SFI_ASSIGN_OR_RETURN(const TensorStore::Array scales, store_.Take(name, Holds::kFloats, shape, expert));
     tensor.scale_type = scales.type;
+    tensor.scales = scales.data;
+    return absl::OkStatus();
+  }
+
+  absl::Status BindMxfp4(const StoredPlace& place, WeightTensor& tensor) {
+    TensorStore::Shape shape = place.shape;
+    shape.back() /= kMxfp4Group;
+    SFI_ASSIGN_OR_RETURN(const TensorStore::Array scales,
+                         store_.Take(place.name + "_scales", Holds::kBytes, shape, place.expert));
+    shape.push_back(kMxfp4Group / 2);
+    SFI_ASSIGN_OR_RETURN(const TensorStore::Array codes,
+                         store_.Take(place.name + "_blocks", Holds::kBytes, shape, place.expert));
+    tensor.type = codes.type;
+    tensor.data = codes.data;
+    tensor.file = codes.file;
+    tensor.scheme = scheme_;
     tensor.scales = scales.data;
     return absl::OkStatus();
   }

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "base/check.h"
 
 namespace sfi {
@@ -29,20 +30,26 @@ class Lister {
   void AddLayer(LayerWeights& layer, const std::string& prefix, const LayerSpec& spec) {
     const size_t first = list_.size();
     for (const auto& [member, kind] : tensor_table::kOfLayer) {
-      if (kind.only_if == nullptr || kind.only_if(spec)) Add(layer.*member, kind, prefix);
+      if (kind.IsIn(spec)) Add(layer.*member, kind, prefix);
     }
     if (spec.mixer == Mixer::kRecurrent) AddDelta(layer.delta, prefix + "linear_attn.", spec);
     layer.mlps.resize(spec.has_experts ? config_.experts.count : 1);
     for (int64_t index = 0; index < std::ssize(layer.mlps); ++index) {
       const std::string own = spec.has_experts ? absl::StrCat(prefix, "mlp.experts.", index, ".") : prefix + "mlp.";
       for (const auto& [member, kind] : tensor_table::kOfMlp) {
+        if (!kind.IsIn(spec)) continue;
         NamedTensor& named = Add(layer.mlps[index].*member, kind, own, config_.MlpWidth(spec));
-        if (spec.has_experts) named.stacked = StackedPlace(member, prefix, index);
+        if (spec.activation == Activation::kClamped) {
+          PlaceClampedExpert(named, kind, prefix, index);
+        } else if (spec.has_experts) {
+          named.stacked = StackedPlace(member, prefix, index);
+        }
       }
     }
     if (const int32_t width = config_.experts.shared_size; spec.has_experts && width > 0) {
       for (const auto& [member, kind] : tensor_table::kOfMlp) {
-        Add(layer.shared_expert.*member, kind, absl::StrCat(prefix, "mlp.", config_.experts.shared_name, "."), width);
+        if (kind.IsIn(spec))
+          Add(layer.shared_expert.*member, kind, absl::StrCat(prefix, "mlp.", config_.experts.shared_name, "."), width);
       }
     }
     for (const FusedTensor& fused : config_.fused_tensors) Fuse(std::span(list_).subspan(first), prefix, fused);
@@ -51,7 +58,7 @@ class Lister {
   void AddDelta(DeltaWeights& delta, const std::string& prefix, const LayerSpec& spec) {
     const auto first = std::ssize(list_);
     for (const auto& [member, kind] : tensor_table::kOfDelta) {
-      if (kind.only_if == nullptr || kind.only_if(spec)) Add(delta.*member, kind, prefix);
+      if (kind.IsIn(spec)) Add(delta.*member, kind, prefix);
     }
     for (auto next = list_.begin() + first; next != list_.end();) {
       std::vector<NamedTensor*> parts = {&*next};
@@ -69,7 +76,8 @@ class Lister {
     named.tensor = &tensor;
     named.is_gain = kind.format == WeightFormat::kGain || kind.format == WeightFormat::kPlainGain;
     if (kind.format == WeightFormat::kGain && config_.zero_centred_norms) tensor.addend = 1;
-    named.may_be_quantized = kind.format == WeightFormat::kProjection && config_.is_quantized();
+    named.may_be_quantized = kind.format == WeightFormat::kProjection && config_.is_quantized() &&
+                             config_.quantization.scheme.format != QuantFormat::kMxfp4;
     return named;
   }
 
@@ -78,6 +86,7 @@ class Lister {
       case Axis::kOne:
         return 1;
       case Axis::kHidden:
+      case Axis::kHiddenOnce:
         return config_.hidden_size;
       case Axis::kHead:
         return config_.head_dim;
@@ -91,6 +100,10 @@ class Lister {
         return config_.kv_width();
       case Axis::kMlp:
         return mlp_width;
+      case Axis::kMlpPairs:
+        return int64_t{2} * mlp_width;
+      case Axis::kHeads:
+        return config_.num_heads;
       case Axis::kQueriesAndGates:
         return int64_t{config_.query_width()} * (config_.gated_attention ? 2 : 1);
       case Axis::kDeltaHead:
@@ -119,6 +132,15 @@ class Lister {
     if (member == &MlpWeights::down) return {prefix + "mlp.experts.down_proj", {count, hidden, width}, expert};
     const int64_t first_row = member == &MlpWeights::up ? width : 0;
     return {prefix + "mlp.experts.gate_up_proj", {count, 2 * width, hidden}, expert, first_row};
+  }
+
+  // gpt-oss has one tensor of each kind for all of a layer's experts.
+  void PlaceClampedExpert(NamedTensor& named, const TensorKind& kind, const std::string& prefix, int64_t expert) const {
+    named.name = prefix + "mlp.experts." + absl::StrReplaceAll(kind.name, {{".weight", ""}, {".bias", "_bias"}});
+    named.shape = {config_.experts.count, named.tensor->rows, named.tensor->columns};
+    named.expert = expert;
+    named.transposed = kind.format == WeightFormat::kProjection;
+    named.may_be_quantized = named.transposed && config_.is_quantized();
   }
 
   static void Fuse(std::span<NamedTensor> layer, const std::string& prefix, const FusedTensor& fused) {

@@ -15,6 +15,7 @@ struct StoredPlace {
   std::vector<int64_t> shape;  // of the whole stored tensor
   int64_t expert = 0;          // the index along the first of three dimensions
   int64_t first_row = 0;
+  bool transposed = false;  // if it is stored in floats, the last two dimensions are swapped
 };
 
 struct NamedTensor : StoredPlace {

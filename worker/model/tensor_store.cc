@@ -12,9 +12,10 @@ namespace sfi {
 namespace {
 
 absl::StatusOr<StoredType> TypeOf(const std::string& name, const std::string& dtype, TensorStore::Holds holds) {
-  if (holds == TensorStore::Holds::kWords) {
-    if (dtype == "I32") return StoredType::kInt4;
-    return absl::InvalidArgumentError(absl::StrCat(name, " is stored as ", dtype, ", but must be I32"));
+  if (holds == TensorStore::Holds::kWords || holds == TensorStore::Holds::kBytes) {
+    const char* wanted = holds == TensorStore::Holds::kWords ? "I32" : "U8";
+    if (dtype == wanted) return StoredType::kInt4;
+    return absl::InvalidArgumentError(absl::StrCat(name, " is stored as ", dtype, ", but must be ", wanted));
   }
   if (dtype == "BF16") return StoredType::kBf16;
   if (dtype == "F16") return StoredType::kFp16;
@@ -43,7 +44,9 @@ absl::StatusOr<TensorStore::Array> TensorStore::Take(const std::string& name, Ho
     return absl::InvalidArgumentError(absl::StrCat(name, " has the shape [", absl::StrJoin(stored.shape, ", "),
                                                    "], but config.json implies [", absl::StrJoin(shape, ", "), "]"));
   }
-  const int64_t element_bytes = holds == Holds::kWords ? int64_t{sizeof(uint32_t)} : StoredBits(type) / 8;
+  const int64_t element_bytes = holds == Holds::kBytes   ? 1
+                                : holds == Holds::kWords ? int64_t{sizeof(uint32_t)}
+                                                         : StoredBits(type) / 8;
   const int64_t bytes = std::accumulate(shape.begin(), shape.end(), element_bytes, std::multiplies());
   if (std::ssize(stored.bytes) != bytes) {
     return absl::DataLossError(

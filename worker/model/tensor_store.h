@@ -19,10 +19,10 @@ class TensorStore {
   using Tensors = std::map<std::string, StoredTensor>;
   using Shape = std::vector<int64_t>;
 
-  enum class Holds : uint8_t { kFloats, kFloatsOrFp8, kScales, kWords };
+  enum class Holds : uint8_t { kFloats, kFloatsOrFp8, kWords, kBytes };
 
   struct Array {
-    StoredType type;  // kInt4 for words, whatever they hold
+    StoredType type;  // kInt4 for words and bytes, whatever they hold
     const std::byte* data;
     std::span<const std::byte> file;
   };
@@ -31,7 +31,7 @@ class TensorStore {
   explicit TensorStore(const Tensors& tensors) : tensors_(tensors) {}
 
   bool Has(const std::string& name) const { return tensors_.contains(name); }
-  // Matrix `index` of a tensor with three dimensions, or else the whole. Scales may lack or add dimensions of 1.
+  // Entry `index` along the first dimension, which for 0 is also the whole. Dimensions of 1 are not compared.
   absl::StatusOr<Array> Take(const std::string& name, Holds holds, const Shape& shape, int64_t index = 0);
   std::vector<const Tensors::value_type*> NotTaken() const;
 

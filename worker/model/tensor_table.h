@@ -15,11 +15,14 @@ enum class Axis : uint8_t {
   kExperts,
   kDeltaHead,
   kTaps,
+  kHiddenOnce,  // only the first rank has it, since the ranks' results are summed
   kVocabulary,
   kQueryHeads,
   kQueriesAndGates,  // each head's query, and then its gate if attention is gated
   kKvHeads,
+  kHeads,
   kMlp,
+  kMlpPairs,
   kDeltaKeys,
   kDeltaValues,
   kDeltaValueHeads,
@@ -40,6 +43,8 @@ struct TensorKind {
   Axis columns;
   WeightFormat format;
   bool (*only_if)(const LayerSpec&) = nullptr;
+
+  bool IsIn(const LayerSpec& layer) const { return only_if == nullptr || only_if(layer); }
 };
 
 inline constexpr char kEmbeddingName[] = "model.embed_tokens.weight";
@@ -61,6 +66,9 @@ constexpr bool Has(const LayerSpec& layer) {
   return layer.*kFlag == kValue;
 }
 constexpr bool Attends(const LayerSpec& layer) { return layer.mixer == Mixer::kAttention; }
+constexpr bool Clamps(const LayerSpec& layer) { return layer.activation == Activation::kClamped; }
+constexpr bool DoesNotClamp(const LayerSpec& layer) { return !Clamps(layer); }
+constexpr bool HasUsualRouter(const LayerSpec& layer) { return layer.has_experts && !Clamps(layer); }
 inline constexpr auto kSandwiched = Has<&LayerSpec::sandwich_norms>;
 inline constexpr auto kInterleaved = Has<&LayerSpec::interleaved>;
 inline constexpr auto kApart = Has<&LayerSpec::interleaved, false>;
@@ -82,12 +90,16 @@ inline constexpr TensorEntry<LayerWeights> kOfLayer[] = {
     {&LayerWeights::query_norm, {"self_attn.q_norm.weight", kOne, kHead, kGain, Has<&LayerSpec::qk_norm>}},
     {&LayerWeights::key_norm, {"self_attn.k_norm.weight", kOne, kHead, kGain, Has<&LayerSpec::qk_norm>}},
     {&LayerWeights::output, {"self_attn.o_proj.weight", kHidden, kQueryHeads, kProjection, Attends}},
+    {&LayerWeights::output_bias, {"self_attn.o_proj.bias", kOne, kHiddenOnce, kFloat, Has<&LayerSpec::output_bias>}},
+    {&LayerWeights::sinks, {"self_attn.sinks", kOne, kHeads, kFloat, Has<&LayerSpec::attention_sinks>}},
     {&LayerWeights::mlp_norm,
      {"post_attention_layernorm.weight", kOne, kHidden, kGain, Has<&LayerSpec::sandwich_norms, false>}},
     {&LayerWeights::mixer_output_norm, {"post_attention_layernorm.weight", kOne, kHidden, kGain, kSandwiched}},
     {&LayerWeights::mlp_input_norm, {"pre_feedforward_layernorm.weight", kOne, kHidden, kGain, kSandwiched}},
     {&LayerWeights::mlp_output_norm, {"post_feedforward_layernorm.weight", kOne, kHidden, kGain, kSandwiched}},
-    {&LayerWeights::router, {"mlp.gate.weight", kExperts, kHidden, kFloat, Has<&LayerSpec::has_experts>}},
+    {&LayerWeights::router, {"mlp.gate.weight", kExperts, kHidden, kFloat, HasUsualRouter}},
+    {&LayerWeights::linear_router, {"mlp.router.weight", kExperts, kHidden, kFloat, Clamps}},
+    {&LayerWeights::linear_router_bias, {"mlp.router.bias", kOne, kExperts, kFloat, Clamps}},
     {&LayerWeights::router_bias,
      {"mlp.gate.e_score_correction_bias", kOne, kExperts, kFloat, Has<&LayerSpec::router_bias>}},
     {&LayerWeights::shared_gate,
@@ -114,9 +126,12 @@ inline constexpr TensorEntry<DeltaWeights> kOfDelta[] = {
 };
 
 inline constexpr TensorEntry<MlpWeights> kOfMlp[] = {
-    {&MlpWeights::gate, {"gate_proj.weight", kMlp, kHidden, kProjection}},
-    {&MlpWeights::up, {"up_proj.weight", kMlp, kHidden, kProjection}},
+    {&MlpWeights::gate, {"gate_proj.weight", kMlp, kHidden, kProjection, DoesNotClamp}},
+    {&MlpWeights::up, {"up_proj.weight", kMlp, kHidden, kProjection, DoesNotClamp}},
     {&MlpWeights::down, {"down_proj.weight", kHidden, kMlp, kProjection}},
+    {&MlpWeights::gate_up, {"gate_up_proj.weight", kMlpPairs, kHidden, kProjection, Clamps}},
+    {&MlpWeights::gate_up_bias, {"gate_up_proj.bias", kOne, kMlpPairs, kFloat, Clamps}},
+    {&MlpWeights::down_bias, {"down_proj.bias", kOne, kHiddenOnce, kFloat, Clamps}},
 };
 
 }  // namespace tensor_table

@@ -64,6 +64,11 @@ void ReadRunAsBf16(const WeightTensor& tensor, int64_t first, std::span<uint16_t
     const std::array<float, 256>& values = Fp8Values();
     round_each([&](int64_t i) { return values[code_at(i)] * scale; });
   };
+  if (tensor.transposed) {
+    const int64_t start = first % tensor.stored_columns() * tensor.stored_rows() + first / tensor.stored_columns();
+    return round_each(
+        [&](int64_t i) { return LoadFloat(tensor.data, tensor.type, start + (i - first) * tensor.stored_rows()); });
+  }
   switch (tensor.type) {
     case StoredType::kBf16:
       if (tensor.addend != 0) return shift_each([&](int64_t i) { return LoadFloat(tensor.data, tensor.type, i); });
@@ -170,9 +175,10 @@ void ReleasePages(const WeightTensor& tensor) {
   const auto offset_of = [&](int64_t row) {
     return tensor.data - tensor.file.data() + row * tensor.stored_columns() * StoredBits(tensor.type) / 8;
   };
-  // Some 4-bit formats are transposed, so that any rows lie all over the stored matrix.
-  const int64_t first_row = tensor.is_int4() ? 0 : tensor.first_row;
-  const int64_t end_row = tensor.is_int4() ? tensor.stored_rows() : first_row + tensor.rows;
+  // Some 4-bit formats are transposed too, so that any rows lie all over the stored matrix.
+  const bool is_spread = tensor.transposed || tensor.is_int4();
+  const int64_t first_row = is_spread ? 0 : tensor.first_row;
+  const int64_t end_row = is_spread ? tensor.stored_rows() : first_row + tensor.rows;
   const int64_t begin = offset_of(first_row) / kFaultBytes * kFaultBytes;
   const int64_t end = Min<int64_t>(RoundUp(offset_of(end_row), kFaultBytes), std::ssize(tensor.file));
   madvise(const_cast<std::byte*>(tensor.file.data()) + begin, end - begin, MADV_DONTNEED);

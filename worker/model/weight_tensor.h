@@ -30,6 +30,7 @@ struct WeightTensor {
   int64_t first_column = 0;
   int64_t other_rows = 0;  // of the stored matrix, on both sides together
   int64_t other_columns = 0;
+  bool transposed = false;          // the file has the stored matrix column by column; only for floats
   std::span<const std::byte> file;  // the mapping that `data` lies in, if it lies in one
 
   // For a quantised tensor. The arrays are those of the whole stored matrix, and null if it is random.

@@ -6,17 +6,17 @@
 
 namespace sfi {
 
-absl::Status ReadExpertSizes(const ConfigFields& top, const char* count_key, ModelConfig& config) {
+absl::Status ReadExpertSizes(const ConfigFields& top, const char* count_key, ModelConfig& config,
+                             const char* width_key) {
   constexpr int32_t kMaxExpertWidth = 1 << 18;
   constexpr int32_t kMaxExperts = 1 << 16;  // over all layers
   ExpertConfig& experts = config.experts;
   if (!top.Has(count_key) && top.Has("num_local_experts")) count_key = "num_local_experts";
   SFI_ASSIGN_OR_RETURN(experts.count, top.Size(count_key, std::min(kMaxCount, kMaxExperts / config.num_layers())));
   SFI_ASSIGN_OR_RETURN(experts.per_token, top.Size("num_experts_per_tok", experts.count));
-  SFI_ASSIGN_OR_RETURN(experts.intermediate_size, top.Size("moe_intermediate_size", kMaxExpertWidth));
+  SFI_ASSIGN_OR_RETURN(experts.intermediate_size, top.Size(width_key, kMaxExpertWidth));
   if (experts.intermediate_size % kWidthMultiple != 0) {
-    return RefuseConfig("moe_intermediate_size (", experts.intermediate_size, ") must be a multiple of ",
-                        kWidthMultiple);
+    return RefuseConfig(width_key, " (", experts.intermediate_size, ") must be a multiple of ", kWidthMultiple);
   }
   SFI_ASSIGN_OR_RETURN(experts.router.normalise, top.Flag("norm_topk_prob"));
   return absl::OkStatus();

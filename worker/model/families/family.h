@@ -20,8 +20,8 @@ struct Family {
   absl::Status (*describe)(const ConfigFields& top, ModelConfig& config) = nullptr;
 };
 
-extern const Family kGemma3, kGlm4Moe, kLlama, kMinistral3, kMistral, kPhi3, kQwen2, kQwen3, kQwen3Moe, kQwen3Next,
-    kQwen35, kQwen35Moe, kSmolLm3;
+extern const Family kGemma3, kGlm4Moe, kGptOss, kLlama, kMinistral3, kMistral, kPhi3, kQwen2, kQwen3, kQwen3Moe,
+    kQwen3Next, kQwen35, kQwen35Moe, kSmolLm3;
 
 // An architecture that holds a text model beside encoders of images or sound. Only the text model is served, and its
 // config is the member text_config.
