@@ -1,3 +1,4 @@
+#include "kernels/cuda/between_products.cuh"
 #include "kernels/cuda/delta_token.cuh"
 
 // A block has one value head of one row, with the state in registers. It goes through the kept tokens and then the
@@ -60,12 +61,13 @@ class StateShare {
   float4 quads_[kQuads];
 };
 
-__global__ void __launch_bounds__(kThreads, 2) DeltaDecodeKernel(const __grid_constant__ DeltaLayer layer, Step step) {
+__global__ void __launch_bounds__(kThreads, 2)
+    DeltaDecodeKernel(const __grid_constant__ DeltaLayer layer, Step step, BetweenProducts grid) {
   __shared__ Round round;
-  LetNextStart();
-  if (blockIdx.y >= step.header->num_decode_rows) return WaitForPrevious();
-  const auto head = static_cast<int32_t>(blockIdx.x);
-  const int32_t first_token = step.spans[blockIdx.y].first_token;
+  const int32_t row_index = blockIdx.x / layer.shape.value_heads;
+  const int32_t head = blockIdx.x % layer.shape.value_heads;
+  if (!grid.Begin() || row_index >= step.header->num_decode_rows) return WaitForPrevious();
+  const int32_t first_token = step.spans[row_index].first_token;
   const StepRow& row = step.rows[first_token];
   const int32_t folded = row.unfolded;
   const int32_t skipped = row.place.drafts_before;
@@ -121,7 +123,8 @@ __global__ void __launch_bounds__(kThreads, 2) DeltaDecodeKernel(const __grid_co
 }  // namespace
 
 void DecodeDeltaNet(const DeltaLayer& layer, const Step& step, int32_t rows, cudaStream_t stream) {
-  Launch(DeltaDecodeKernel, {dim3(layer.shape.value_heads, rows), kThreads, 0, Start::kEarly}, stream, layer, step);
+  const BetweenProducts grid(rows * layer.shape.value_heads);
+  Launch(DeltaDecodeKernel, grid.Shape(kThreads, 0), stream, layer, step, grid);
 }
 
 }  // namespace sfi::cuda

@@ -60,7 +60,9 @@ struct Shape {
   using Weights = Lines<Element, kRows, kColumns>;
   using Inputs = Lines<Bf16, kTokens, kColumns>;
   static constexpr int kStageBytes = Weights::kBytes + Inputs::kBytes;
-  static constexpr int kStages = kRingBudget / kStageBytes;
+  // A block of small tiles is short-lived, so four to a multiprocessor hide more latency than a deeper ring.
+  static constexpr int kBlocks = kSize == TileSize::kSmall && !std::is_same_v<Element, Bf16> ? 4 : 2;
+  static constexpr int kStages = 2 * kRingBudget / kBlocks / kStageBytes;
 };
 
 // Which rows of the matrices a block's lines hold. With a gate, the lower 8 lines of each 16 are the partners of the
@@ -209,7 +211,7 @@ class WarpSums {
 
 // Neighbouring blocks have the same tokens, and a group's tiles follow each other, so its matrix stays in L2.
 template <typename Element, TileSize kSize>
-__global__ void __launch_bounds__(kThreads, 2)
+__global__ void __launch_bounds__(kThreads, Shape<Element, kSize>::kBlocks)
     GroupedKernel(const __grid_constant__ GroupedProduct product, TileList list, TokenTile only, int32_t row_blocks) {
   using Sizes = Shape<Element, kSize>;
   using Weights = Sizes::Weights;

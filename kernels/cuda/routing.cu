@@ -86,12 +86,12 @@ __device__ float4 AddChoices(const Routing& routing, const Bf16* outputs, int64_
 // Thread (x, token) has four elements.
 __global__ void __launch_bounds__(kAddThreads)
     AddOutputsKernel(Routing routing, const Bf16* outputs, float* residual, const Bf16* next_gain, DeferredNorm next) {
-  LetNextStart();
   const int64_t token = blockIdx.x;
   const int32_t column = (blockIdx.y * kAddThreads + threadIdx.x) * 4;
   const bool live = token < routing.LiveTokens();
   const float4 gain = next_gain != nullptr && column < routing.hidden ? LoadFour(next_gain + column) : float4{};
   WaitForPrevious();
+  LetNextStart();  // only now, so that the next product's blocks spread evenly: see between_products.cuh
   if (!live) return;
   float4 sum{};
   if (column < routing.hidden) {

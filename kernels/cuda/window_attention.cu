@@ -1,3 +1,4 @@
+#include "kernels/cuda/between_products.cuh"
 #include "kernels/cuda/head_vector.cuh"
 #include "kernels/cuda/tiled_chunks.cuh"
 #include "kernels/cuda/wide_piece.cuh"
@@ -66,7 +67,7 @@ __device__ void FetchPage(const WindowLayer& layer, const Queries& queries, int3
 }
 
 template <int kHeadDim, bool kPrefills>
-__device__ void Attend(const WindowLayer& layer, const Queries& queries) {
+__device__ void Attend(const WindowLayer& layer, const Queries& queries, int32_t share) {
   using Softmax = WarpSoftmax<kHeadDim, Bf16, kTiles>;
   using Ring = WarpRing<kHeadDim, Bf16>;
   constexpr int kRingBytes = Ring::kStages * Ring::kStageBytes;
@@ -74,7 +75,7 @@ __device__ void Attend(const WindowLayer& layer, const Queries& queries) {
   extern __shared__ __align__(128) char shared[];
   const WindowShape& shape = layer.shape;
   const int32_t group = shape.group_size();
-  const int32_t block_column = blockIdx.z * kBlockColumns<kPrefills>;
+  const int32_t block_column = share * kBlockColumns<kPrefills>;
   const int32_t end_column = Min((queries.end - queries.begin) * group, block_column + kBlockColumns<kPrefills>);
   if (block_column >= end_column) return;
   const int32_t warp_column = block_column + (kPrefills ? Warp() * kWarpColumns : 0);
@@ -141,26 +142,28 @@ __device__ void Attend(const WindowLayer& layer, const Queries& queries) {
   }
 }
 
-// Block (row, KV head, share of the columns). A row's new tokens overwrite none that it reads.
+// Blocks are [row][KV head][share of the columns]. A row's new tokens overwrite none that it reads.
 template <int kHeadDim>
 __global__ void __launch_bounds__(kThreads, 2)
-    WindowDecodeKernel(const __grid_constant__ WindowLayer layer, Step step) {
-  LetNextStart();
-  if (blockIdx.x >= step.header->num_decode_rows) return WaitForPrevious();
-  const int32_t first_token = step.spans[blockIdx.x].first_token;
+    WindowDecodeKernel(const __grid_constant__ WindowLayer layer, Step step, int32_t shares, BetweenProducts grid) {
+  const int32_t share = blockIdx.x % shares;
+  const int32_t kv_head = blockIdx.x / shares % layer.shape.num_kv_heads;
+  const int32_t index = blockIdx.x / shares / layer.shape.num_kv_heads;
+  if (!grid.Begin() || index >= step.header->num_decode_rows) return WaitForPrevious();
+  const int32_t first_token = step.spans[index].first_token;
   const StepRow& row = step.rows[first_token];
   const int32_t count = row.place.row_tokens;
-  const Queries queries{{row.slot, first_token, count, row.length - 1}, 0, count, static_cast<int32_t>(blockIdx.y)};
+  const Queries queries{{row.slot, first_token, count, row.length - 1}, 0, count, kv_head};
   WaitForPrevious();
-  Attend<kHeadDim, false>(layer, queries);
-  if (blockIdx.z == 0) queries.PutInRing(layer);
+  Attend<kHeadDim, false>(layer, queries, share);
+  if (share == 0) queries.PutInRing(layer);
 }
 
 // Block (tile, KV head, share of the columns).
 template <int kHeadDim>
 __global__ void __launch_bounds__(kThreads, 2)
     WindowPrefillKernel(const __grid_constant__ WindowLayer layer, const TiledChunks prefill) {
-  Attend<kHeadDim, true>(layer, Queries::OfTile(prefill));
+  Attend<kHeadDim, true>(layer, Queries::OfTile(prefill), blockIdx.z);
 }
 
 __global__ void __launch_bounds__(kThreads)
@@ -188,13 +191,11 @@ __global__ void __launch_bounds__(kThreads) WindowHeadsKernel(const __grid_const
   vector.Store(home);
 }
 
-template <int kHeadDim, bool kPrefills>
-LaunchShape AttentionShape(const WindowShape& shape, int32_t rows, int32_t row_tokens) {
+template <int kHeadDim>
+size_t SharedBytes() {
   using Ring = WarpRing<kHeadDim, Bf16>;
-  const size_t of_warp = Max<size_t>(Ring::Stages(Gpu().code_architecture) * Ring::kStageBytes,
-                                     kWarpColumns * kPartialFloats<kHeadDim> * sizeof(float));
-  return {dim3(rows, shape.num_kv_heads, CeilDiv(row_tokens * shape.group_size(), kBlockColumns<kPrefills>)), kThreads,
-          kAttentionWarps * of_warp, kPrefills ? Start::kAfterPrevious : Start::kEarly};
+  return kAttentionWarps * Max<size_t>(Ring::Stages(Gpu().code_architecture) * Ring::kStageBytes,
+                                       kWarpColumns * kPartialFloats<kHeadDim> * sizeof(float));
 }
 
 }  // namespace
@@ -207,16 +208,19 @@ void PrepareWindowHeads(const WindowLayer& layer, int32_t tokens, cudaStream_t s
 }
 
 void DecodeWindow(const WindowLayer& layer, const Step& step, int32_t rows, int32_t row_tokens, cudaStream_t stream) {
+  const int32_t shares = CeilDiv(row_tokens * layer.shape.group_size(), kBlockColumns<false>);
+  const BetweenProducts grid(rows * layer.shape.num_kv_heads * shares);
   WithHeadDim(layer.shape.head_dim, [&]<int32_t kHeadDim>() {
-    Launch(WindowDecodeKernel<kHeadDim>, AttentionShape<kHeadDim, false>(layer.shape, rows, row_tokens), stream, layer,
-           step);
+    Launch(WindowDecodeKernel<kHeadDim>, grid.Shape(kThreads, SharedBytes<kHeadDim>()), stream, layer, step, shares,
+           grid);
   });
 }
 
 void PrefillWindow(const WindowLayer& layer, const TiledChunks& prefill, cudaStream_t stream) {
+  const int32_t shares = CeilDiv(kChunkTileTokens * layer.shape.group_size(), kBlockColumns<true>);
+  const dim3 grid(prefill.num_tiles, layer.shape.num_kv_heads, shares);
   WithHeadDim(layer.shape.head_dim, [&]<int32_t kHeadDim>() {
-    Launch(WindowPrefillKernel<kHeadDim>,
-           AttentionShape<kHeadDim, true>(layer.shape, prefill.num_tiles, kChunkTileTokens), stream, layer, prefill);
+    Launch(WindowPrefillKernel<kHeadDim>, {grid, kThreads, SharedBytes<kHeadDim>()}, stream, layer, prefill);
   });
   Launch(FillRingsKernel, {dim3(prefill.num_tiles, layer.shape.num_kv_heads), kThreads}, stream, layer, prefill);
 }

@@ -57,7 +57,7 @@ void AddSinksAndClamps(ModelConfig& config) {
   full.output_bias = full.attention_sinks = true;
   if (full.has_experts) full.activation = Activation::kClamped;
   LayerSpec local = full;
-  local.window = 20;
+  local.window = 40;
   config.layers = {full, local, full};
 }
 
@@ -188,13 +188,15 @@ void ExecutorTest::SetUp() {
       delta.log_rates.addend = -4;  // heads remember for tens to hundreds of tokens
       continue;
     }
+    // Gates and sinks weaken attention. Window layers are the same under every policy, so they count for less.
+    const bool has_pages = config_.layers[&layer - weights_.layers.data()].has_pages();
+    const float output_scale = !has_pages ? 10 : shape.hybrid || shape.like_gpt_oss ? 45 : 20;
     Materialise(layer.query, kQueryDeviation * unit_scale);
     Materialise(layer.key, kQueryDeviation * unit_scale);
-    Materialise(layer.output, (config_.gated_attention || shape.like_gpt_oss ? 45.0F : 20.0F) /
-                                  std::sqrt(static_cast<float>(config_.query_width())));
+    Materialise(layer.output, output_scale / std::sqrt(static_cast<float>(config_.query_width())));
     Materialise(layer.sinks, 2 / kRandomDeviation);
-    layer.sinks.addend = 5;  // about the log-sum-exp of the tests' contexts
-    layer.mixer_output_norm.addend = config_.layers[&layer - weights_.layers.data()].has_pages() ? 0.8F : 0.4F;
+    layer.sinks.addend = 4;  // near the log-sum-exp of the tests' contexts
+    layer.mixer_output_norm.addend = has_pages ? 0.9F : 0.3F;
     layer.mlp_output_norm.addend = 0.3F;
     layer.query_norm.addend = layer.key_norm.addend = kQueryDeviation;
   }
