@@ -35,17 +35,18 @@ absl::StatusOr<std::string> ReadChatTemplate(const std::string& file_or_text) {
 // The names are vLLM's.
 Option ToolCallParserOption(std::optional<ToolFormat>& target) {
   using enum ToolFormat;
-  static constexpr std::array<std::optional<ToolFormat>, 8> kFormats = {std::nullopt, kHermes,  kQwenXml, kQwenXml,
-                                                                        kLlama3,      kMistral, kGlm,     kGlm};
-  return ChoiceOption("tool-call-parser", "The format of the model's tool calls; auto follows the chat template.",
-                      {"auto", "hermes", "qwen3_coder", "qwen3_xml", "llama3_json", "mistral", "glm45", "glm47"},
-                      [&target](size_t choice) { target = kFormats.at(choice); });
+  static constexpr std::array<std::optional<ToolFormat>, 9> kFormats = {
+      std::nullopt, kHermes, kQwenXml, kQwenXml, kLlama3, kMistral, kGlm, kGlm, kHarmony};
+  return ChoiceOption(
+      "tool-call-parser", "The format of the model's tool calls; auto follows the chat template.",
+      {"auto", "hermes", "qwen3_coder", "qwen3_xml", "llama3_json", "mistral", "glm45", "glm47", "openai"},
+      [&target](size_t choice) { target = kFormats.at(choice); });
 }
 
 Option ReasoningParserOption(std::optional<bool>& target) {
-  static constexpr std::array<std::optional<bool>, 5> kSplits = {std::nullopt, true, true, true, false};
-  return ChoiceOption("reasoning-parser", "Splits <think> text from content; auto follows the chat template.",
-                      {"auto", "qwen3", "deepseek_r1", "glm45", "none"},
+  static constexpr std::array<std::optional<bool>, 6> kSplits = {std::nullopt, true, true, true, true, false};
+  return ChoiceOption("reasoning-parser", "Splits reasoning from content; auto follows the chat template.",
+                      {"auto", "qwen3", "deepseek_r1", "glm45", "openai_gptoss", "none"},
                       [&target](size_t choice) { target = kSplits.at(choice); });
 }
 

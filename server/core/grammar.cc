@@ -8,6 +8,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
+#include "server/core/grammar_formats.h"
+#include "server/core/harmony_grammar.h"
 #include "server/core/served_model.h"
 #include "server/parse/call_format.h"
 #include "server/parse/call_syntax.h"
@@ -15,29 +17,18 @@
 #include "server/parse/reply_parser.h"
 #include "server/schema/schema_grammar.h"
 
-// The JSON that is built here is that of xgrammar's structural tags, in which a `format` is a part of a grammar.
 namespace sfi {
 namespace {
 
 using Json = nlohmann::ordered_json;
+using formats::AnyText;
+using formats::Either;
+using formats::Format;
+using formats::InTurn;
+using formats::Optional;
+using formats::Tag;
+using formats::Text;
 using schema::Layout;
-
-Json Format(const char* type, const char* key, Json value) { return {{"type", type}, {key, std::move(value)}}; }
-
-Json Tag(const std::string& begin, Json content, const std::string& end) {
-  return {{"type", "tag"}, {"begin", begin}, {"content", std::move(content)}, {"end", end}};
-}
-
-Json AnyText() { return {{"type", "any_text"}}; }
-Json InTurn(Json first, Json second) {
-  return Format("sequence", "elements", Json::array({std::move(first), std::move(second)}));
-}
-Json Either(Json first, Json second) {
-  return Format("or", "elements", Json::array({std::move(first), std::move(second)}));
-}
-
-Json Optional(Json format) { return Format("optional", "content", std::move(format)); }
-Json Text(const std::string& text) { return Format("const_string", "value", text); }
 
 bool AllowsOneCall(const ChatPrompt& chat) {
   return chat.tool_choice == ToolChoice::kNamed || !chat.parallel_tool_calls;
@@ -102,8 +93,9 @@ class SchemaFormats {
     forms.reserve(written_.spellings.size());
     for (const CallSpelling& spelling : written_.spellings)
       forms.push_back(SpellCalls(spelling, tools, AllowsOneCall(chat)));
-    return Tag(std::string(written_.begin), Finish(grammar_.rules().Choice(std::move(forms))),
-               std::string(written_.end));
+    Json call = Finish(grammar_.rules().Choice(std::move(forms)));
+    if (written_.begin.empty()) return call;
+    return Tag(std::string(written_.begin), std::move(call), std::string(written_.end));
   }
 
   std::shared_ptr<const ReplySchemas> TakeSchemas() {
@@ -155,9 +147,10 @@ class SchemaFormats {
                                         rules.Shared(spelling.before_arguments), arguments}));
     }
     std::string call = rules.Choice(std::move(calls));
-    if (spelling.list_open.empty()) return call;
+    if (spelling.before_name.empty()) return call;
     call = rules.Choice(
         {schema::Sequence({rules.Shared(spelling.before_name), call, rules.Shared(spelling.after_arguments)})});
+    if (spelling.list_open.empty()) return call;
     const std::string further = rules.Choice({schema::Sequence({rules.Shared(spelling.list_separator), call})});
     return schema::Sequence({rules.Shared(spelling.list_open), call,
                              is_single ? schema::kNothing : rules.Repeat(further, {}),
@@ -276,27 +269,35 @@ absl::StatusOr<ReplyGrammar> MakeGrammar(const GenerationRequest& request, const
   ReplyGrammar grammar;
   GrammarSpec& spec = grammar.spec;
   Json format;
+  Json call;
   if (request.constraint || enforces_tools) {
-    const CallFormat& calls = CallFormatOf(rules.tool_format);
-    SchemaFormats schemas(calls);
+    SchemaFormats schemas(CallFormatOf(rules.tool_format));
     if (request.constraint) {
       SFI_ASSIGN_OR_RETURN(format, ConstraintFormat(*request.constraint, schemas));
       spec = {.strict = request.constraint->kind != Constraint::Kind::kJsonSchema, .field = request.constraint->field};
     }
     if (enforces_tools) {
-      SFI_ASSIGN_OR_RETURN(Json call, schemas.Call(*chat, *rules.tools));
-      format = ToolsFormat(*chat, calls, std::move(call), std::move(format));
+      SFI_ASSIGN_OR_RETURN(call, schemas.Call(*chat, *rules.tools));
       absl::StrAppend(&spec.field, spec.field.empty() ? "" : " or ", "a schema in tools");
     }
     grammar.schemas = schemas.TakeSchemas();
   }
   const std::optional<int32_t> budget = chat != nullptr ? chat->thinking_token_budget : std::nullopt;
   if (budget.value_or(0) < 0) return absl::InvalidArgumentError("thinking_token_budget must be at least -1");
-  if (format.is_null() && (!budget || rules.reasoning == ReasoningStart::kNowhere)) return grammar;
-  if (format.is_null()) spec.field = "thinking_token_budget";
-  format = AfterReasoning(rules, budget, tokens.think_close, std::move(format));
-  if (tokens.drops_first_space && rules.reasoning != ReasoningStart::kAtOnce) {
-    format = AfterDroppedSpace(request.constraint, std::move(format));
+  if (format.is_null() && call.is_null()) {
+    const bool may_reason = rules.reasoning != ReasoningStart::kNowhere || rules.harmony == HarmonyStart::kInHeader;
+    if (!budget || !may_reason) return grammar;
+    spec.field = "thinking_token_budget";
+  }
+  if (rules.harmony) {
+    format = HarmonyFormat(*chat, *rules.harmony, std::move(format), std::move(call), tokens.think_close);
+  } else {
+    if (!call.is_null())
+      format = ToolsFormat(*chat, CallFormatOf(rules.tool_format), std::move(call), std::move(format));
+    format = AfterReasoning(rules, budget, tokens.think_close, std::move(format));
+    if (tokens.drops_first_space && rules.reasoning != ReasoningStart::kAtOnce) {
+      format = AfterDroppedSpace(request.constraint, std::move(format));
+    }
   }
   spec.structural_tag =
       Format("structural_tag", "format", std::move(format)).dump(-1, ' ', false, Json::error_handler_t::replace);

@@ -27,8 +27,8 @@ struct ReplyGrammar {
 
 // What a grammar must know of how the reply's tokens become text.
 struct GrammarTokens {
-  std::optional<int32_t> think_close;
-  bool drops_first_space = false;  // as the Detokenizer does for a SentencePiece vocabulary
+  std::optional<int32_t> think_close;  // the token that ends the reasoning
+  bool drops_first_space = false;      // as the Detokenizer does for a SentencePiece vocabulary
 };
 
 // One grammar for the whole reply, as it will be read by `rules`: its reasoning, then the request's constraint or its

@@ -119,7 +119,10 @@ void OutputBuilder::Emit(ReplyEvent event) {
   } else if (auto* content = std::get_if<Content>(&event); content != nullptr && rules_.schemas) {
     if (rules_.schemas->answer) answer_ += content->text;
   }
-  if (std::holds_alternative<Reasoning>(event)) usage_.reasoning_tokens = usage_.completion_tokens;
+  if (SizeOf(event) > 0) {
+    const int32_t tokens = usage_.completion_tokens - std::exchange(emitted_tokens_, usage_.completion_tokens);
+    if (std::holds_alternative<Reasoning>(event)) usage_.reasoning_tokens += tokens;
+  }
   untaken_bytes_ += SizeOf(event);
   Append(delta_.events, std::move(event));
 }

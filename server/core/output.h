@@ -32,7 +32,7 @@ struct Usage {
   int32_t cached_tokens = 0;
   int32_t slow_steps = 0;
   int32_t fast_steps = 0;
-  int32_t reasoning_tokens = 0;  // the output up to the end of the reasoning's text
+  int32_t reasoning_tokens = 0;  // the reasoning's text, and the tags that lead up to it
 };
 
 // How a choice ended, if it succeeded.
@@ -108,6 +108,7 @@ class OutputBuilder {
   OutputRules rules_;
   Usage usage_;
   OutputDelta delta_;
+  int32_t emitted_tokens_ = 0;  // the output up to the latest event
   int32_t calls_ = 0;
   std::string call_id_;  // of the latest call
   size_t untaken_bytes_ = 0;

@@ -14,6 +14,7 @@
 #include "base/error_code.h"
 #include "base/status_macros.h"
 #include "server/parse/call_syntax.h"
+#include "server/parse/harmony_header.h"
 #include "server/parse/history.h"
 #include "server/parse/json_input.h"
 #include "server/text/text_util.h"
@@ -50,6 +51,12 @@ absl::Status LoadText(const ServerOptions& options, ServedModel& model) {
   if (!model.chat_template) return absl::OkStatus();
   model.tool_format = options.tool_format.value_or(ToolFormatOf(source));
   model.splits_reasoning = options.splits_reasoning.value_or(source.find("think>") != std::string_view::npos);
+  const bool is_harmony = model.tool_format == ToolFormat::kHarmony;
+  if (is_harmony ? options.splits_reasoning == false : ToolFormatOf(source) == ToolFormat::kHarmony) {
+    return absl::InvalidArgumentError(
+        "the model replies in the harmony format, which only its own parsers can read: leave out --tool-call-parser "
+        "and --reasoning-parser, or set them to openai and openai_gptoss");
+  }
   return absl::OkStatus();
 }
 
@@ -65,6 +72,12 @@ absl::Status LoadDefaults(const ServerOptions& options, ServedModel& model) {
   std::set<int32_t> ends(model.defaults.end_tokens.begin(), model.defaults.end_tokens.end());
   if (model.tokenizer && !model.defaults.end_token_text.empty()) {
     if (const auto token = model.tokenizer->FindToken(model.defaults.end_token_text)) ends.insert(*token);
+  }
+  // The first gpt-oss checkpoints do not list <|call|>.
+  if (model.tokenizer && model.tool_format == ToolFormat::kHarmony) {
+    for (const std::string_view end : harmony::kReplyEnds) {
+      if (const auto token = model.tokenizer->FindToken(end)) ends.insert(*token);
+    }
   }
   model.defaults.end_tokens.assign(ends.lower_bound(0), ends.lower_bound(model.vocab_size));
   return absl::OkStatus();
@@ -90,7 +103,11 @@ absl::StatusOr<TracedText> RenderChat(const ServedModel& model, const ChatPrompt
       .add_generation_prompt = chat.add_generation_prompt.value_or(!chat.continue_final_message),
       .continue_final_message = chat.continue_final_message,
       .tool_format = model.tool_format};
-  const std::optional<Json> mended = MendHistory(*chat.messages);
+  std::optional<Json> mended = MendHistory(*chat.messages);
+  // gpt-oss's template shows only a turn's first call, and gives its name to every result.
+  if (model.tool_format == ToolFormat::kHarmony) {
+    if (auto serial = WithOneCallPerTurn(mended ? *mended : *chat.messages)) mended = std::move(serial);
+  }
   const Json& messages = mended ? *mended : *chat.messages;
   auto rendered = model.chat_template->Render(messages, options);
   // Llama's template refuses the parallel calls that its models make.

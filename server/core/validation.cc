@@ -12,6 +12,7 @@
 #include "base/status_macros.h"
 #include "server/core/grammar.h"
 #include "server/core/sampling_rules.h"
+#include "server/parse/harmony_header.h"
 #include "server/text/utf8.h"
 
 namespace sfi {
@@ -169,7 +170,9 @@ absl::StatusOr<SharedJson> CallableTools(const ChatPrompt& chat) {
 absl::Status SetChatRules(const ChatPrompt& chat, const ServedModel& model, ValidRequest& valid) {
   valid.output.continues_text = chat.continue_final_message;
   ReplyRules& rules = valid.output.reply;
-  if (model.splits_reasoning && model.tokenizer) {
+  if (model.tool_format == ToolFormat::kHarmony) {
+    rules.harmony = chat.continue_final_message ? HarmonyStart::kInAnswer : HarmonyStart::kInHeader;
+  } else if (model.splits_reasoning && model.tokenizer) {
     rules.reasoning = FindReasoningStart(chat, valid.work.prompt, *model.tokenizer);
   }
   const bool has_tools = chat.tools && !chat.tools->empty();
@@ -192,7 +195,8 @@ absl::Status SetChatRules(const ChatPrompt& chat, const ServedModel& model, Vali
 // Needs the stop tokens and the chat's rules.
 absl::Status SetGrammar(const GenerationRequest& request, const ServedModel& model, ValidRequest& valid) {
   // A grammar allows a stop token only at its end, so a </think> that is one must be spelled out.
-  std::optional<int32_t> think_close = model.tokenizer ? model.tokenizer->FindToken(kThinkClose) : std::nullopt;
+  const std::string_view close = valid.output.reply.harmony ? harmony::kEnd : kThinkClose;
+  std::optional<int32_t> think_close = model.tokenizer ? model.tokenizer->FindToken(close) : std::nullopt;
   if (think_close && std::ranges::count(valid.work.stop_tokens, *think_close) > 0) think_close.reset();
   const bool drops_space = model.tokenizer && model.tokenizer->strips_leading_space() && !valid.output.continues_text;
   SFI_ASSIGN_OR_RETURN(ReplyGrammar grammar, MakeGrammar(request, valid.output.reply, {think_close, drops_space}));

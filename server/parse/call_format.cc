@@ -6,6 +6,7 @@
 #include "server/parse/call_syntax.h"
 #include "server/parse/cursor.h"
 #include "server/parse/glm_call.h"
+#include "server/parse/harmony_header.h"
 #include "server/parse/json_call.h"
 #include "server/parse/mistral_call.h"
 #include "server/parse/xml_call.h"
@@ -161,8 +162,8 @@ constexpr std::array kMistralSpellings = {
     CallSpelling{.before_arguments = R"(("" | "[CALL_ID]" [a-zA-Z0-9]{9}) "[ARGS]")"},
     CallSpelling{.name_is_json = true,
                  .before_arguments = R"(", \"arguments\": ")",
-                 .list_open = R"(("[" | " ["))",
                  .before_name = R"("{\"name\": ")",
+                 .list_open = R"(("[" | " ["))",
                  .after_arguments = R"(("" | ", \"id\": \"" [a-zA-Z0-9]{9} "\"") "}")",
                  .list_separator = R"(", ")",
                  .list_close = R"("]")"}};
@@ -182,8 +183,23 @@ constexpr CallFormat kMistralFormat = {
 {%- endfor %})",
     .id_length = 9};
 
+// The recipient may follow the channel, as the model usually writes it, or the role, as the template does.
+constexpr std::array kHarmonySpellings = {
+    CallSpelling{.before_arguments = R"(("" | " json" | " <|constrain|>json" | "<|constrain|>json") "<|message|>")",
+                 .before_name = R"("<|channel|>commentary to=functions.")"},
+    CallSpelling{.before_arguments = R"("<|channel|>commentary" ("" | " json" | " <|constrain|>json") "<|message|>")",
+                 .before_name = R"(" to=functions.")"}};
+// HarmonyParser finds these calls, and every such template writes past ones.
+constexpr CallFormat kHarmonyFormat = {
+    .id = ToolFormat::kHarmony,
+    .is_in_template =
+        [](std::string_view source) { return Holds(source, harmony::kChannel) && Holds(source, harmony::kMessage); },
+    .tags = harmony::kTags,
+    .written = {.spellings = kHarmonySpellings}};
+
 // In the order in which a template is searched for them.
-constexpr std::array kCallFormats = {kQwenXmlFormat, kGlmFormat, kHermesFormat, kLlamaFormat, kMistralFormat};
+constexpr std::array kCallFormats = {kHarmonyFormat, kQwenXmlFormat, kGlmFormat,
+                                     kHermesFormat,  kLlamaFormat,   kMistralFormat};
 
 }  // namespace
 

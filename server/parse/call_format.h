@@ -32,9 +32,9 @@ struct ParameterSpelling {
 struct CallSpelling {
   bool name_is_json = false;
   std::string_view before_arguments;
+  std::string_view before_name;
   // The rest are set if several calls share their tags, as the items of a list.
   std::string_view list_open;
-  std::string_view before_name;
   std::string_view after_arguments;
   std::string_view list_separator;
   std::string_view list_close;

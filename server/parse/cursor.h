@@ -17,6 +17,10 @@ inline std::string_view Trimmed(std::string_view text) {
   return text;
 }
 
+// Whether `held`, which is a proper prefix of `tag`, goes on with `byte`. No tag has its first byte twice, so a match
+// that fails can only begin again at the byte that failed it.
+inline bool Continues(std::string_view tag, const std::string& held, char byte) { return tag[held.size()] == byte; }
+
 // Matches the front of a text that the model may still be writing. A match that fails takes nothing.
 class Cursor {
  public:

@@ -3,6 +3,7 @@
 #include <functional>
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
+#include <optional>
 #include <string>
 
 #include "server/parse/reply_events.h"
@@ -17,6 +18,7 @@ enum class ToolFormat {
   kLlama3,   // the whole reply is {"name": ..., "parameters": {...}}, or several with semicolons between
   kMistral,  // [TOOL_CALLS]NAME[ARGS]{...}, or [TOOL_CALLS][{"name": ..., "arguments": {...}}, ...]
   kGlm,      // <tool_call>NAME<arg_key>KEY</arg_key><arg_value>VALUE</arg_value></tool_call>
+  kHarmony,  // gpt-oss: <|channel|>commentary to=functions.NAME<|message|>{...}<|call|>
 };
 
 enum class ReasoningStart {
@@ -25,10 +27,14 @@ enum class ReasoningStart {
   kAtOnce,  // the prompt ends inside <think>
 };
 
+// Where the prompt leaves a reply in the harmony format.
+enum class HarmonyStart { kInHeader, kInAnswer };
+
 // How to read one reply. By default all of it is content.
 struct ReplyRules {
   ReasoningStart reasoning = ReasoningStart::kNowhere;
   ToolFormat tool_format = ToolFormat::kNone;
+  std::optional<HarmonyStart> harmony;                  // set for a reply in that format, even if it may call no tools
   std::shared_ptr<const nlohmann::ordered_json> tools;  // an array in OpenAI's form; may be null
   bool parallel_tool_calls = true;                      // if not, calls after the first are dropped
   bool streams_calls = true;  // the client gets each CallPart, so what they carried never comes as content too

@@ -8,6 +8,7 @@
 #include "server/text/call_ids.h"
 #include "server/text/chat_files.h"
 #include "server/text/chat_messages.h"
+#include "server/text/harmony_chat.h"
 #include "server/text/jinja/evaluator.h"
 #include "server/text/jinja/json.h"
 #include "server/text/jinja/parser.h"
@@ -139,7 +140,13 @@ absl::StatusOr<TracedText> ChatTemplate::Render(const nlohmann::ordered_json& me
   if (const size_t length = CallFormatOf(options.tool_format).id_length; length > 0) {
     SFI_ASSIGN_OR_RETURN(conversation, WithCallIdsOfLength(conversation, length));
   }
-  SFI_ASSIGN_OR_RETURN(conversation, WithPastCallsShown(conversation, options.tool_format, program.block, variables));
+  std::string_view reply_start;
+  if (options.tool_format == ToolFormat::kHarmony) {
+    SFI_ASSIGN_OR_RETURN(conversation, HarmonyMessages(conversation));
+    SFI_ASSIGN_OR_RETURN(reply_start, SetHarmonyVariables(variables));
+  } else {
+    SFI_ASSIGN_OR_RETURN(conversation, WithPastCallsShown(conversation, options.tool_format, program.block, variables));
+  }
   if (options.continue_final_message) {
     SFI_ASSIGN_OR_RETURN(conversation, WithEndMark(conversation));
   }
@@ -154,6 +161,7 @@ absl::StatusOr<TracedText> ChatTemplate::Render(const nlohmann::ordered_json& me
   }
   if (!text.ok()) return At("chat template", text.status());
   if (options.continue_final_message) return CutAtEndMark(*text, conversation);
+  if (options.add_generation_prompt && !reply_start.empty()) text->Append(reply_start, Origin::kTemplate);
   return text;
 }
 

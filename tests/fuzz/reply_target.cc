@@ -88,6 +88,8 @@ void RequireArgumentSurvives(ReplyRules rules, const std::string& text) {
   }
   if (rules.tool_format == ToolFormat::kMistral) {
     call = text.size() % 2 == 0 ? "[TOOL_CALLS][" + call + "]" : "[TOOL_CALLS]f[ARGS]" + arguments.dump();
+  } else if (rules.harmony) {
+    call = "<|channel|>commentary to=functions.f<|message|>" + arguments.dump();
   } else if (rules.tool_format != ToolFormat::kLlama3) {
     call = Tagged(call);
   }
@@ -101,7 +103,7 @@ void RequireArgumentSurvives(ReplyRules rules, const std::string& text) {
 bool ReplyStream(std::string_view input) {
   const auto [digits, bytes] = SplitFirstLine(input);
   if (digits.size() != 3) return false;
-  ReplyRules rules = Rules(static_cast<ToolFormat>(static_cast<uint8_t>(digits[0]) % (CallFormats().size() + 1)),
+  ReplyRules rules = Rules(static_cast<ToolFormat>(static_cast<uint8_t>(digits[0] - '0') % (CallFormats().size() + 1)),
                            static_cast<ReasoningStart>(static_cast<uint8_t>(digits[1]) % 3));
   rules.parallel_tool_calls = digits[2] % 2 != 0;
   rules.streams_calls = false;  // so that the content has all that is no call
@@ -112,7 +114,8 @@ bool ReplyStream(std::string_view input) {
   const ReplyFields reply = Joined(events);
   RequirePartsAgreeWithCalls(reply);
   Require(rules.parallel_tool_calls || reply.tool_calls.size() <= 1, "calls after the first can be dropped");
-  if (reply.tool_calls.empty()) RequireNoTextIsLost(rules, text, reply);
+  // Harmony's headers may hold any words, which are dropped.
+  if (reply.tool_calls.empty() && !rules.harmony) RequireNoTextIsLost(rules, text, reply);
   if (rules.tool_format != ToolFormat::kNone) RequireArgumentSurvives(rules, text);
   return true;
 }

@@ -20,6 +20,8 @@ inline constexpr const char* kTools = R"([
 
 inline ReplyRules Rules(ToolFormat format, ReasoningStart reasoning = ReasoningStart::kAtTag) {
   static const auto tools = std::make_shared<const nlohmann::ordered_json>(nlohmann::ordered_json::parse(kTools));
+  if (format == ToolFormat::kHarmony)
+    return {.tool_format = format, .harmony = HarmonyStart::kInHeader, .tools = tools};
   return {.reasoning = reasoning, .tool_format = format, .tools = tools};
 }
 

@@ -4,6 +4,7 @@ import base64
 import functools
 import importlib.util
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
@@ -66,6 +67,21 @@ def llama3_tokenizer():
     tokenizer.add_special_tokens([bos, "<|end_of_text|>", "<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>"])
     add_bos = processors.TemplateProcessing(single=f"{bos} $A", special_tokens=[(bos, tokenizer.token_to_id(bos))])
     tokenizer.post_processor = processors.Sequence([processors.ByteLevel(trim_offsets=False), add_bos])
+    return tokenizer
+
+
+HARMONY_TAGS = ["<|return|>", "<|constrain|>", "<|channel|>", "<|start|>", "<|end|>", "<|message|>", "<|call|>"]
+
+
+def harmony_style_tokenizer():
+    """gpt-oss's split pattern and tags. Its vocabulary is in no package of its maker's, so Llama 3's stands in."""
+    from tiktoken_ext import openai_public
+
+    with mock.patch.object(openai_public, "load_tiktoken_bpe"):  # which would download the vocabulary
+        pattern = openai_public.o200k_harmony()["pat_str"]
+    tokenizer = from_tiktoken(asset("llama_models", "llama3/tokenizer.model"), pattern, ignore_merges=True)
+    tokenizer.post_processor = processors.ByteLevel(trim_offsets=False)
+    tokenizer.add_special_tokens(HARMONY_TAGS)
     return tokenizer
 
 

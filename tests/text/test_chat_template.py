@@ -120,6 +120,11 @@ def test_templates_of_supported_models(probe, load, name):
     assert compare(probe, load(name)) >= 24
 
 
+def test_the_template_of_gpt_oss(probe, load):
+    """It refuses more of the samples than the others do, until the server mends them."""
+    assert compare(probe, load("gptoss")) >= 19
+
+
 @pytest.mark.full
 def test_every_other_template(probe, load, subtests):
     for path in sorted(asset("trl", "chat_templates").glob("*.jinja")):

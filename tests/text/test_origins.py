@@ -86,7 +86,7 @@ def check_template(probe, load, source):
     return compared
 
 
-@pytest.mark.parametrize("name", [*SUPPORTED, "phi3", "gemma4"])
+@pytest.mark.parametrize("name", [*SUPPORTED, "phi3", "gemma4", "gptoss"])
 def test_real_templates_keep_their_tokens_and_callers_add_none(probe, load, name):
     assert check_template(probe, load, asset("trl", f"chat_templates/{name}.jinja").read_text()) >= 3
 

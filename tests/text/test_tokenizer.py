@@ -27,6 +27,7 @@ HARD_CASES = [
     "<s>[INST] a[/INST]b</s>[TOOL_CALLS] [{}] [INST]  <0x41><unk>",
     "<bos><start_of_turn>user\n\n\n  a<table> ▁▁ \t\t<end_of_turn>\n",
     "<|user|>\n a<|end|>\n<|assistant|>\n",
+    "<|start|>assistant<|channel|>final<|message|>camelCaseHTTPServer'S ǅa a/b;\n//c<|end|>",
     "  <left>  <right>  x<right><left> \n <both> \t y caf\u00e9s cafe\u0301s <leftmost>",
     "def f(x):\n\treturn x  # comment\n\n\n    pass   ",
     " Việt Nam, nhiều việc. .:.:.:.: ",
@@ -82,6 +83,7 @@ BUILT = {
     "llama3": text_assets.llama3_tokenizer,
     "mistral": text_assets.mistral_tokenizer,
     "gemma_style": text_assets.gemma_style_tokenizer,
+    "harmony_style": text_assets.harmony_style_tokenizer,
     "phi3_style": text_assets.phi3_style_tokenizer,
 }
 TEKKEN = pytest.param("tekken", marks=pytest.mark.full)  # takes seconds to convert
