@@ -190,12 +190,12 @@ void ExecutorTest::SetUp() {
     }
     // Gates and sinks weaken attention. Window layers are the same under every policy, so they count for less.
     const bool has_pages = config_.layers[&layer - weights_.layers.data()].has_pages();
-    const float output_scale = !has_pages ? 10 : shape.hybrid || shape.like_gpt_oss ? 45 : 20;
+    const float output_scale = !has_pages ? 10 : shape.like_gpt_oss ? 70 : shape.hybrid ? 45 : 20;
     Materialise(layer.query, kQueryDeviation * unit_scale);
     Materialise(layer.key, kQueryDeviation * unit_scale);
     Materialise(layer.output, output_scale / std::sqrt(static_cast<float>(config_.query_width())));
     Materialise(layer.sinks, 2 / kRandomDeviation);
-    layer.sinks.addend = 4;  // near the log-sum-exp of the tests' contexts
+    layer.sinks.addend = 3;  // the log-sum-exp of a few tokens
     layer.mixer_output_norm.addend = has_pages ? 0.9F : 0.3F;
     layer.mlp_output_norm.addend = 0.3F;
     layer.query_norm.addend = layer.key_norm.addend = kQueryDeviation;
