@@ -110,9 +110,12 @@ absl::StatusOr<TracedText> RenderChat(const ServedModel& model, const ChatPrompt
   }
   const Json& messages = mended ? *mended : *chat.messages;
   auto rendered = model.chat_template->Render(messages, options);
-  // Llama's template refuses the parallel calls that its models make.
-  if (const auto serial = absl::IsInvalidArgument(rendered.status()) ? WithOneCallPerTurn(messages) : std::nullopt) {
-    if (auto second = model.chat_template->Render(*serial, options); second.ok()) return second;
+  // Llama's template refuses the parallel calls that its models make, and Qwen3.5's and Gemma's a second system
+  // message.
+  for (const auto reshape : {WithOneCallPerTurn, WithOneSystemMessage}) {
+    const auto reshaped = absl::IsInvalidArgument(rendered.status()) ? reshape(messages) : std::nullopt;
+    if (!reshaped) continue;
+    if (auto second = model.chat_template->Render(*reshaped, options); second.ok()) return second;
   }
   return rendered;
 }

@@ -230,6 +230,37 @@ std::optional<Json> WithOneCallPerTurn(const Json& messages) {
   return turns;
 }
 
+std::optional<Json> WithOneSystemMessage(const Json& messages) {
+  const auto instructs = [](const Json& message) {
+    return Member(message, "role") == "system" || Member(message, "role") == "developer";
+  };
+  const auto parts_of = [](const Json& message) {
+    const Json& content = Member(message, "content");
+    return content.is_array() ? content : content.is_null() ? Json::array() : Json::array({content});
+  };
+  if (!messages.is_array() || messages.empty() || std::none_of(messages.begin() + 1, messages.end(), instructs)) {
+    return std::nullopt;
+  }
+  std::optional<Json> turns(std::in_place, Json::array({messages.front()}));
+  for (size_t next = 1; next < messages.size(); ++next) {
+    const Json& message = messages[next];
+    Json& last = turns->back();
+    const Json& role = Member(last, "role");
+    const bool joins = instructs(message) ? instructs(last) || role == "user" || role == "tool"
+                                          : role == "user" && Member(message, "role") == "user";
+    if (!joins) {
+      turns->push_back(message);
+      if (instructs(message)) turns->back()["role"] = "user";
+      continue;
+    }
+    if (!Member(last, "content").is_array()) last["content"] = parts_of(last);
+    Json& parts = last["content"];
+    parts.push_back("");  // parts are joined by newlines, so this leaves an empty line
+    for (Json& part : parts_of(message)) parts.push_back(std::move(part));
+  }
+  return turns;
+}
+
 void RestoreArgumentsText(std::string_view body, Json& messages) {
   const auto has_object = [](const Json& call) { return Member(Invocation(call), "arguments").is_object(); };
   std::vector<std::string_view> texts;

@@ -44,6 +44,17 @@ def prompt_of(server, body):
     return server.call("Detokenize", token_ids=post(server, "/tokenize", body)["tokens"]).text
 
 
+@pytest.mark.parametrize("template", ["qwen3_5_think", "gemma3"])
+def test_further_system_messages_reach_a_template_that_allows_only_one(start, template):
+    def prompt(*turns):
+        return prompt_of(server, json.dumps({"messages": [{"role": role, "content": text} for role, text in turns]}))
+
+    with start(template) as server:
+        assert prompt(("system", "a"), ("developer", "b"), ("user", "c")) == prompt(("system", "a\n\nb"), ("user", "c"))
+        past = [("user", "a"), ("assistant", "b")]
+        assert prompt(*past, ("system", "c"), ("user", "d")) == prompt(*past, ("user", "c\n\nd"))
+
+
 def prompt_after(server, turn):
     """The prompt of a chat that has this turn of the assistant's, and then a tool's result."""
     messages = [USER, {"role": "assistant"} | turn, {"role": "tool", "content": "Rain"}]

@@ -204,10 +204,10 @@ TEST_P(ExactTest, DraftsAreFastStepsWithTheSamplersMargins) {
   const int32_t drafts = std::min(12, executor_->limits().max_drafts);
   int32_t same = 0;
   int32_t led_by_top_p = 0;
-  for (uint32_t seed = 0; seed < 8; ++seed) {
+  for (uint32_t seed = 0; seed < 24; ++seed) {
     Job job = ForcedJob(150, drafts + 3, Verifying(kSinkAndWindow), seed);
     job.draft_lengths = {0, drafts};
-    const uint64_t warmth = seed / 2;
+    const uint64_t warmth = seed / 2 % 4;
     job.sampling = {.temperature = 0.3F * static_cast<float>(warmth), .top_p = seed % 2 == 0 ? 1 : 0.3F, .seed = seed};
     const Outcome exact = RunJob(*executor_, job);
     // So that its fast steps begin at the same token.
@@ -228,7 +228,7 @@ TEST_P(ExactTest, DraftsAreFastStepsWithTheSamplersMargins) {
           expected.margin > 0.3 + Choose(step.logits, {unfiltered, {}, {}, past.prompt, past.output}).margin;
     }
   }
-  EXPECT_GE(same, 8 * drafts * 9 / 10);  // rounding may break a tie
+  EXPECT_GE(same, 24 * drafts * 9 / 10);  // rounding may break a tie
   EXPECT_GT(led_by_top_p, 0);
 }
 

@@ -150,6 +150,45 @@ TEST(Admission, ChoicesWaitForTheSnapshotOfTheirCommonPrompt) {
   for (const RequestId id : {2, 3}) EXPECT_EQ(run[id].cached_tokens, 19 * kPageTokens);
 }
 
+TEST(Admission, ATurnIsCachedThoughAnotherRequestUsesItsFirstPages) {
+  SchedulerOptions options = OptionsFor(400);
+  options.limits.num_snapshots = 8;
+  Harness run(options);
+  for (const RequestId id : {1, 2, 3}) {
+    TokenRequest request = MakeRequest(id, (id == 3 ? 45 : 40) * kPageTokens, id == 1 ? 300 : 1, /*text=*/1);
+    if (id == 1) ++request.prompt[4 * kPageTokens];
+    run.Add(request);
+    while (run[id].tokens.empty()) run.Step();
+  }
+  EXPECT_LT(run[1].tokens.size(), 300U);
+  EXPECT_EQ(run[3].cached_tokens, 39 * kPageTokens);
+  run.Drain();
+}
+
+TEST(Admission, EachConversationNeedsOnlyOneSnapshot) {
+  constexpr int32_t kConversations = 4;
+  SchedulerOptions options = OptionsFor(400);
+  options.limits.num_snapshots = kConversations;
+  Harness run(options);
+  for (int32_t turn = 0; turn < 3 * kConversations; ++turn) {
+    const int32_t round = turn / kConversations;
+    run.Add(MakeRequest(turn + 1, (round + 1) * 10 * kPageTokens, 1, /*text=*/turn % kConversations));
+    run.Drain();
+    EXPECT_EQ(run[turn + 1].cached_tokens, std::max(round * 10 - 1, 0) * kPageTokens) << turn;
+  }
+}
+
+TEST(Admission, APauseForASnapshotLeavesTheStepToOtherPrompts) {
+  SchedulerOptions options = OptionsFor(400);
+  options.limits.num_snapshots = 8;
+  options.limits.max_num_batched_tokens = 256;
+  Harness run(options);
+  for (const RequestId id : {1, 2, 3}) run.Add(MakeRequest(id, 40, 20, /*text=*/id));
+  while (run[1].tokens.empty()) run.Step();
+  EXPECT_EQ(run[3].tokens.size(), run[1].tokens.size());
+  run.Drain();
+}
+
 TEST(Admission, ASharedPrefixGetsASnapshotWhileItsPagesAreInUse) {
   SchedulerOptions options = OptionsFor(400);
   options.limits.num_snapshots = 8;

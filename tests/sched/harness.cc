@@ -35,7 +35,8 @@ void Transcript::Apply(const RequestUpdate& update) {
   for (const OutputToken& output : update.tokens) {
     Require(cached_tokens.has_value(), "cached_tokens comes before the first token");
     if (request.scores_prompt && output.context_tokens < std::ssize(request.prompt)) {
-      Require(output.context_tokens == ++scored && output.token == request.prompt[scored], "scores come in order");
+      ++scored;
+      Require(output.context_tokens == scored && output.token == request.prompt[scored], "scores come in order");
       continue;
     }
     Require(output.context_tokens == std::ssize(request.prompt) + std::ssize(tokens), "no token is lost or repeated");

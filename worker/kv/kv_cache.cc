@@ -149,6 +149,15 @@ bool KvCache::Publish(std::string_view salt, std::span<const int32_t> tokens, st
   return true;
 }
 
+std::optional<int32_t> KvCache::ShareTwin(std::string_view salt, std::span<const int32_t> tokens,
+                                          std::span<const int32_t> pages, int32_t index) {
+  Entry* parent = index == 0 ? nullptr : device_.entries[pages[index - 1]];
+  const Block twin = index_.Find(PrefixIndex::KeyOf(salt, tokens, index, parent))->page;
+  if (twin.store != Store::kDevicePages) return std::nullopt;
+  device_.pool.Retain(twin.index);
+  return twin.index;
+}
+
 std::vector<KvCache::Entry*> KvCache::FindPath(std::string_view salt, std::span<const int32_t> tokens) {
   std::vector<Entry*> path;
   while (path.size() < tokens.size() / kPageTokens) {
@@ -176,7 +185,7 @@ PrefixHit KvCache::AcquirePrefix(std::string_view salt, std::span<const int32_t>
   return hit;
 }
 
-std::vector<int32_t> KvCache::Restore(PrefixHit hit, int32_t slot) {
+std::vector<int32_t> KvCache::Restore(PrefixHit hit, int32_t slot, bool saves_later) {
   for (const int32_t host_page : hit.host_pages) {
     const Block target{Store::kDevicePages, hit.pages.emplace_back(AllocateForPrefill())};
     Entry& entry = *host_.entries[host_page];
@@ -188,6 +197,7 @@ std::vector<int32_t> KvCache::Restore(PrefixHit hit, int32_t slot) {
   if (hit.snapshot) {
     state_copies_.push_back({{Store::kSnapshots, *hit.snapshot}, {Store::kSlotStates, slot}});
     snapshots_.pool.Release(*hit.snapshot, /*keep_cached=*/true);
+    if (saves_later && !snapshots_.entries[*hit.snapshot]->is_branch) snapshots_.pool.MakeOldest(*hit.snapshot);
   }
   return std::move(hit.pages);
 }
@@ -206,12 +216,14 @@ std::optional<int32_t> KvCache::SaveState(int32_t slot) {
   return snapshot;
 }
 
-void KvCache::ReleaseSnapshot(int32_t snapshot, std::string_view salt, std::span<const int32_t> tokens) {
+void KvCache::ReleaseSnapshot(int32_t snapshot, std::string_view salt, std::span<const int32_t> tokens,
+                              bool at_branch) {
   const std::vector<Entry*> path = FindPath(salt, tokens);
   Entry* entry = !path.empty() && path.size() * kPageTokens == tokens.size() ? path.back() : nullptr;
   const bool is_wanted = entry != nullptr && !entry->snapshot;
   if (is_wanted) {
     entry->snapshot = snapshot;
+    entry->is_branch = at_branch;
     snapshots_.entries[snapshot] = entry;
   }
   snapshots_.pool.Release(snapshot, /*keep_cached=*/is_wanted);

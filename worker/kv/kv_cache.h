@@ -59,6 +59,9 @@ class KvCache {
   // Offers pages[index], which is full and will not be written again, as the KV of its share of `tokens`. The pages
   // before it must be in the index. False if a page with the same content is in use; the offer may be repeated later.
   bool Publish(std::string_view salt, std::span<const int32_t> tokens, std::span<const int32_t> pages, int32_t index);
+  // After Publish has refused pages[index]: adds a reference to the device page that is in use, and returns it.
+  std::optional<int32_t> ShareTwin(std::string_view salt, std::span<const int32_t> tokens,
+                                   std::span<const int32_t> pages, int32_t index);
   // Drops a reference to each page of one page table. `turn` is given when its request has ended.
   void Release(std::span<const int32_t> pages, const ReturnOdds::Turn& turn = {});
 
@@ -73,14 +76,16 @@ class KvCache {
 
   // Finds the longest prefix of `tokens` that a request can continue from.
   PrefixHit AcquirePrefix(std::string_view salt, std::span<const int32_t> tokens);
-  // Returns the hit's page table, and loads its snapshot into `slot`. Each host page needs an available device page.
-  std::vector<int32_t> Restore(PrefixHit hit, int32_t slot);
+  // Returns the hit's page table, and loads its snapshot into `slot`. Each host page needs an available device page. If
+  // the request `saves_later` a snapshot of its own, the hit's is the first to go, unless it is at a branch.
+  std::vector<int32_t> Restore(PrefixHit hit, int32_t slot, bool saves_later = false);
   void Release(const PrefixHit& hit);
 
   // Saves the state that `slot` has before the next step. Returns nothing if every snapshot is referenced.
   std::optional<int32_t> SaveState(int32_t slot);
   // Drops that reference. The snapshot stays cached if `tokens`, the whole pages that it was taken after, are indexed.
-  void ReleaseSnapshot(int32_t snapshot, std::string_view salt, std::span<const int32_t> tokens);
+  void ReleaseSnapshot(int32_t snapshot, std::string_view salt, std::span<const int32_t> tokens,
+                       bool at_branch = false);
 
   // The copies of states since the last call, in the order in which they must be made.
   std::vector<BlockCopy> TakeStateCopies() { return std::exchange(state_copies_, {}); }

@@ -38,6 +38,15 @@ void PagePool::Release(int32_t page, bool keep_cached) {
   cached_.back().older = page;
 }
 
+void PagePool::MakeOldest(int32_t page) {
+  if (IsReferenced(page)) return;
+  Unlink(page);
+  const int32_t oldest = cached_.back().newer;
+  cached_[page] = {.older = cached_[oldest].older, .newer = oldest};
+  cached_[oldest].older = page;
+  cached_.back().newer = page;
+}
+
 void PagePool::Discard(int32_t page) {
   SFI_CHECK(!IsReferenced(page));
   Unlink(page);

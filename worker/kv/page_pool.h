@@ -24,6 +24,8 @@ class PagePool {
   void Retain(int32_t page);
   // Drops a reference. If that was the last, `keep_cached` says what becomes of the page.
   void Release(int32_t page, bool keep_cached);
+  // Makes a cached page the next to be given out. Does nothing to one that is referenced.
+  void MakeOldest(int32_t page);
   // Frees a cached page.
   void Discard(int32_t page);
   // Gives up the pages that have never been allocated.

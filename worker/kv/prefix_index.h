@@ -37,6 +37,7 @@ class PrefixIndex {
     const Key* key = nullptr;
     uint64_t serial = 0;              // never used again
     Block page;                       // on the device or on the host
+    bool is_branch = false;           // prompts part here, so its snapshot serves several conversations
     std::optional<int32_t> snapshot;  // of the state after its last token
 
     // KvCache keeps these, for eviction.

@@ -61,8 +61,9 @@ class Lister {
       if (kind.IsIn(spec)) Add(delta.*member, kind, prefix);
     }
     for (auto next = list_.begin() + first; next != list_.end();) {
-      std::vector<NamedTensor*> parts = {&*next};
-      while (++next != list_.end() && next->name == parts.front()->name) parts.push_back(&*next);
+      const std::string name = next->name;
+      std::vector<NamedTensor*> parts;
+      for (; next != list_.end() && next->name == name; ++next) parts.push_back(&*next);
       if (parts.size() > 1) Stack(parts);
     }
   }

@@ -31,7 +31,7 @@ std::vector<PlannedSnapshot> PlanSnapshots(const Sequence& sequence, const Prefi
   const int32_t end = static_cast<int32_t>(Reusable(sequence).size()) / kPageTokens * kPageTokens;
   std::vector<PlannedSnapshot> snapshots;
   if (branch >= cached + kShortestSharedRun && branch < end) snapshots.push_back({.at = branch, .is_branch = true});
-  if (end > cached) snapshots.push_back({.at = end, .is_branch = end == branch});
+  if (end > cached) snapshots.push_back({.at = end});
   return snapshots;
 }
 
@@ -132,7 +132,7 @@ Sequence* Scheduler::Admit(Sequence& sequence, PrefixHit hit) {
   cache_.StopAwaiting(sequence.arrival);
   sequence.residency = {.slot = free_slots_.back(),
                         .prefill_length = sequence.length(),
-                        .context_pages = cache_.Restore(std::move(hit), free_slots_.back()),
+                        .context_pages = cache_.Restore(std::move(hit), free_slots_.back(), !snapshots.empty()),
                         .snapshots = std::move(snapshots),
                         .prefill_planned = cached_tokens,
                         .exact_length = cached_tokens,

@@ -70,9 +70,9 @@ bool Scheduler::ReserveDecodePages() {
     Sequence& sequence = *running_[i++];
     if (sequence.residency.prefilling() || MayEndInFlight(&sequence) || sequence.awaits_mask()) continue;
     const int32_t context = sequence.ContextToReserve();
-    if (sequence.PagesAt(context) > options_.limits.num_pages) {
-      // It has grown into the room of its packed pages. A slot's policy is fixed, so it starts again.
-      sequence.request.policy = kDensePolicy;
+    if (sequence.PagesAt(context) + std::ssize(sequence.residency.duplicate_pages) > options_.limits.num_pages) {
+      // It has grown into the room of its duplicates or its packed pages. A slot's policy is fixed, so it starts again.
+      if (sequence.PagesAt(context) > options_.limits.num_pages) sequence.request.policy = kDensePolicy;
       Preempt(sequence);
       --i;
       continue;

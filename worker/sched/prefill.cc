@@ -33,10 +33,10 @@ void Scheduler::LimitPrefillTime() {
   budget_.untimed_tokens = options_.least_prefill;
 }
 
-// Whether it has a chunk to compute, and no transfer holds the pages that the chunk could use.
+// Whether it has a chunk to compute, has none in this step yet, and no transfer holds the pages that it could use.
 bool Scheduler::IsReadyToPrefill(const Sequence* sequence) const {
   const Residency& residency = sequence->residency;
-  if (!residency.prefilling()) return false;
+  if (!residency.prefilling() || residency.last_step == steps_) return false;
   const int32_t end =
       residency.prefill_planned + std::min(residency.prefill_left(), options_.limits.max_num_batched_tokens);
   const TransferQueue& transfers = cache_.transfers();
@@ -109,7 +109,7 @@ int32_t Scheduler::LongestChunk(const Sequence& sequence) const {
   return sequence.request.scores_prompt ? std::min(tokens, budget_.samples) : tokens;
 }
 
-// Plans as much of a prefill as fits. True if that was all the rest of it.
+// Plans as much of a prefill as fits. True if it reached its end or a snapshot, so that others may follow.
 bool Scheduler::PlanChunk(Sequence& sequence) {
   Residency& residency = sequence.residency;
   const int32_t begin = residency.prefill_planned;
@@ -144,7 +144,7 @@ bool Scheduler::PlanChunk(Sequence& sequence) {
   AwaitTransfers(residency.packed_pages);
   plan_.prefills.push_back({.slot = residency.slot, .begin = begin, .end = residency.prefill_planned});
   AddRow({.sequence = &sequence, .max_tokens = last ? 1 : 0, .prefill_end = residency.prefill_planned});
-  return last;
+  return last || (pause != residency.snapshots.end() && pause->at == residency.prefill_planned);
 }
 
 }  // namespace sfi

@@ -208,15 +208,19 @@ void Scheduler::CommitDrafts(const Row& row, RowResult& result) {
 void Scheduler::PublishExactPages(Sequence& sequence) {
   if (!options_.prefix_caching) return;
   Residency& residency = sequence.residency;
-  while (residency.published_pages < residency.exact_length / kPageTokens &&
-         cache_.Publish(sequence.request.cache_salt, sequence.tokens, residency.context_pages,
-                        residency.published_pages)) {
-    ++residency.published_pages;
+  const std::string& salt = sequence.request.cache_salt;
+  std::vector<int32_t>& pages = residency.context_pages;
+  for (int32_t& next = residency.published_pages; next < residency.exact_length / kPageTokens; ++next) {
+    if (cache_.Publish(salt, sequence.tokens, pages, next)) continue;
+    // For want of a snapshot, a request computes pages again that others use, perhaps for as long as it runs.
+    const auto twin =
+        options_.limits.num_snapshots > 0 ? cache_.ShareTwin(salt, sequence.tokens, pages, next) : std::nullopt;
+    if (!twin) break;
+    residency.duplicate_pages.push_back(std::exchange(pages[next], *twin));
   }
   std::erase_if(residency.snapshots, [&](const PlannedSnapshot& snapshot) {
-    const int32_t indexed = snapshot.is_branch ? residency.exact_length : residency.published_pages * kPageTokens;
-    if (!snapshot.saved || indexed < snapshot.at) return false;
-    cache_.ReleaseSnapshot(*snapshot.saved, sequence.request.cache_salt, std::span(sequence.tokens).first(snapshot.at));
+    if (!snapshot.saved || residency.published_pages * kPageTokens < snapshot.at) return false;
+    cache_.ReleaseSnapshot(*snapshot.saved, salt, std::span(sequence.tokens).first(snapshot.at), snapshot.is_branch);
     return true;
   });
 }
@@ -257,6 +261,7 @@ void Scheduler::ReleaseIfDrained(Sequence& sequence) {
       cache_.Release(residency.context_pages);
       cache_.Await(sequence.arrival, sequence.request.cache_salt, sequence.tokens);
     }
+    cache_.Release(residency.duplicate_pages);
     cache_.Release(residency.packed_pages);
     free_slots_.push_back(residency.slot);
     residency = {};

@@ -16,7 +16,7 @@ namespace sfi {
 // A page boundary at which a prefill pauses, so that the slot's state can be saved for later requests.
 struct PlannedSnapshot {
   int32_t at = 0;
-  bool is_branch = false;        // another request has indexed the pages before it
+  bool is_branch = false;        // the prompt leaves a cached text there
   std::optional<int32_t> saved;  // which snapshot
 };
 
@@ -26,6 +26,8 @@ struct Residency {
   int32_t prefill_length = 0;
   std::vector<int32_t> context_pages;
   std::vector<int32_t> packed_pages;
+  // Pages that the slot still reads, and whose places in context_pages their indexed twins have taken.
+  std::vector<int32_t> duplicate_pages;
   std::vector<PlannedSnapshot> snapshots;  // ascending; each leaves once it is offered to the prefix index
 
   // What has been planned.
