@@ -62,8 +62,8 @@ TEST_P(RoutingTest, EachLiveTokenGetsARowOfEachOfItsBestExperts) {
   std::vector<float> bias(experts);
   for (float& value : bias) value = std::uniform_real_distribution<float>(-0.3F, 0.3F)(random_);
   const StepHeader* header = memory.Copy<StepHeader>(std::vector<StepHeader>{{.num_decode_tokens = live}});
-  const Routing routing{
-      scratch, experts, per_token, rule, memory.Copy<float>(bias), 8, tokens, live < tokens ? header : nullptr};
+  const float* own_bias = rule.scoring == RouterScoring::kSigmoid ? memory.Copy<float>(bias) : nullptr;
+  const Routing routing{scratch, experts, per_token, rule, own_bias, 8, tokens, live < tokens ? header : nullptr};
   RouteTokens(routing, nullptr, nullptr);
   const TileList list = RouteTokens(routing, nullptr, nullptr);  // with what the first left behind
 
