@@ -55,11 +55,11 @@ void PrintReady(const ServerOptions& options, const ReadyServer& ready) {
   absl::PrintF("Serving %s on %s, with up to %d tokens a request and the %s policy.\n",
                options.served_model_names.front(), ready.limits.device_name, ready.limits.max_model_len,
                options.default_policy);
+  absl::PrintF("  gRPC: %s\n  HTTP: %s\n        An OpenAI client's base URL is %s/v1\n", grpc,
+               scheme + ready.http_address, http);
   const int64_t host_tokens = int64_t{ready.limits.num_host_pages} * kPageTokens;
-  absl::PrintF("  KV:   %d tokens a worker%s\n", int64_t{ready.limits.num_pages} * kPageTokens,
-               host_tokens > 0 ? absl::StrFormat(", and up to %d more in host memory", host_tokens) : "");
-  absl::PrintF("  gRPC: %s\n  HTTP: %s\n        An OpenAI client's base URL is %s/v1\n  Try:  %s\n", grpc,
-               scheme + ready.http_address, http, command);
+  absl::PrintF("  KV:   %d tokens a worker%s\n  Try:  %s\n", int64_t{ready.limits.num_pages} * kPageTokens,
+               host_tokens > 0 ? absl::StrFormat(", and up to %d more in host memory", host_tokens) : "", command);
   static_cast<void>(std::fflush(stdout));
 }
 
