@@ -126,12 +126,12 @@ TEST(KvCache, TheReserveIsEvictedAheadAndLeftToDecodeRows) {
 
 TEST(KvCache, WithStateOutsideThePagesAHitEndsAtASnapshot) {
   KvCache cache(/*pages=*/3, /*host_pages=*/0, /*snapshots=*/1);
-  Write(cache, Text(3));
+  const Ints pages = Write(cache, Text(3));
   EXPECT_EQ(CountHits(cache, Text(3)), 0);
   for (const int32_t last : {1, 0}) {
     const int32_t snapshot = cache.SaveState(/*slot=*/0).value();
     EXPECT_FALSE(cache.SaveState(/*slot=*/1));
-    cache.ReleaseSnapshot(snapshot, "", Text(last + 1));
+    cache.ReleaseSnapshot(snapshot, pages[last]);
     EXPECT_EQ(CountHits(cache, Text(3)), last + 1);
   }
 }

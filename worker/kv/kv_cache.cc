@@ -216,10 +216,8 @@ std::optional<int32_t> KvCache::SaveState(int32_t slot) {
   return snapshot;
 }
 
-void KvCache::ReleaseSnapshot(int32_t snapshot, std::string_view salt, std::span<const int32_t> tokens,
-                              bool at_branch) {
-  const std::vector<Entry*> path = FindPath(salt, tokens);
-  Entry* entry = !path.empty() && path.size() * kPageTokens == tokens.size() ? path.back() : nullptr;
+void KvCache::ReleaseSnapshot(int32_t snapshot, std::optional<int32_t> last_page, bool at_branch) {
+  Entry* entry = last_page ? device_.entries[*last_page] : nullptr;
   const bool is_wanted = entry != nullptr && !entry->snapshot;
   if (is_wanted) {
     entry->snapshot = snapshot;

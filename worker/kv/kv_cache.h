@@ -83,9 +83,8 @@ class KvCache {
 
   // Saves the state that `slot` has before the next step. Returns nothing if every snapshot is referenced.
   std::optional<int32_t> SaveState(int32_t slot);
-  // Drops that reference. The snapshot stays cached if `tokens`, the whole pages that it was taken after, are indexed.
-  void ReleaseSnapshot(int32_t snapshot, std::string_view salt, std::span<const int32_t> tokens,
-                       bool at_branch = false);
+  // Drops that reference. The snapshot stays cached if `last_page`, the one that it was taken after, is indexed.
+  void ReleaseSnapshot(int32_t snapshot, std::optional<int32_t> last_page, bool at_branch = false);
 
   // The copies of states since the last call, in the order in which they must be made.
   std::vector<BlockCopy> TakeStateCopies() { return std::exchange(state_copies_, {}); }

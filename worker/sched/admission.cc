@@ -61,8 +61,8 @@ Sequence* Scheduler::AdmitNext(int32_t longest_prefill) {
   return Admit(sequence, std::move(hit));
 }
 
-// Whether the prompts that wait for transfers would fill a step. Another long one would only evict pages sooner than
-// need be.
+// Whether the prompts that wait for transfers, or have had their chunk of this step, would fill a step. Another long
+// one would only evict pages sooner than need be.
 bool Scheduler::HasEnoughOnItsWay() const {
   int64_t tokens = 0;
   for (const Sequence* sequence : running_) {

@@ -220,7 +220,7 @@ void Scheduler::PublishExactPages(Sequence& sequence) {
   }
   std::erase_if(residency.snapshots, [&](const PlannedSnapshot& snapshot) {
     if (!snapshot.saved || residency.published_pages * kPageTokens < snapshot.at) return false;
-    cache_.ReleaseSnapshot(*snapshot.saved, salt, std::span(sequence.tokens).first(snapshot.at), snapshot.is_branch);
+    cache_.ReleaseSnapshot(*snapshot.saved, pages[snapshot.at / kPageTokens - 1], snapshot.is_branch);
     return true;
   });
 }
@@ -253,7 +253,7 @@ void Scheduler::ReleaseIfDrained(Sequence& sequence) {
   if (sequence.state == Sequence::State::kRunning || residency.rows_in_flight > 0) return;
   if (residency.resident()) {
     for (const PlannedSnapshot& snapshot : residency.snapshots) {
-      if (snapshot.saved) cache_.ReleaseSnapshot(*snapshot.saved, /*salt=*/"", /*tokens=*/{});
+      if (snapshot.saved) cache_.ReleaseSnapshot(*snapshot.saved, /*last_page=*/std::nullopt);
     }
     if (sequence.state == Sequence::State::kFinished) {
       cache_.Release(residency.context_pages, sequence.turn.value_or(ReturnOdds::Turn()));
