@@ -18,7 +18,7 @@ inline constexpr int32_t kPromptQueries = 16;     // the last prompt tokens, who
 // What a request attends to, and when it selects again. docs/algorithm.md defines each field.
 // The defaults are the `fast` policy.
 struct Policy {
-  bool sparse = true;  // false: every step is dense, and the other fields are unused
+  bool sparse = true;  // false: every decode step is dense, and only the prefill_ fields are used
   bool anchored = true;
   bool summary = true;
   int32_t sink = 4;
@@ -34,7 +34,12 @@ struct Policy {
   float memory = 0.5F;
   int32_t max_drafts = 0;     // above zero, fast steps only draft and a slow step verifies them; the gaps are unused
   bool always_draft = false;  // with max_drafts: draft even where the cost model says that it does not pay
+  // See docs/sparse-prefill.md.
+  float prefill_share = 1.0F;    // of its context, that a block of prompt tokens reads
+  int32_t prefill_floor = 8192;  // tokens that it reads at least
+  int32_t prefill_tail = 1024;   // the last tokens of a prompt, which read everything; at least kPromptQueries
 
+  SFI_HOST_DEVICE constexpr bool PrefillsSparsely() const { return prefill_share < 1; }
   SFI_HOST_DEVICE constexpr bool Verifies() const { return sparse && max_drafts > 0; }
   // Whether a context of `length` tokens is past what a fast step would read anyway.
   SFI_HOST_DEVICE constexpr bool SelectsAt(int32_t length) const {
@@ -63,6 +68,18 @@ struct Policy {
     Policy sized = *this;
     sized.selected = count;
     return sized;
+  }
+  // These two change one phase, and keep the other.
+  constexpr Policy WithDenseDecode() const {
+    return {
+        .sparse = false, .prefill_share = prefill_share, .prefill_floor = prefill_floor, .prefill_tail = prefill_tail};
+  }
+  constexpr Policy WithDensePrefill() const {
+    Policy dense = *this;
+    dense.prefill_share = Policy().prefill_share;
+    dense.prefill_floor = Policy().prefill_floor;
+    dense.prefill_tail = Policy().prefill_tail;
+    return dense;
   }
   // The packed pages of the largest selection that the scheduler may choose.
   SFI_HOST_DEVICE constexpr int32_t MaxPackedPages() const {

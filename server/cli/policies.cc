@@ -55,6 +55,13 @@ constexpr Field kFields[] = {
     {"max_drafts",
      [](Text text, Policy& policy) { return Store(ParseInteger(text, 0, kMaxDrafts), policy.max_drafts); }},
     {"always_draft", [](Text text, Policy& policy) { return Store(ParseBool(text), policy.always_draft); }},
+    {"prefill_share", [](Text text, Policy& policy) { return Store(ParseNumber(text, 0, 1), policy.prefill_share); }},
+    {"prefill_floor",
+     [](Text text, Policy& policy) { return Store(ParseCount(text, 0, kMaxTokens), policy.prefill_floor); }},
+    {"prefill_tail",
+     [](Text text, Policy& policy) {
+       return Store(ParseCount(text, kPromptQueries, kMaxTokens), policy.prefill_tail);
+     }},
 };
 
 std::string TextOf(const nlohmann::json& value) { return value.is_string() ? value.get<std::string>() : value.dump(); }
@@ -71,7 +78,9 @@ absl::Status SetFields(const nlohmann::json& definition, Policy& policy) {
       return UnknownName("key", entry.key(), known);
     }
     if (!seen.insert(key).second) return absl::InvalidArgumentError("'" + key + "' is given twice");
-    if (!policy.sparse) return absl::InvalidArgumentError(key + " has no meaning for a dense base");
+    if (!policy.sparse && !key.starts_with("prefill_")) {
+      return absl::InvalidArgumentError(key + " has no meaning for a dense base");
+    }
     SFI_RETURN_IF_ERROR(At(key, field->set(TextOf(entry.value()), policy)));
   }
   if (policy.Verifies() && (seen.contains("min_gap") || seen.contains("max_gap"))) {
@@ -79,6 +88,9 @@ absl::Status SetFields(const nlohmann::json& definition, Policy& policy) {
   }
   if (!policy.Verifies() && seen.contains("always_draft")) {
     return absl::InvalidArgumentError("always_draft has no meaning unless max_drafts is above 0");
+  }
+  if (!policy.PrefillsSparsely() && (seen.contains("prefill_floor") || seen.contains("prefill_tail"))) {
+    return absl::InvalidArgumentError("prefill_floor and prefill_tail have no meaning unless prefill_share is below 1");
   }
   return absl::OkStatus();
 }

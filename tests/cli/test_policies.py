@@ -21,6 +21,9 @@ def test_each_field_is_set(settings):
         "exclusivity": 1.5,
         "memory": 0.125,
         "max_drafts": 0,
+        "prefill_share": 0.5,
+        "prefill_floor": 7,
+        "prefill_tail": 17,
     }
     assert settings("tiny", *settings.file(f"policies: {{mine: {fields}}}"))["policies"]["mine"] == fields | {
         "sparse": True,
@@ -52,6 +55,7 @@ policies:
   keen: {base: exact, always_draft: true}
   longest: {max_drafts: 31, always-draft: true}
   full: {base: dense}
+  skim: {base: dense, prefill_share: 0.25}
 """)
     result = settings("tiny", *file)
     policies = result["policies"]
@@ -62,6 +66,7 @@ policies:
     assert policies["brief"] == policies["fast"] | {"max_drafts": 3}
     assert policies["keen"] == policies["longest"] == policies["exact"] | {"always_draft": True} != policies["exact"]
     assert policies["full"] == policies["dense"]
+    assert policies["skim"] == policies["dense"] | {"prefill_share": 0.25}
 
 
 @pytest.mark.parametrize("name", ["policies.yaml", "eval.yaml"])
@@ -101,6 +106,9 @@ def test_the_largest_values_cannot_overflow(settings):
         ("a: {base: exact, always_draft: often}", "a: always_draft: expected"),
         ("a: {base: exact, max_gap: 8}", "no meaning with max_drafts"),
         ("a: {base: dense, selected: 1}", "selected has no meaning for a dense base"),
+        ("a: {prefill_share: 1.5}", "a: prefill_share: expected"),
+        ("a: {prefill_share: 0.5, prefill_tail: 15}", "a: prefill_tail: expected"),
+        ("a: {prefill_floor: 4K}", "no meaning unless prefill_share is below 1"),
         ("a: {base: b}, b: {base: a}", "its own base"),
         ("a: fast", "a: expected a mapping"),
         ("fast: {selected: 1}", "fast: the name is reserved"),
