@@ -171,10 +171,7 @@ class WarpSums {
       for (int i = 0; i < kLines; i += 2) {
         const float upper = sums_[i / 2][pair / 2][pair % 2] * scale + biases[i];
         const float lower = sums_[i / 2][pair / 2][2 + pair % 2] * scale + biases[i + 1];
-        Put(row, map_.Output(Line(i)),
-            map_.interleaved ? ClampedGate(upper, lower)
-            : map_.gated     ? Silu(upper) * lower
-                             : upper);
+        Put(row, map_.Output(Line(i)), map_.gated ? Gate(upper, lower) : upper);
         if (!map_.gated) Put(row, map_.Output(Line(i + 1)), lower);
       }
     }
@@ -191,6 +188,11 @@ class WarpSums {
 
   __device__ static int Line(int i) { return (Warp() * kLines + i) * 8 + Lane() / 4; }
   __device__ static int Column(int step) { return step * kStepColumns + Lane() % 4 * 8; }
+
+  __device__ float Gate(float gate, float up) const {
+    if (map_.interleaved) return ClampedGate(gate, up);
+    return (product_.ending == GroupedEnding::kGeluGate ? Gelu(gate) : Silu(gate)) * up;
+  }
 
   __device__ void Put(int32_t row, int32_t output, float value) const {
     if (output >= map_.width) return;
@@ -226,7 +228,8 @@ __global__ void __launch_bounds__(kThreads, Shape<Element, kSize>::kBlocks)
 
   const WeightMatrix& weights = product.weights;
   const bool interleaved = product.ending == GroupedEnding::kClampedGate;
-  const bool gated = interleaved || product.ending == GroupedEnding::kGate;
+  const bool gated =
+      interleaved || product.ending == GroupedEnding::kGate || product.ending == GroupedEnding::kGeluGate;
   const int parts = gated ? 2 : 1;
   const RowMap map{tile.group * weights.outputs, static_cast<int32_t>(blockIdx.x) % row_blocks * (Sizes::kRows / parts),
                    weights.outputs / parts, gated, interleaved};

@@ -28,6 +28,7 @@ struct TileList {
 enum class GroupedEnding : uint8_t {
   kStore,        // in bf16
   kGate,         // silu(gate) * up in bf16, where the gate's rows lie above the up projection's
+  kGeluGate,     // likewise with Activation::kGelu
   kClampedGate,  // Activation::kClamped, in bf16
   kAdd,          // to floats
 };
@@ -35,7 +36,7 @@ enum class GroupedEnding : uint8_t {
 struct GroupedProduct {
   WeightMatrix weights;  // the first group's; the others' follow it, as do their scales
   const Bf16* input;     // [input row][inputs]
-  void* output;          // [row][outputs, or with kGate half as many]
+  void* output;          // [row][outputs, or with a gate half as many]
   GroupedEnding ending;
   const int32_t* input_rows = nullptr;  // by row; null if they are the same
   const float* input_scales = nullptr;  // by input row; null for ones

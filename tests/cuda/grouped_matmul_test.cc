@@ -1,5 +1,6 @@
 #include "kernels/cuda/grouped_matmul.h"
 
+#include <numbers>
 #include <tuple>
 
 #include "kernels/cuda/widen_weights.h"
@@ -38,6 +39,10 @@ TEST_P(GroupedMatmulTest, GatheredGroupsMatchDoublePrecision) {
   GroupedProduct gated = product;
   gated.ending = GroupedEnding::kGate;
   gated.output = Poisoned<Bf16>(rows, kOutputs / 2);
+  GroupedProduct gelu_gated = product;
+  gelu_gated.ending = GroupedEnding::kGeluGate;
+  gelu_gated.output = Poisoned<Bf16>(rows, kOutputs / 2);
+  MultiplyGroups(gelu_gated, list, nullptr);
   MultiplyGroups(product, list, nullptr);
   MultiplyGroups(gated, list, nullptr);
 
@@ -54,6 +59,10 @@ TEST_P(GroupedMatmulTest, GatheredGroupsMatchDoublePrecision) {
   }
   ExpectOutput(static_cast<Bf16*>(product.output), sums);
   ExpectOutput(static_cast<Bf16*>(gated.output), Gated(sums, kOutputs / 2));
+  const auto gelu = [](double x) {
+    return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+  };
+  ExpectOutput(static_cast<Bf16*>(gelu_gated.output), Gated(sums, kOutputs / 2, gelu));
 }
 
 INSTANTIATE_TEST_SUITE_P(Awkward, GroupedMatmulTest,

@@ -97,11 +97,14 @@ class MatrixTest : public GpuTest {
     return output;
   }
 
+  static double ExactSilu(double x) { return x / (1 + std::exp(-x)); }
+
   // Of sums[token][gate, up][width].
-  static std::vector<double> Gated(const std::vector<double>& sums, size_t width) {
+  static std::vector<double> Gated(const std::vector<double>& sums, size_t width,
+                                   double (*activate)(double) = ExactSilu) {
     std::vector<double> gated;
     for (size_t i = 0; i < sums.size(); ++i) {
-      if (i % (2 * width) < width) gated.push_back(sums[i] / (1 + std::exp(-sums[i])) * sums[i + width]);
+      if (i % (2 * width) < width) gated.push_back(activate(sums[i]) * sums[i + width]);
     }
     return gated;
   }
