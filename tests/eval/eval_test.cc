@@ -64,6 +64,36 @@ TEST(Figures, ThePrefillsTokenCountsForTheOutputButIsNoStep) {
   EXPECT_TRUE(Compare(dense, dense).same_output);
 }
 
+TEST(Figures, TheTokenOfAPolicysOwnPrefillIsAStepThatReadsNothing) {
+  OutputToken same = StepOf({0.9, 0.1});
+  same.tokens_read = 10;
+  const std::vector<OutputToken> dense(4, same);
+  const Outcome outcome = Compare(dense, {StepOf({0.1, 0.9}), same, same, same}, /*own_prefill=*/true);
+  EXPECT_EQ(outcome.agreed, (std::array{0, 1, 1, 1}));
+  EXPECT_EQ(outcome.total_steps(), 4);
+  EXPECT_GT(outcome.kl, 1);
+  EXPECT_EQ(outcome.fast_steps, 3);
+}
+
+TEST(Figures, LossesAreComparedCaseByCase) {
+  // Dense has eight of nine answers, and each row loses the first few.
+  const auto losing = [](const std::vector<int32_t>& losses) {
+    CaseResult result;
+    for (const int32_t lost : losses) {
+      std::vector<bool>& right = result.outcomes.emplace_back().right;
+      for (int32_t i = 0; i < 9; ++i) right.push_back(i >= lost && (i < 8 || lost > 0));
+    }
+    return result;
+  };
+  const std::array results = {losing({0, 2, 1, 2}), losing({0, 8, 4, 3}), losing({0, 2, 1, 1})};
+  const CaseResult unanswered{.outcomes = {4, {.right = {false}}}};
+  const std::vector<const CaseResult*> cases = {results.data(), &results[1], &results[2], &unanswered};
+  // Half in every case leaves no doubt, however much the cases differ.
+  ExpectNear(IntervalOf(LossRatio(cases, 2, 1)), {0.5, 0.5});
+  ExpectNear(IntervalOf(LossRatio(cases, 3, 1)), {0, 0.5 + 4.303 * 0.25 / std::sqrt(3)});
+  EXPECT_FALSE(LossRatio(cases, 1, 0).has_value());
+}
+
 TEST(Figures, IntervalsAreStudentsAndWilsons) {
   ExpectNear(IntervalOf(MeanOf({4, 5, 6}, 100)), {2.516, 7.484});
   ExpectNear(IntervalOf(MeanOf({1, 2, 3, 4, 5, 6, 7, 8, 9, 10}, 100)), {3.334, 7.666});
@@ -98,6 +128,12 @@ TEST(Budget, EveryPolicyReadsTheSame) {
   EXPECT_FALSE(WithBudget(kFastPolicy, 20).ok());
 }
 
+TEST(Budget, ThePrefillStaysAsItIs) {
+  constexpr Policy kOnlyPrefill{.sparse = false, .prefill_share = 0.25F};
+  EXPECT_EQ(WithBudget(kOnlyPrefill, 20).value(), kOnlyPrefill);
+  EXPECT_EQ(WithBudget({.prefill_share = 0.25F}, 1000).value().WithDenseDecode(), kOnlyPrefill);
+}
+
 TEST(Budget, TheNoiseFloorReadsEverythingInFastSteps) {
   for (int32_t length = 64; length < 5000; ++length) {
     const Policy policy = NoiseFloorPolicy(length);
@@ -116,7 +152,7 @@ Script Write(const Task& task, uint64_t seed, int32_t units) {
 
 TEST(Tasks, AnswersAreInTheDocumentAndNotInTheReplysOpening) {
   for (const Task& task : Tasks()) {
-    if (task.is_agent_like) continue;
+    if (task.matching != Matching::kExact) continue;
     for (const int32_t units : {kFewestUnits, 5, 60, 1500}) {
       const Script script = Write(task, /*seed=*/units, units);
       SCOPED_TRACE(task.name);

@@ -6,9 +6,12 @@ import re
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
+
+from benchmarks import quality_chart
 
 CONFIG = Path(__file__).parents[2] / "config/eval.yaml"
 TINY = {
@@ -19,6 +22,9 @@ TINY = {
     "num_key_value_heads": 1,
     "head_dim": 64,
 }
+TINY_FLAGS = ["--load-format", "dummy", "--hf-overrides", json.dumps(TINY), "--device", "cpu", "--cpu-threads", "1"]
+# With tied embeddings, random weights repeat the last token whatever they attend to.
+UNTIED = ["--hf-overrides", json.dumps(TINY | {"tie_word_embeddings": False})]
 TASKS = "copy-code copy-prose lookup needles chain json second-question edit chinese continue drift"
 SMALL = "--length 1K --tokens 12 --drift-tokens 41 --cases 2 --budget 196"
 
@@ -26,8 +32,7 @@ SMALL = "--length 1K --tokens 12 --drift-tokens 41 --cases 2 --budget 196"
 @pytest.fixture(scope="module")
 def tiny_eval(run_eval):
     def run(flags, *more, fails=False, **where):
-        tiny = ["--load-format", "dummy", "--hf-overrides", json.dumps(TINY), "--device", "cpu", "--cpu-threads", 1]
-        process = run_eval(*tiny, "--config", CONFIG, *flags.split(), *more, **where)
+        process = run_eval(*TINY_FLAGS, "--config", CONFIG, *flags.split(), *more, **where)
         assert (process.returncode != 0) == fails, process.stderr
         return process
 
@@ -73,17 +78,99 @@ def test_the_default_tasks_are_like_an_agents_work(tiny_eval):
     assert f"code {run.report['settings']['code_checksum']}," in run.stdout
 
 
-def test_a_template_with_tools_gets_calls_and_results_as_messages(tiny_eval, smollm2_dir, tmp_path):
+@pytest.fixture
+def with_template(smollm2_dir, tmp_path):
+    def write(template):
+        for path in smollm2_dir.iterdir():
+            if path.name != "chat_template.jinja":
+                (tmp_path / path.name).symlink_to(path)
+        (tmp_path / "chat_template.jinja").write_text(template)
+        return tmp_path
+
+    return write
+
+
+def test_a_template_with_tools_gets_calls_and_results_as_messages(tiny_eval, with_template):
     """The template reports what it was given by refusing it."""
-    for path in smollm2_dir.iterdir():
-        if path.name != "chat_template.jinja":
-            (tmp_path / path.name).symlink_to(path)
-    (tmp_path / "chat_template.jinja").write_text(
+    model = with_template(
         """{# <tool_call>{"name": 0, "arguments": 0} #}{{ raise_exception([
         tools[1].function.name, messages[1].tool_calls[0].function.arguments.page, messages[2].role, messages[-1].role,
         add_generation_prompt, enable_thinking] | join(" ")) }}"""
     )
-    assert "roll_back 1 tool user True False" in tiny_eval("--task tool-call", model=tmp_path, fails=True).stderr
+    assert "roll_back 1 tool user True False" in tiny_eval("--task tool-call", model=model, fails=True).stderr
+
+
+def test_the_look_ups_fill_their_length_with_several_answers(tiny_eval):
+    run = tiny_eval(f"{SMALL} --cases 1 --policy fast --task json-fields chinese-lookup paraphrase thinking")
+    assert len(run.report["cases"]) == 4
+    for case in run.report["cases"]:
+        assert 900 < case["prompt_tokens"] <= 1024
+        assert len(case["answers"]) >= 5
+
+
+def test_only_the_task_of_thinking_turns_it_on(tiny_eval, with_template):
+    model = with_template("{{ raise_exception('thinking is ' ~ enable_thinking) }}")
+    assert "thinking is True" in tiny_eval("--task thinking --length 1K", model=model, fails=True).stderr
+    assert "thinking is False" in tiny_eval("--task paraphrase", model=model, fails=True).stderr
+
+
+def test_without_teacher_forcing_the_outputs_are_the_same(tiny_eval):
+    forced, free = (tiny_eval(f"{SMALL} --task lookup", *UNTIED, *flags) for flags in ([], ["--no-teacher-forcing"]))
+    for ours, theirs in zip(free.report["cases"], forced.report["cases"], strict=True):
+        for name, row in ours["policies"].items():
+            assert all(row[key] == theirs["policies"][name][key] for key in ["output", "same_output", "right"])
+    row = free.rows["lookup", "streaming"]
+    assert (row["agreement"], row["kl"], row["same_outputs"]) == (None, None, 0)
+    assert 180 <= row["fast_step_tokens"] < 230
+
+
+def test_a_policy_with_a_sparse_prefill_has_its_own_pages_and_first_token(tiny_eval, tmp_path):
+    config = tmp_path / "eval.yaml"
+    config.write_text("policies: {skim: {base: dense, prefill_share: 0.25, prefill_floor: 128, prefill_tail: 16}}")
+    flags = [f"{SMALL} --task lookup --policy skim fast", "--config", config, "--num-gpu-blocks-override"]
+    run = tiny_eval(*flags, 140)
+    assert run.rows["lookup", "skim"]["steps"] == run.rows["lookup", "fast"]["steps"] + 2
+    assert run.report["policies"]["skim"]["prefill_share"] == 0.25
+    assert "took no fast step" not in run.stdout
+    assert "the KV pool has 110" in tiny_eval(*flags, 110, fails=True).stderr
+
+
+def test_a_time_limit_lets_the_cases_that_have_begun_end(tiny_eval):
+    run = tiny_eval(f"{SMALL} --task lookup --time-limit 0.001 --max-num-seqs 2")
+    assert [case["name"] for case in run.report["cases"]] == ["lookup 1"]
+    assert not run.report["complete"]
+    assert "1 of 2 cases done: --time-limit" in run.stderr
+
+
+def test_a_run_that_is_killed_has_saved_the_cases_that_ended(bin_dir, smollm2_dir, prompts, tmp_path):
+    lines = ['{"prompt": "a", "max_tokens": 2}'] + ['{"prompt": "b", "max_tokens": 8000}'] * 20
+    output = tmp_path / "results.json"
+    command = [bin_dir / "sfi", "eval", smollm2_dir, *TINY_FLAGS, "--json", output]
+    with subprocess.Popen([*command, "--prompts", prompts("\n".join(lines))]) as process:
+        while process.poll() is None and not (output.exists() and output.read_text().endswith("\n}\n")):
+            time.sleep(0.05)
+        process.kill()
+    report = json.loads(output.read_text())
+    assert not report["complete"]
+    assert report["cases"][0]["name"].endswith("mine.jsonl:1")
+
+
+def test_losses_are_compared_with_the_first_policys(tiny_eval, prompts):
+    lines = [{"prompt": " ".join(str(step * number % 997) for number in range(200))} for step in (7, 11)]
+
+    def run():
+        path = prompts("\n".join(map(json.dumps, lines)))
+        return tiny_eval(f"{SMALL} --policy streaming paper", *UNTIED, "--prompts", path)
+
+    for line, case in zip(lines, run().report["cases"], strict=True):
+        line["expected"] = case["policies"]["dense"]["output"]
+    scored = run()
+    lost = {name: 2 - scored.rows["prompts", name]["kept"]["count"] for name in ["streaming", "paper"]}
+    assert scored.rows["prompts", "paper"]["loss_ratio"]["value"] == lost["paper"] / lost["streaming"]
+    assert re.search(
+        rf"times streaming's loss.*\nnoise floor +0/2 .*\nstreaming +{lost['streaming']}/2 ", scored.stdout
+    )
+    assert "| `prompts` | 2 of 2 | 2 |" in quality_chart.table_of(scored.report)
 
 
 def test_a_folder_of_code_gives_the_same_cases_however_it_is_saved(tiny_eval, code):

@@ -12,8 +12,9 @@ namespace sfi::eval {
 
 // `policy`, changed so that its sink, selection, window and echo pages come to `budget` tokens. The selection takes up
 // the difference, or the window if there is no selection. Below 1,540 tokens, where `fast` gives half to its window and
-// echo pages, those shrink in proportion.
+// echo pages, those shrink in proportion. The prefill stays as it is, and so does a policy without fast steps.
 inline absl::StatusOr<Policy> WithBudget(Policy policy, int32_t budget) {
+  if (!policy.sparse) return policy;
   constexpr int64_t kFullSize = 1536;
   const int64_t size = std::clamp<int64_t>(budget - kFastPolicy.sink, 0, kFullSize);
   policy.recent = std::max(static_cast<int32_t>(policy.recent * size / kFullSize), kPromptQueries);

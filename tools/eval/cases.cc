@@ -23,6 +23,7 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 constexpr float kContinuationTemperature = 0.8F;  // a greedy continuation soon repeats itself
+constexpr float kThinkingTemperature = 0.6F;      // so does greedy reasoning, which then never ends
 
 SharedJson Share(Json json) { return std::make_shared<const Json>(std::move(json)); }
 
@@ -38,7 +39,7 @@ void UseToolMessages(const Script& script, Json& messages) {
   }
 }
 
-Prompt PromptOf(const ServedModel& model, Script script) {
+Prompt PromptOf(const ServedModel& model, Script script, bool thinks) {
   if (script.answers.empty()) return {.content = script.turns.front()};
   const bool is_begun = script.turns.size() % 2 == 0;
   // A model without a tool format gets tools, calls and results as ordinary text.
@@ -56,7 +57,7 @@ Prompt PromptOf(const ServedModel& model, Script script) {
   if (has_tools) UseToolMessages(script, messages);
   return {.content = ChatPrompt{.messages = Share(std::move(messages)),
                                 .tools = has_tools ? Share(Json::parse(script.tools)) : nullptr,
-                                .template_kwargs = Share({{"enable_thinking", false}}),
+                                .template_kwargs = Share({{"enable_thinking", thinks}}),
                                 .continue_final_message = is_begun}};
 }
 
@@ -150,7 +151,9 @@ absl::StatusOr<Case> GenerateCase(const ServedModel& model, const Task& task, co
   Case best{.task = task.name,
             .name = absl::StrCat(task.name, " ", index + 1),
             .max_tokens = max_tokens,
-            .matching = task.is_agent_like ? Matching::kWords : Matching::kExact,
+            .matching = task.matching,
+            .thinks = task.thinks,
+            .temperature = task.thinks ? kThinkingTemperature : 0,
             .seed = recipe.seed};
 
   // Each guess follows the line through the first size and the latest, which takes a few tries at any length.
@@ -160,7 +163,7 @@ absl::StatusOr<Case> GenerateCase(const ServedModel& model, const Task& task, co
   for (int64_t units = kFewestUnits;;) {
     recipe.units = static_cast<int32_t>(units);
     Script script = task.write(recipe);
-    SFI_ASSIGN_OR_RETURN(std::vector<int32_t> prompt, model.Encode(PromptOf(model, script)));
+    SFI_ASSIGN_OR_RETURN(std::vector<int32_t> prompt, model.Encode(PromptOf(model, script, task.thinks)));
     const int64_t size = std::ssize(prompt);
     if (units == kFewestUnits) shortest = size;
     if (shortest > length) {

@@ -20,6 +20,7 @@ struct Case {
   int32_t max_tokens = 0;
   std::vector<std::string> answers;
   Matching matching = Matching::kExact;
+  bool thinks = false;
   std::string target;
   float temperature = 0;
   int32_t min_tokens = 0;

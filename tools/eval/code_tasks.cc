@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "tools/eval/agent_tasks.h"
@@ -87,11 +88,12 @@ std::string Listing(const std::vector<Place>& places) {
   return text + "```\n\n";
 }
 
-// The request names the function and its file, and quotes none of its code.
+// The request names the function and its file, and quotes only its `def` line, which is no answer.
 Script AskAbout(const Recipe& recipe, const Function& function, const char* verb, const std::string& details) {
-  const std::string& path = recipe.code->files[function.file].path;
+  const auto& [path, lines] = recipe.code->files[function.file];
+  const std::string signature(absl::StripAsciiWhitespace(lines[function.begin]));
   return {.turns = {absl::StrCat(Listing(Surroundings(recipe, function)), verb, " the function `", function.name,
-                                 "` in ", path, ". ", details)},
+                                 "` in ", path, ", which begins `", signature, "`. ", details)},
           .answers = function.own_lines,
           .target = absl::StrCat(function.name, " in ", path, ", at ", TargetDepth(recipe), "%")};
 }
@@ -105,11 +107,12 @@ Script CodeEdit(const Recipe& recipe) {
                   "is. Reply with only the whole edited function.");
 }
 
-// The comments interrupt the copy, so the model must find its place again at each line. They take most of the output.
+// The comments interrupt the copy, so the model must find its place again at each line. They take most of the output,
+// and would overrun it as prose.
 Script CodeReview(const Recipe& recipe) {
   return AskAbout(recipe, ChooseFunction(recipe, recipe.tokens / 4), "Review",
-                  "Go through it line by line, from its `def` line to its last. Quote each line exactly, in "
-                  "backticks, and follow it with one short comment. Write no introduction.");
+                  "Copy all of it exactly, and add a short `#` comment above every line that says what the line does. "
+                  "Reply with only the commented function.");
 }
 
 }  // namespace sfi::eval

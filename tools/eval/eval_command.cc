@@ -1,7 +1,6 @@
 #include "tools/eval/eval_command.h"
 
 #include <algorithm>
-#include <chrono>
 #include <cstdio>
 #include <memory>
 
@@ -25,7 +24,6 @@ using Names = std::vector<std::string>;
 
 constexpr int32_t kMaxTokens = 1 << 22;
 constexpr int32_t kMaxCases = 10000;
-constexpr auto kSaveInterval = std::chrono::seconds(5);
 
 struct EvalSettings {
   CheckpointRequest model;
@@ -33,14 +31,13 @@ struct EvalSettings {
   Names task_names;
   Names policy_names;
   NamedPolicies policies = ServerOptions().policies;
-  int32_t budget = 0;
   std::string json_path;
 };
 
 Names TaskNames(bool only_default = false) {
   Names names;
   for (const eval::Task& task : eval::Tasks()) {
-    if (task.is_agent_like || !only_default) names.emplace_back(task.name);
+    if (task.is_default || !only_default) names.emplace_back(task.name);
   }
   return names;
 }
@@ -75,16 +72,20 @@ Options PlanOptions(EvalSettings& settings) {
       ListOption("policy", "NAME", "What to compare with dense. If unset: fast, paper and all from the file.",
                  settings.policy_names),
       PoliciesOption(settings.policies),
-      TokensOption("budget", "Resize every policy to read this many tokens in a fast step.", 1, settings.budget),
+      TokensOption("budget", "Resize every policy to read this many tokens in a fast step.", 1, plan.budget),
       TokensOption("length", "The prompt of a generated case, in tokens.", 1, plan.length),
       IntegerOption("cases", "Of each task, apart from drift, which has one.", 1, kMaxCases, plan.cases),
-      CustomOption("tokens", "N",
-                   absl::StrFormat("The most output of a case. If unset, %d for the default tasks and %d for others.",
-                                   eval::kDefaultAgentTokens, eval::kDefaultTokens),
-                   "",
-                   [&plan](const std::string& text) { return Store(ParseCount(text, 2, kMaxTokens), plan.tokens); }),
+      CustomOption(
+          "tokens", "N",
+          absl::StrFormat("The most output of a case. If unset, %d for thinking, %d for the six tasks before it "
+                          "and %d for others.",
+                          eval::kThinkingTokens, eval::kAgentTokens, eval::kDefaultTokens),
+          "", [&plan](const std::string& text) { return Store(ParseCount(text, 2, kMaxTokens), plan.tokens); }),
       TokensOption("drift-tokens", "The output of the drift task.", 2, plan.drift_tokens),
       IntegerOption("seed", "Of the generated cases, and of sampling.", 0, INT32_MAX, plan.seed),
+      SwitchOption("teacher-forcing", "Measure agreement and KL. Without it, only answers are, in less time.",
+                   plan.teacher_forcing),
+      SecondsOption("time-limit", "Begin no case after this long. 0 is no limit.", 0, plan.time_limit),
       JsonOutputOption("Also write the results and all outputs here, as cases end.", settings.json_path),
   };
 }
@@ -118,8 +119,8 @@ absl::Status ChoosePolicies(EvalSettings& settings) {
   for (const std::string& name : names) {
     absl::StatusOr<Policy> policy = FindPolicy(settings.policies, name);
     SFI_RETURN_IF_ERROR(At("--policy", policy.status()));
-    if (!policy->sparse) continue;  // dense always runs
-    if (settings.budget > 0) policy = eval::WithBudget(*policy, settings.budget);
+    if (!policy->sparse && !policy->PrefillsSparsely()) continue;  // dense always runs
+    if (settings.plan.budget > 0) policy = eval::WithBudget(*policy, settings.plan.budget);
     SFI_RETURN_IF_ERROR(At("--budget: " + name, policy.status()));
     settings.plan.policies.emplace_back(name, *policy);
   }
@@ -151,14 +152,7 @@ absl::Status Run(EvalSettings& settings) {
   };
   SFI_RETURN_IF_ERROR(TryJsonOutput(settings.json_path));
   const auto show = [](const std::string& line) { absl::FPrintF(stderr, "%s\n", line); };
-  auto saved = std::chrono::steady_clock::now();
-  const auto save_now_and_then = [&] {
-    const auto now = std::chrono::steady_clock::now();
-    if (now - saved < kSaveInterval) return absl::OkStatus();
-    saved = now;
-    return save();
-  };
-  absl::Status status = Evaluate(plan, report, show, save_now_and_then);
+  absl::Status status = Evaluate(plan, report, show, save);
   if (!report.cases.empty()) absl::PrintF("%s", FormatTable(plan, report));
   status.Update(save());
   return status;

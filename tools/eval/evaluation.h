@@ -9,9 +9,10 @@
 
 namespace sfi::eval {
 
-// Runs every case under dense and every policy, on one worker that it starts and stops. `report` grows by a case before
-// each call of `on_case`, whose error ends the run. `on_progress` gets a line every few seconds.
+// Runs every case under dense and every policy, on one worker that it starts and stops. `report` grows as cases end.
+// `save` is called within a second or so of that, and its error ends the run. `on_progress` gets a line every few
+// seconds.
 absl::Status Evaluate(const Plan& plan, Report& report, const std::function<void(const std::string&)>& on_progress,
-                      const std::function<absl::Status()>& on_case);
+                      const std::function<absl::Status()>& save);
 
 }  // namespace sfi::eval

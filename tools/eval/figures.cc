@@ -25,6 +25,17 @@ void Add(Count& count, int64_t part, int64_t whole) {
   count.cases += whole > 0 ? 1 : 0;
 }
 
+int32_t RightOfDense(const CaseResult& result) {
+  return static_cast<int32_t>(std::ranges::count(result.outcomes.front().right, true));
+}
+
+int32_t Kept(const CaseResult& result, size_t row) {
+  const std::vector<bool>& right = result.outcomes[row].right;
+  int32_t kept = 0;
+  for (size_t i = 0; i < right.size(); ++i) kept += right[i] && result.outcomes.front().right[i] ? 1 : 0;
+  return kept;
+}
+
 }  // namespace
 
 int32_t Outcome::total_steps() const { return std::reduce(steps.begin(), steps.end()); }
@@ -60,22 +71,30 @@ double KlDivergence(const OutputToken& reference, const OutputToken& other) {
   return std::max(divergence, 0.0);
 }
 
-Outcome Compare(const std::vector<OutputToken>& dense, const std::vector<OutputToken>& forced) {
-  SFI_CHECK(dense.size() == forced.size());
-  Outcome outcome{.same_output =
-                      std::ranges::equal(dense, forced, {}, &OutputToken::token, &OutputToken::sampled_token)};
-  for (size_t i = 1; i < dense.size(); ++i) {
-    const OutputToken& token = forced[i];
-    const size_t quarter = (i - 1) * kQuarters / (dense.size() - 1);
-    ++outcome.steps[quarter];
-    outcome.agreed[quarter] += dense[i].top_logprobs.at(0).token == token.top_logprobs.at(0).token ? 1 : 0;
-    outcome.kl += KlDivergence(dense[i], token);
+Outcome ReadsOf(const std::vector<OutputToken>& tokens) {
+  Outcome outcome;
+  for (size_t i = 1; i < tokens.size(); ++i) {
+    const OutputToken& token = tokens[i];
     outcome.slow_steps += IsSlow(token.kind) ? 1 : 0;
     outcome.fast_steps += token.kind == StepKind::kFast ? 1 : 0;
     outcome.drafts += token.drafts;
     outcome.tokens_read += token.tokens_read;
     outcome.fast_tokens_read += token.kind == StepKind::kFast ? token.tokens_read : 0;
     outcome.context_tokens += token.context_tokens;
+  }
+  return outcome;
+}
+
+Outcome Compare(const std::vector<OutputToken>& dense, const std::vector<OutputToken>& forced, bool own_prefill) {
+  SFI_CHECK(dense.size() == forced.size());
+  Outcome outcome = ReadsOf(forced);
+  outcome.same_output = std::ranges::equal(dense, forced, {}, &OutputToken::token, &OutputToken::sampled_token);
+  const size_t first = own_prefill ? 0 : 1;
+  for (size_t i = first; i < dense.size(); ++i) {
+    const size_t quarter = (i - first) * kQuarters / (dense.size() - first);
+    ++outcome.steps[quarter];
+    outcome.agreed[quarter] += dense[i].top_logprobs.at(0).token == forced[i].top_logprobs.at(0).token ? 1 : 0;
+    outcome.kl += KlDivergence(dense[i], forced[i]);
   }
   return outcome;
 }
@@ -102,17 +121,14 @@ Summary Summarize(const std::vector<const CaseResult*>& cases, size_t row) {
   double fast_tokens_read = 0;
   double context_tokens = 0;
   for (const CaseResult* result : cases) {
-    const Outcome& dense = result->outcomes.front();
     const Outcome& outcome = result->outcomes[row];
     if (const double steps = outcome.total_steps(); steps > 0) {
       agreements.push_back(outcome.total_agreed() / steps);
       divergences.push_back(outcome.kl / steps);
     }
     for (int32_t i = 0; i < kQuarters; ++i) Add(summary.quarters[i], outcome.agreed[i], outcome.steps[i]);
-    int32_t both_right = 0;
-    for (size_t i = 0; i < outcome.right.size(); ++i) both_right += outcome.right[i] && dense.right[i] ? 1 : 0;
     Add(summary.right, std::ranges::count(outcome.right, true), std::ssize(outcome.right));
-    Add(summary.kept, both_right, std::ranges::count(dense.right, true));
+    Add(summary.kept, Kept(*result, row), RightOfDense(*result));
     summary.steps += outcome.total_steps();
     summary.same_outputs += outcome.same_output ? 1 : 0;
     slow_steps += outcome.slow_steps;
@@ -124,12 +140,33 @@ Summary Summarize(const std::vector<const CaseResult*>& cases, size_t row) {
   }
   summary.agreement = MeanOf(agreements, 1);
   summary.kl = MeanOf(divergences, HUGE_VAL);
-  if (summary.steps > 0) {
+  if (context_tokens > 0) {
     summary.slow_share = slow_steps / (slow_steps + fast_steps + drafts);
     summary.kv_read_share = tokens_read / context_tokens;
   }
   if (fast_steps > 0) summary.fast_step_tokens = fast_tokens_read / fast_steps;
   return summary;
+}
+
+std::optional<Estimate> LossRatio(const std::vector<const CaseResult*>& cases, size_t row, size_t reference) {
+  std::vector<std::array<double, 2>> losses;
+  double ours = 0;
+  double theirs = 0;
+  for (const CaseResult* result : cases) {
+    const double right = RightOfDense(*result);
+    if (right == 0) continue;
+    losses.push_back({right - Kept(*result, row), right - Kept(*result, reference)});
+    ours += losses.back()[0];
+    theirs += losses.back()[1];
+  }
+  if (theirs == 0) return std::nullopt;
+  // The delta method: these values have the ratio as their mean, and to first order its variance.
+  const double ratio = ours / theirs;
+  const double mean_of_theirs = theirs / static_cast<double>(losses.size());
+  std::vector<double> values;
+  values.reserve(losses.size());
+  for (const auto& [our, their] : losses) values.push_back(ratio + (our - ratio * their) / mean_of_theirs);
+  return MeanOf(values, HUGE_VAL);
 }
 
 }  // namespace sfi::eval

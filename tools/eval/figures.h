@@ -13,8 +13,8 @@ namespace sfi::eval {
 
 inline constexpr int32_t kQuarters = 4;
 
-// One policy on one case. The counts are of the teacher-forced run's decode steps: its first token comes from the
-// prefill, which is dense under every policy.
+// One policy on one case. Agreement and KL are of the teacher-forced run, if there is one. The reads are of its decode
+// steps, or else of the free run's.
 struct Outcome {
   std::array<int32_t, kQuarters> steps{};   // in each quarter of the output
   std::array<int32_t, kQuarters> agreed{};  // of those, the ones whose likeliest token is dense's
@@ -56,6 +56,7 @@ struct Count {
 
   // Wilson's interval with one trial for each case, as if a case's answers stood or fell together.
   std::optional<Estimate> Share() const;
+  Count Rest() const { return {whole - part, whole, cases}; }
 };
 
 struct Summary {
@@ -76,12 +77,21 @@ struct Summary {
 // are pooled into one outcome, which can only lower the result. Whole logits would be 200 KB or more a token.
 double KlDivergence(const OutputToken& reference, const OutputToken& other);
 
-// The teacher-forced figures of `forced`, which followed `dense`. Both have top logprobs.
-Outcome Compare(const std::vector<OutputToken>& dense, const std::vector<OutputToken>& forced);
+// Only what the decode steps of one run have read.
+Outcome ReadsOf(const std::vector<OutputToken>& tokens);
+
+// The teacher-forced figures of `forced`, which followed `dense`. Both have top logprobs. The first token comes from
+// the prefill, so it is a step only if the policy has a prefill of its own.
+Outcome Compare(const std::vector<OutputToken>& dense, const std::vector<OutputToken>& forced,
+                bool own_prefill = false);
 
 // The mean, with Student's interval cut to [0, most].
 std::optional<Estimate> MeanOf(const std::vector<double>& values, double most);
 
 Summary Summarize(const std::vector<const CaseResult*>& cases, size_t row);
+
+// The answers of dense that `row` loses, over those that `reference` loses. Both ran the same cases, so the interval is
+// from their differences case by case. Unknown if `reference` loses none.
+std::optional<Estimate> LossRatio(const std::vector<const CaseResult*>& cases, size_t row, size_t reference);
 
 }  // namespace sfi::eval

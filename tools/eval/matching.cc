@@ -1,7 +1,12 @@
 #include "tools/eval/matching.h"
 
+#include <algorithm>
+#include <vector>
+
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_split.h"
+#include "server/parse/reply_parser.h"
 
 namespace sfi::eval {
 namespace {
@@ -23,11 +28,36 @@ std::string Words(const std::string& text) {
   return words + ' ';
 }
 
+// Only ASCII letters and digits can make a part longer, since Chinese puts no spaces between words.
+bool HoldsParts(const std::string& line, const std::vector<std::string>& parts) {
+  const auto joins = [&](size_t at) {
+    return at > 0 && at < line.size() && absl::ascii_isalnum(line[at - 1]) && absl::ascii_isalnum(line[at]);
+  };
+  size_t from = 0;
+  for (const std::string& part : parts) {
+    size_t at = line.find(part, from);
+    while (at != std::string::npos && (joins(at) || joins(at + part.size()))) at = line.find(part, at + 1);
+    if (at == std::string::npos) return false;
+    from = at + part.size();
+  }
+  return true;
+}
+
 }  // namespace
 
 bool HoldsAnswer(const std::string& output, const std::string& answer, Matching matching) {
-  return matching == Matching::kExact ? absl::StrContains(output, answer)
-                                      : absl::StrContains(Words(output), Words(answer));
+  if (matching == Matching::kExact) return absl::StrContains(output, answer);
+  if (matching == Matching::kWords) return absl::StrContains(Words(output), Words(answer));
+  const std::vector<std::string> lines = absl::StrSplit(absl::AsciiStrToLower(output), '\n');
+  const std::vector<std::string> parts = absl::StrSplit(absl::AsciiStrToLower(answer), ' ');
+  return std::ranges::any_of(lines, [&](const std::string& line) { return HoldsParts(line, parts); });
+}
+
+std::string AfterReasoning(const std::string& text) {
+  if (const size_t close = text.find(kThinkClose); close != std::string::npos) {
+    return text.substr(close + kThinkClose.size());
+  }
+  return text.find(kThinkOpen) == std::string::npos ? text : "";
 }
 
 }  // namespace sfi::eval

@@ -19,10 +19,6 @@ inline constexpr const char* kNoiseFloorRow = "noise floor";  // no policy's nam
 
 inline constexpr const char* kAllTasks = "all";  // the rows that add up every case
 
-// The most output of a case, unless the plan says.
-inline constexpr int32_t kDefaultTokens = 200;
-inline constexpr int32_t kDefaultAgentTokens = 600;
-
 struct Plan {
   std::string model;  // as the report names it
   WorkerOptions worker;
@@ -33,6 +29,9 @@ struct Plan {
   std::optional<int32_t> tokens;
   int32_t drift_tokens = 2000;
   int32_t seed = 1;
+  int32_t budget = 0;  // to which `policies` have been resized; zero if they have not
+  bool teacher_forcing = true;
+  double time_limit = 0;     // seconds after which no case begins; zero for none
   std::string prompts_path;  // empty without a file of the user's
   std::string prompts_text;
   std::string code_folder;       // empty for the project's own code

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <span>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -15,10 +16,13 @@ using Cells = std::vector<std::string>;
 // A policy can lose only the answers that dense has.
 constexpr double kLeastTellingShare = 0.4;
 
+constexpr size_t kFirstPolicyRow = 2;
+
 struct Row {
   std::string task;
   std::string policy;
   Summary summary;
+  std::optional<Estimate> loss_ratio;  // to the first policy
 };
 
 Cells RowNames(const Plan& plan) {
@@ -41,7 +45,11 @@ std::vector<Row> RowsOf(const Plan& plan, const Report& report) {
     for (const auto& [index, result] : report.cases) {
       if (task == kAllTasks || task == result.task) cases.push_back(&result);
     }
-    for (size_t i = 0; i < names.size(); ++i) rows.push_back({task, names[i], Summarize(cases, i)});
+    for (size_t i = 0; i < names.size(); ++i) {
+      const bool has_ratio = i > 0 && i != kFirstPolicyRow && !plan.policies.empty();
+      rows.push_back(
+          {task, names[i], Summarize(cases, i), has_ratio ? LossRatio(cases, i, kFirstPolicyRow) : std::nullopt});
+    }
   }
   return rows;
 }
@@ -74,6 +82,27 @@ std::string Align(const std::vector<Cells>& lines) {
   return text;
 }
 
+std::string Reads(const Summary& summary) {
+  return summary.fast_step_tokens ? absl::StrFormat("%.0f", *summary.fast_step_tokens) : "-";
+}
+
+// Over all cases, which are the last rows. Empty if there is nothing to lose, or no policy to lose it.
+std::string Losses(const Plan& plan, const std::vector<Row>& rows) {
+  if (plan.policies.empty() || rows.back().summary.kept.whole == 0) return "";
+  std::vector<Cells> lines = {
+      {"of dense's answers", "lost %", "times " + plan.policies.front().first + "'s loss", "right %", "fast reads"}};
+  for (const Row& row : std::span(rows).last(plan.policies.size() + 1)) {
+    lines.push_back({row.policy, Text(row.summary.kept.Rest()), Text(row.loss_ratio, 1, 2), Text(row.summary.right),
+                     Reads(row.summary)});
+  }
+  return "\n" + Align(lines);
+}
+
+bool HasFastSteps(const Plan& plan, const std::string& name) {
+  return std::ranges::any_of(plan.policies,
+                             [&](const auto& named) { return named.first == name && named.second.sparse; });
+}
+
 template <typename Value>
 Json JsonOf(const std::optional<Value>& value) {
   return value ? Json(*value) : Json();
@@ -91,7 +120,8 @@ Json JsonOf(const Count& count) {
 
 Json JsonOf(const Policy& policy) {
   const auto gap = [](int32_t steps) { return steps == kNever ? Json("never") : Json(steps); };
-  return {{"sink", policy.sink},
+  return {{"sparse", policy.sparse},
+          {"sink", policy.sink},
           {"selected", policy.selected},
           {"recent", policy.recent},
           {"echo_pages", policy.echo_pages},
@@ -105,7 +135,10 @@ Json JsonOf(const Policy& policy) {
           {"exclusivity", policy.exclusivity},
           {"memory", policy.memory},
           {"max_drafts", policy.max_drafts},
-          {"always_draft", policy.always_draft}};
+          {"always_draft", policy.always_draft},
+          {"prefill_share", policy.prefill_share},
+          {"prefill_floor", policy.prefill_floor},
+          {"prefill_tail", policy.prefill_tail}};
 }
 
 Json JsonOf(const Row& row) {
@@ -123,6 +156,7 @@ Json JsonOf(const Row& row) {
           {"kl", JsonOf(summary.kl)},
           {"right", JsonOf(summary.right)},
           {"kept", JsonOf(summary.kept)},
+          {"loss_ratio", JsonOf(row.loss_ratio)},
           {"same_outputs", summary.same_outputs},
           {"slow_share", JsonOf(summary.slow_share)},
           {"kv_read_share", JsonOf(summary.kv_read_share)},
@@ -156,14 +190,15 @@ std::string FormatTable(const Plan& plan, const Report& report) {
                                  "KV read %", "fast reads"}};
   std::vector<Cells> drift = {{"drift: agreement % in quarter", "1", "2", "3", "4"}};
   std::string warnings;
-  for (const auto& [task, policy, summary] : RowsOf(plan, report)) {
+  const std::vector<Row> rows = RowsOf(plan, report);
+  for (const auto& [task, policy, summary, loss_ratio] : rows) {
     const bool is_dense = policy == kDenseRow;
     if (is_dense && figures.size() > 1) figures.emplace_back();
     figures.push_back({task, policy, absl::StrCat(summary.cases), Text(summary.agreement, 100, 1),
                        Text(summary.kl, 1, 4), Text(summary.right), is_dense ? "-" : Text(summary.kept),
                        absl::StrCat(summary.same_outputs), Text(summary.slow_share), Text(summary.kv_read_share),
-                       summary.fast_step_tokens ? absl::StrFormat("%.0f", *summary.fast_step_tokens) : "-"});
-    if (task == "drift" && !is_dense) {
+                       Reads(summary)});
+    if (task == "drift" && !is_dense && plan.teacher_forcing) {
       drift.push_back({policy});
       for (const Count& quarter : summary.quarters) drift.back().push_back(Text(quarter.Share(), 100, 1));
     }
@@ -172,7 +207,7 @@ std::string FormatTable(const Plan& plan, const Report& report) {
                       " answers right on ", task,
                       ", so `kept` says little there. Use a stronger model, shorter prompts or an easier --task.\n");
     }
-    if (!is_dense && policy != kNoiseFloorRow && task != kAllTasks && summary.slow_share.value_or(1) == 1) {
+    if (HasFastSteps(plan, policy) && task != kAllTasks && summary.slow_share.value_or(1) == 1) {
       absl::StrAppend(&warnings, "Note: ", policy, " took no fast step on ", task,
                       ", so that row says nothing about sparsity. Use longer prompts, or a lower --budget.\n");
     }
@@ -181,7 +216,7 @@ std::string FormatTable(const Plan& plan, const Report& report) {
       absl::StrFormat("%s on %s, seed %d%s, %d of %d cases\n\n", plan.model, report.limits.device_name, plan.seed,
                       report.code_checksum ? ", code " + *report.code_checksum : "", report.cases.size(),
                       report.planned_cases),
-      Align(figures), drift.size() > 1 ? "\n" + Align(drift) : "",
+      Align(figures), drift.size() > 1 ? "\n" + Align(drift) : "", Losses(plan, rows),
       "\nagreement, KL: against dense, at each step of dense's own output. Brackets are 95% intervals over cases.\n"
       "right, kept: answers given when running free, of all and of those that dense gave.\n"
       "same: cases whose whole output is dense's. fast reads: KV tokens in a fast step.\n"
@@ -200,6 +235,8 @@ std::string FormatJson(const Plan& plan, const Report& report) {
                       {"tokens", JsonOf(plan.tokens)},
                       {"drift_tokens", plan.drift_tokens},
                       {"seed", plan.seed},
+                      {"budget", plan.budget > 0 ? Json(plan.budget) : Json()},
+                      {"teacher_forcing", plan.teacher_forcing},
                       {"kv_cache_dtype", plan.worker.kv_type == KvType::kFp8 ? "fp8" : "bfloat16"},
                       {"code", plan.code_folder.empty() ? Json() : Json(plan.code_folder)},
                       {"code_checksum", JsonOf(report.code_checksum)}};

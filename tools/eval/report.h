@@ -16,6 +16,7 @@ struct Report {
   std::map<size_t, CaseResult> cases;        // those that have run, by their place in the plan
 };
 
+// Both need a report with a case.
 std::string FormatTable(const Plan& plan, const Report& report);
 std::string FormatJson(const Plan& plan, const Report& report);
 

@@ -17,14 +17,15 @@ namespace sfi::eval {
 
 // Runs cases on one started worker with prefix caching, as many at once as its batch and its pool hold.
 //
-// Dense writes a case's output first. Then every other row is made to follow that output, and a row that would have
-// left it also runs free. All of these requests start from the pages of the first one's prefill.
+// With teacher forcing, dense writes a case's output first. Then every other row is made to follow that output, and a
+// row that would have left it also runs free. Without it, all rows run free at once. They share the pages of one
+// prefill, apart from those that prefill sparsely.
 class Runner {
  public:
   struct Callbacks {
-    std::function<void(int64_t prefilled, int64_t decoded)> on_step;  // tokens so far
-    // Cases end in any order. An error ends the run.
-    std::function<absl::Status(size_t case_index, std::vector<Outcome>)> on_case;
+    std::function<bool()> may_begin;                                          // further cases; the first always do
+    std::function<absl::Status(int64_t prefilled, int64_t decoded)> on_step;  // tokens so far; an error ends the run
+    std::function<void(size_t case_index, std::vector<Outcome>)> on_case;     // cases end in any order
   };
 
   // All three must outlive the runner.
@@ -35,7 +36,7 @@ class Runner {
   absl::Status Run(const std::vector<Case>& cases, const Callbacks& callbacks);
 
  private:
-  enum class Stage { kDense, kForced, kFree };
+  enum class Stage { kDense, kForced, kFree };  // the first two only with teacher forcing
 
   struct Job {
     size_t case_index = 0;
@@ -44,14 +45,19 @@ class Runner {
     std::vector<OutputToken> tokens;
   };
 
-  // A case from its first request to its last. Its pages are set aside for all that time: a worker that is short of
+  struct Row {
+    Policy policy;
+    int32_t pages = 0;  // that one of its requests needs beside the shared ones
+    bool is_done = false;
+  };
+
+  // A case from its first request to its last. A row's pages are set aside until it is done: a worker that is short of
   // them preempts, or runs a request dense, and either would flatter a policy.
   struct Trial {
     const Case* item = nullptr;
-    std::vector<Policy> policies;  // for each row
-    int32_t lanes = 0;             // the most requests at once; zero if not even one fits the pool
-    int32_t pages = 0;
-    int32_t running = 0;
+    std::vector<Row> rows;
+    int32_t shared_pages = 0;
+    int32_t running_pages = 0;  // of the rows that are at the worker
     std::deque<Job> waiting;
     std::vector<OutputToken> dense;
     std::vector<Outcome> outcomes;  // for each row
@@ -59,6 +65,7 @@ class Runner {
 
   Trial TrialOf(const Case& item) const;
   absl::Status CheckFits(const Case& item) const;
+  int64_t ReservedPages(const Trial& trial) const;
   void Admit(const std::vector<Case>& cases);
   absl::Status Submit();
   TokenRequest RequestOf(const Trial& trial, const Job& job) const;

@@ -230,9 +230,13 @@ Script SecondQuestion(const Recipe& recipe) {
 Script Continuation(const Recipe& recipe) { return {{Document(recipe, "\n\n", Paragraph)}}; }
 
 constexpr Task kTasks[] = {
-    {.name = "code-edit", .write = CodeEdit, .is_agent_like = true, .reads_code = true},
-    {.name = "code-review", .write = CodeReview, .is_agent_like = true, .reads_code = true},
-    {.name = "tool-call", .write = ToolArguments, .is_agent_like = true},
+    {"code-edit", CodeEdit, kAgentTokens, Matching::kWords, /*is_default=*/true, /*reads_code=*/true},
+    {"code-review", CodeReview, kAgentTokens, Matching::kWords, /*is_default=*/true, /*reads_code=*/true},
+    {"tool-call", ToolArguments, kAgentTokens, Matching::kWords, /*is_default=*/true},
+    {"json-fields", JsonFields, kAgentTokens, Matching::kLine},
+    {"chinese-lookup", ChineseLookup, kAgentTokens, Matching::kLine},
+    {"paraphrase", Paraphrase, kAgentTokens, Matching::kLine},
+    {.name = "thinking", .write = Thinking, .tokens = kThinkingTokens, .matching = Matching::kLine, .thinks = true},
     {"copy-code", CopyCode},
     {"copy-prose", CopyProse},
     {"lookup", Lookup},

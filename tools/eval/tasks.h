@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "tools/eval/matching.h"
+
 // The seeded tasks, as text. The same recipe gives the same text on every machine.
 namespace sfi::eval {
 
@@ -34,13 +36,20 @@ struct Script {
   std::set<size_t> calls;
 };
 
+// The most output of a case, unless the plan says.
+inline constexpr int32_t kDefaultTokens = 200;
+inline constexpr int32_t kAgentTokens = 600;
+inline constexpr int32_t kThinkingTokens = 2048;
+
 struct Task {
   const char* name;
   Script (*write)(const Recipe&);
-  // Its target stands among its like, and the model writes the whole reply in a form of its own choice. These are the
-  // default tasks. The others are made easy, for small models.
-  bool is_agent_like = false;
+  int32_t tokens = kDefaultTokens;
+  // Exact for the easy tasks, whose replies are begun. In the others the model chooses the reply's form.
+  Matching matching = Matching::kExact;
+  bool is_default = false;
   bool reads_code = false;
+  bool thinks = false;    // only what follows its reasoning is judged
   bool is_drift = false;  // one case, with a long output
 };
 

@@ -140,7 +140,39 @@ inline constexpr Slot kSlots[] = {
      "孩子围着{zh_quality}{zh_thing}唱歌，直到月亮升起。|"
      "从{zh_place}向北走三里，便能看到{zh_person}的花田。|"
      "为什么{zh_thing}里面藏着金鱼？只有{zh_person}知道。"},
+    {"zh_family", "张|李|王|刘|陈|杨|赵|周|吴|徐|孙|胡|朱|高|林|何|郭|马|罗|梁|宋|郑|谢|韩|唐|冯|董|萧|程|曹|袁|邓"},
+    {"zh_given",
+     "伟明|秀兰|建国|晓燕|志强|丽华|文杰|雪梅|海涛|桂英|俊峰|玉珍|永刚|淑芬|天宇|慧敏|国庆|春霞|"
+     "德胜|美玲|浩然|雅琴|振东|月娥|子轩|婷婷|家豪|翠萍|立新|思琪|宏远|佳怡|学军|凤仙|鹏飞|欣悦|"
+     "光辉|冬青|嘉诚|若曦|金龙|巧云|世昌|梦瑶|卫民|静宜|少康|碧莲|福生|语嫣|耀祖|爱芳|景行|素贞|"
+     "铁柱|诗涵|兴旺|映红|博韬|惠君|泽洋|宝珠|元凯|彩虹"},
+    {"zh_street",
+     "青松|长江|和平|朝阳|文化|解放|迎宾|花园|滨河|中山|复兴|延安|白云|湖南|团结|友谊|银杏|望海|"
+     "科技|工农|梧桐|黄河|太湖|幸福"},
+    // A thing, and after the sign a description that fits no other and has none of its words.
+    {"described",
+     "umbrella=the thing that keeps the rain off|piano=the musical instrument with black and white keys|"
+     "banana=the long yellow fruit|camera=the device that takes photographs|pillow=what a sleeper's head rests on|"
+     "hammer=the tool for driving nails|kettle=what boils water for tea|ladder=what you climb to reach a roof|"
+     "sofa=the couch|bicycle=the vehicle with two wheels and pedals|telescope=the instrument for looking at stars|"
+     "toothbrush=what cleans your teeth|scissors=the pair of blades for cutting paper|"
+     "wallet=what holds banknotes in a pocket|candle=the wax stick with a wick|"
+     "mirror=the glass that shows your reflection|helmet=what protects a rider's skull|"
+     "compass=the instrument that points north|thermometer=the instrument that measures temperature|"
+     "dictionary=the book that defines words|carpet=the rug|broom=what sweeps the floor|"
+     "shovel=the tool for digging|tent=the shelter that campers sleep in|"
+     "passport=the document for crossing borders|calendar=what shows the days and months|"
+     "refrigerator=the appliance that keeps food cold|crown=what a king wears|"
+     "anchor=what holds a ship in one spot|parachute=what slows a skydiver's fall|"
+     "honey=the sweet food that bees make|carrot=the orange vegetable|saddle=the seat on a horse|"
+     "towel=what dries you after a bath|envelope=what a letter is mailed in|trumpet=the brass musical instrument|"
+     "gloves=what keeps your hands warm|axe=the tool for chopping wood|kite=the toy that flies on a string|"
+     "stethoscope=what a doctor hears heartbeats with|cradle=the baby's bed|magnet=what attracts iron|"
+     "calculator=the device that does sums|spoon=what soup is eaten with|suitcase=the luggage|"
+     "eraser=what rubs out pencil marks|necklace=the jewellery worn around the throat|"
+     "corkscrew=what opens wine bottles"},
     // The records of a tool's results.
+    {"capital", "A|B|C|D|E|F|G|H|J|K|L|M|N|P|R|S|T|V|W|X|Z"},
     {"health", "healthy|healthy|healthy|degraded|starting"},
     {"region", "eu-west|eu-north|us-east|us-west|ap-south"},
     {"event",
