@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_join.h"
 #include "server/anthropic/signature.h"
+#include "server/core/served_model.h"
 #include "server/parse/json_text.h"
 
 namespace sfi::anthropic {

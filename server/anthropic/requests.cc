@@ -106,7 +106,7 @@ absl::StatusOr<MessageRequest> ReadMessageRequest(rest::RequestBody& body) {
     return !conversation.empty() && conversation.back().kind == rest::Piece::Kind::kAnswer;
   };
   while (ends_with_answer() && conversation.back().text.empty()) conversation.pop_back();
-  ChatPrompt chat{.messages = rest::ToMessages(conversation, body.model), .continue_final_message = ends_with_answer()};
+  ChatPrompt chat{.messages = rest::ToMessages(conversation), .continue_final_message = ends_with_answer()};
   ReadTools(fields, chat);
   ReadThinking(fields, body.model, chat, read);
 

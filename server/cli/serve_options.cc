@@ -35,19 +35,21 @@ absl::StatusOr<std::string> ReadChatTemplate(const std::string& file_or_text) {
 // The names are vLLM's.
 Option ToolCallParserOption(std::optional<ToolFormat>& target) {
   using enum ToolFormat;
-  static constexpr std::array<std::optional<ToolFormat>, 9> kFormats = {
-      std::nullopt, kHermes, kQwenXml, kQwenXml, kLlama3, kMistral, kGlm, kGlm, kHarmony};
+  static constexpr std::array<std::optional<ToolFormat>, 10> kFormats = {
+      std::nullopt, kHermes, kQwenXml, kQwenXml, kLlama3, kMistral, kGlm, kGlm, kHarmony, kGemma};
   return ChoiceOption(
       "tool-call-parser", "The format of the model's tool calls; auto follows the chat template.",
-      {"auto", "hermes", "qwen3_coder", "qwen3_xml", "llama3_json", "mistral", "glm45", "glm47", "openai"},
+      {"auto", "hermes", "qwen3_coder", "qwen3_xml", "llama3_json", "mistral", "glm45", "glm47", "openai", "gemma4"},
       [&target](size_t choice) { target = kFormats.at(choice); });
 }
 
-Option ReasoningParserOption(std::optional<bool>& target) {
-  static constexpr std::array<std::optional<bool>, 6> kSplits = {std::nullopt, true, true, true, true, false};
+Option ReasoningParserOption(std::optional<ReasoningFormat>& target) {
+  using enum ReasoningFormat;
+  static constexpr std::array<std::optional<ReasoningFormat>, 7> kFormats = {std::nullopt, kThink, kThink, kThink,
+                                                                             kThink,       kGemma, kNone};
   return ChoiceOption("reasoning-parser", "Splits reasoning from content; auto follows the chat template.",
-                      {"auto", "qwen3", "deepseek_r1", "glm45", "openai_gptoss", "none"},
-                      [&target](size_t choice) { target = kSplits.at(choice); });
+                      {"auto", "qwen3", "deepseek_r1", "glm45", "openai_gptoss", "gemma4", "none"},
+                      [&target](size_t choice) { target = kFormats.at(choice); });
 }
 
 Option PemOption(std::string name, std::string help, std::string& target) {
@@ -225,7 +227,7 @@ Options FrontEndOptions(ServerOptions& server) {
       SwitchOption("enable-force-include-usage", "Every event of a streamed completion has usage.",
                    server.forces_usage),
       ToolCallParserOption(server.tool_format),
-      ReasoningParserOption(server.splits_reasoning),
+      ReasoningParserOption(server.reasoning_format),
       WithAliases({"--data-parallel-size", "-dp"},
                   IntegerOption("workers", "Worker processes, each with its own copy of the model and its own GPU.", 1,
                                 256, server.num_workers)),

@@ -75,7 +75,7 @@ class SchemaFormats {
 
   // The tag of any one call, as the chat templates write it. Adapters have checked that each function has a name.
   absl::StatusOr<Json> Call(const ChatPrompt& chat, const Json& callable) {
-    const Layout layout = written_.parameters != nullptr ? Layout::kXmlArguments : Layout::kJsonArguments;
+    const Layout layout = grammar_.arguments_layout();
     std::vector<std::pair<std::string, std::string>> tools;
     for (const Json& tool : callable) {
       const Json& function = tool["function"];
@@ -227,12 +227,13 @@ Json AfterReasoning(const ReplyRules& rules, std::optional<int32_t> budget, std:
   const ReasoningStart start = rules.reasoning;
   if (start == ReasoningStart::kNowhere) return format;
   const bool is_open = start == ReasoningStart::kAtOnce;
+  const ReasoningTags& tags = TagsOf(rules.reasoning_format);
   Json thoughts = AnyText();
   if (budget) thoughts["max_tokens"] = *budget;
-  Json reasoning = Tag(is_open ? "" : std::string(kThinkOpen), std::move(thoughts), std::string(kThinkClose));
+  Json reasoning = Tag(is_open ? "" : std::string(tags.open), std::move(thoughts), std::string(tags.close));
   // At the budget the model must get the very token that it was trained to end with, and not its letters.
   if (budget && close_token) {
-    reasoning["content"]["excludes"] = Json::array({kThinkClose});
+    reasoning["content"]["excludes"] = Json::array({tags.close});
     reasoning["end"] = Format("token", "token", *close_token);
   }
   // GLM-4.5 begins with a newline. In a free reply that must not rule its reasoning out, with tools or without.
@@ -241,10 +242,10 @@ Json AfterReasoning(const ReplyRules& rules, std::optional<int32_t> budget, std:
   }
   if (format.is_null()) {
     Json both = InTurn(std::move(reasoning), AnyText());
-    return is_open ? both : Either(std::move(both), Format("any_text", "excludes", Json::array({kThinkOpen})));
+    return is_open ? both : Either(std::move(both), Format("any_text", "excludes", Json::array({tags.open})));
   }
   // Free text around calls could otherwise hold reasoning of any length.
-  if (budget && format["type"] == "triggered_tags") format["excludes"] = Json::array({kThinkOpen});
+  if (budget && format["type"] == "triggered_tags") format["excludes"] = Json::array({tags.open});
   reasoning = InTurn(std::move(reasoning), Format("regex", "pattern", R"(\n{0,2})"));
   return InTurn(is_open ? std::move(reasoning) : Optional(std::move(reasoning)), std::move(format));
 }

@@ -13,10 +13,10 @@
 #include "absl/strings/str_join.h"
 #include "base/error_code.h"
 #include "base/status_macros.h"
-#include "server/parse/call_syntax.h"
-#include "server/parse/harmony_header.h"
+#include "server/parse/call_format.h"
 #include "server/parse/history.h"
 #include "server/parse/json_input.h"
+#include "server/parse/reasoning_tags.h"
 #include "server/text/text_util.h"
 #include "server/text/utf8.h"
 #include "worker/model/model_config.h"
@@ -50,9 +50,9 @@ absl::Status LoadText(const ServerOptions& options, ServedModel& model) {
   SFI_ASSIGN_OR_RETURN(model.chat_template, chat_template);
   if (!model.chat_template) return absl::OkStatus();
   model.tool_format = options.tool_format.value_or(ToolFormatOf(source));
-  model.splits_reasoning = options.splits_reasoning.value_or(source.find("think>") != std::string_view::npos);
+  model.reasoning_format = options.reasoning_format.value_or(ReasoningFormatOf(source));
   const bool is_harmony = model.tool_format == ToolFormat::kHarmony;
-  if (is_harmony ? options.splits_reasoning == false : ToolFormatOf(source) == ToolFormat::kHarmony) {
+  if (is_harmony ? options.reasoning_format == ReasoningFormat::kNone : ToolFormatOf(source) == ToolFormat::kHarmony) {
     return absl::InvalidArgumentError(
         "the model replies in the harmony format, which only its own parsers can read: leave out --tool-call-parser "
         "and --reasoning-parser, or set them to openai and openai_gptoss");
@@ -73,9 +73,9 @@ absl::Status LoadDefaults(const ServerOptions& options, ServedModel& model) {
   if (model.tokenizer && !model.defaults.end_token_text.empty()) {
     if (const auto token = model.tokenizer->FindToken(model.defaults.end_token_text)) ends.insert(*token);
   }
-  // The first gpt-oss checkpoints do not list <|call|>.
-  if (model.tokenizer && model.tool_format == ToolFormat::kHarmony) {
-    for (const std::string_view end : harmony::kReplyEnds) {
+  // The first gpt-oss checkpoints do not list <|call|>, for example.
+  if (model.tokenizer) {
+    for (const std::string_view end : CallFormatOf(model.tool_format).reply_ends) {
       if (const auto token = model.tokenizer->FindToken(end)) ends.insert(*token);
     }
   }
@@ -103,21 +103,8 @@ absl::StatusOr<TracedText> RenderChat(const ServedModel& model, const ChatPrompt
       .add_generation_prompt = chat.add_generation_prompt.value_or(!chat.continue_final_message),
       .continue_final_message = chat.continue_final_message,
       .tool_format = model.tool_format};
-  std::optional<Json> mended = MendHistory(*chat.messages);
-  // gpt-oss's template shows only a turn's first call, and gives its name to every result.
-  if (model.tool_format == ToolFormat::kHarmony) {
-    if (auto serial = WithOneCallPerTurn(mended ? *mended : *chat.messages)) mended = std::move(serial);
-  }
-  const Json& messages = mended ? *mended : *chat.messages;
-  auto rendered = model.chat_template->Render(messages, options);
-  // Llama's template refuses the parallel calls that its models make, and Qwen3.5's and Gemma's a second system
-  // message.
-  for (const auto reshape : {WithOneCallPerTurn, WithOneSystemMessage}) {
-    const auto reshaped = absl::IsInvalidArgument(rendered.status()) ? reshape(messages) : std::nullopt;
-    if (!reshaped) continue;
-    if (auto second = model.chat_template->Render(*reshaped, options); second.ok()) return second;
-  }
-  return rendered;
+  const std::optional<Json> mended = MendHistory(*chat.messages);
+  return model.chat_template->Render(mended ? *mended : *chat.messages, options);
 }
 
 // Tokenizes ever longer beginnings of a long text, so that the work is bounded by the context and not by the client.

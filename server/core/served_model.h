@@ -54,7 +54,7 @@ struct ServedModel {
   std::optional<ChatTemplate> chat_template;
   SharedJson default_template_kwargs;  // may be null
   ToolFormat tool_format = ToolFormat::kNone;
-  bool splits_reasoning = false;
+  ReasoningFormat reasoning_format = ReasoningFormat::kNone;
   std::optional<uint32_t> seed;
   std::shared_ptr<std::atomic<uint64_t>> seeds_drawn = std::make_shared<std::atomic<uint64_t>>(0);
 };

@@ -50,11 +50,11 @@ struct ServerOptions {
   // All valid.
   NamedPolicies policies = {
       {"dense", kDensePolicy}, {"exact", kExactPolicy}, {"fast", kFastPolicy}, {"paper", kPaperPolicy}};
-  std::string default_policy = "exact";      // --policy
-  std::string chat_template;                 // --chat-template: a template's text; empty: the checkpoint's
-  std::string default_chat_template_kwargs;  // --default-chat-template-kwargs: a JSON object's text, or empty
-  std::optional<ToolFormat> tool_format;     // --tool-call-parser; unset: as the template writes calls
-  std::optional<bool> splits_reasoning;      // --reasoning-parser; unset: if the template has a <think> tag
+  std::string default_policy = "exact";             // --policy
+  std::string chat_template;                        // --chat-template: a template's text; empty: the checkpoint's
+  std::string default_chat_template_kwargs;         // --default-chat-template-kwargs: a JSON object's text, or empty
+  std::optional<ToolFormat> tool_format;            // --tool-call-parser; unset: as the template writes calls
+  std::optional<ReasoningFormat> reasoning_format;  // --reasoning-parser; unset: the template's
 
   std::vector<std::string> api_keys;         // --api-key; with none, calls need no key
   std::vector<std::string> allowed_origins;  // --allowed-origins, as browsers write them, or "*"

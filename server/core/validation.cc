@@ -137,19 +137,20 @@ absl::Status SetLengths(const GenerationRequest& request, const ServedModel& mod
 }
 
 // Only the assistant's open turn counts: an earlier message may quote a tag.
-ReasoningStart FindReasoningStart(const ChatPrompt& chat, std::span<const int32_t> prompt, const Tokenizer& tokenizer) {
+ReasoningStart FindReasoningStart(const ChatPrompt& chat, std::span<const int32_t> prompt, const Tokenizer& tokenizer,
+                                  const ReasoningTags& tags) {
   constexpr size_t kTailTokens = 16;  // the tag, even byte by byte, and its newlines
   if (!chat.continue_final_message) {
     std::string tail =
         tokenizer.Decode(prompt.last(std::min(kTailTokens, prompt.size())), /*skip_special_tokens=*/false);
     absl::StripTrailingAsciiWhitespace(&tail);
-    if (tail.ends_with(kThinkClose)) return ReasoningStart::kNowhere;  // how templates turn thinking off
-    return tail.ends_with(kThinkOpen) ? ReasoningStart::kAtOnce : ReasoningStart::kAtTag;
+    if (tail.ends_with(tags.close)) return ReasoningStart::kNowhere;  // how templates turn thinking off
+    return tail.ends_with(tags.open) ? ReasoningStart::kAtOnce : ReasoningStart::kAtTag;
   }
   const nlohmann::ordered_json& last = chat.messages->back();
   const std::string begun = last.contains("content") ? last["content"].dump() : "";
-  const size_t opened = begun.rfind(kThinkOpen);
-  const bool is_open = opened != std::string::npos && begun.find(kThinkClose, opened) == std::string::npos;
+  const size_t opened = begun.rfind(tags.open);
+  const bool is_open = opened != std::string::npos && begun.find(tags.close, opened) == std::string::npos;
   return is_open ? ReasoningStart::kAtOnce : ReasoningStart::kNowhere;
 }
 
@@ -172,8 +173,9 @@ absl::Status SetChatRules(const ChatPrompt& chat, const ServedModel& model, Vali
   ReplyRules& rules = valid.output.reply;
   if (model.tool_format == ToolFormat::kHarmony) {
     rules.harmony = chat.continue_final_message ? HarmonyStart::kInAnswer : HarmonyStart::kInHeader;
-  } else if (model.splits_reasoning && model.tokenizer) {
-    rules.reasoning = FindReasoningStart(chat, valid.work.prompt, *model.tokenizer);
+  } else if (model.reasoning_format != ReasoningFormat::kNone && model.tokenizer) {
+    rules.reasoning_format = model.reasoning_format;
+    rules.reasoning = FindReasoningStart(chat, valid.work.prompt, *model.tokenizer, TagsOf(model.reasoning_format));
   }
   const bool has_tools = chat.tools && !chat.tools->empty();
   if (chat.tool_choice == ToolChoice::kNone ||
@@ -195,7 +197,7 @@ absl::Status SetChatRules(const ChatPrompt& chat, const ServedModel& model, Vali
 // Needs the stop tokens and the chat's rules.
 absl::Status SetGrammar(const GenerationRequest& request, const ServedModel& model, ValidRequest& valid) {
   // A grammar allows a stop token only at its end, so a </think> that is one must be spelled out.
-  const std::string_view close = valid.output.reply.harmony ? harmony::kEnd : kThinkClose;
+  const std::string_view close = valid.output.reply.harmony ? harmony::kEnd : TagsOf(model.reasoning_format).close;
   std::optional<int32_t> think_close = model.tokenizer ? model.tokenizer->FindToken(close) : std::nullopt;
   if (think_close && std::ranges::count(valid.work.stop_tokens, *think_close) > 0) think_close.reset();
   const bool drops_space = model.tokenizer && model.tokenizer->strips_leading_space() && !valid.output.continues_text;
@@ -212,6 +214,15 @@ absl::Status SetGrammar(const GenerationRequest& request, const ServedModel& mod
   }
   valid.output.skip_special_tokens = false;  // those that a grammar allows are part of the text that it matched
   return absl::OkStatus();
+}
+
+// Gemma 4 may open a thought although its prompt has closed one, unless a grammar rules that out.
+void ExpectUnaskedThought(ValidRequest& valid) {
+  ReplyRules& rules = valid.output.reply;
+  if (rules.reasoning_format == ReasoningFormat::kGemma && rules.reasoning == ReasoningStart::kNowhere &&
+      !valid.output.continues_text && valid.work.grammar.empty()) {
+    rules.reasoning = ReasoningStart::kAtTag;
+  }
 }
 
 // One request scores a prompt for all its choices.
@@ -271,6 +282,7 @@ absl::StatusOr<ValidRequest> Validate(const GenerationRequest& request, const Se
     SFI_RETURN_IF_ERROR(SetChatRules(*chat, model, valid));
   }
   SFI_RETURN_IF_ERROR(SetGrammar(request, model, valid));
+  ExpectUnaskedThought(valid);
   return valid;
 }
 

@@ -10,24 +10,12 @@ namespace {
 
 constexpr size_t kLongestLiteral = 32;  // a value that may be null or a boolean is text once it is longer
 
-// Byte by byte, as the whole string would be written.
-void AppendEscaped(std::string_view text, std::string& json) {
-  for (const char byte : text) {
-    if (static_cast<unsigned char>(byte) >= ' ' && byte != '"' && byte != '\\') {
-      json += byte;
-    } else {
-      const std::string quoted = JsonString({&byte, 1});
-      json.append(quoted, 1, quoted.size() - 2);
-    }
-  }
-}
-
 }  // namespace
 
 std::optional<ArgumentStream> ArgumentStream::Open(const CallReader& call, const ReplyRules& rules) {
   std::optional<CallReader::Head> head = call.ReadHead();
   if (!head || !MayBeCalled(head->name, rules)) return std::nullopt;
-  return ArgumentStream(std::move(head->name), /*is_xml=*/call.parameters() != nullptr, head->json_begin);
+  return ArgumentStream(*std::move(head), /*is_xml=*/call.parameters() != nullptr);
 }
 
 std::string_view ArgumentStream::Advance(const CallReader& call, const ReplyRules& rules) {
@@ -61,7 +49,8 @@ ArgumentStream::Unsent ArgumentStream::Abandon(const CallReader& call) const {
 
 void ArgumentStream::CopyJson(std::string_view call) {
   while (read_ < call.size() && !json_.done() && !json_.broken()) {
-    json_.Push(call[read_++]);
+    const char byte = call[read_++];
+    gemma_ ? gemma_->Push(byte, json_) : json_.Push(byte);
     const size_t certain = json_.json().size() - (json_.done() ? 1 : 0);
     if (json_.json().size() > sent_.size()) sent_until_ = read_;
     sent_.append(json_.json(), sent_.size(), certain - sent_.size());

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "server/parse/call_reader.h"
+#include "server/parse/gemma_notation.h"
 #include "server/parse/json_repair.h"
 
 namespace sfi {
@@ -34,8 +35,10 @@ class ArgumentStream {
   Unsent Abandon(const CallReader& call) const;
 
  private:
-  ArgumentStream(std::string name, bool is_xml, size_t read)
-      : name_(std::move(name)), is_xml_(is_xml), read_(read), sent_until_(read) {}
+  ArgumentStream(CallReader::Head head, bool is_xml)
+      : name_(std::move(head.name)), is_xml_(is_xml), read_(head.json_begin), sent_until_(head.json_begin) {
+    if (head.is_gemma_notation) gemma_.emplace();
+  }
 
   void CopyJson(std::string_view call);
   void CopyXml(const std::vector<XmlParameter>& parameters, const ReplyRules& rules);
@@ -47,6 +50,7 @@ class ArgumentStream {
   size_t read_;        // bytes of the call's text
   size_t sent_until_;  // those that `sent_` stands for
   JsonRepairer json_;
+  std::optional<GemmaTranslator> gemma_;  // if set, it feeds `json_`
   // Within XML.
   size_t next_parameter_ = 0;
   std::set<std::string> sent_keys_;

@@ -5,6 +5,7 @@
 
 #include "server/parse/call_syntax.h"
 #include "server/parse/cursor.h"
+#include "server/parse/gemma_call.h"
 #include "server/parse/glm_call.h"
 #include "server/parse/harmony_header.h"
 #include "server/parse/json_call.h"
@@ -195,11 +196,53 @@ constexpr CallFormat kHarmonyFormat = {
     .is_in_template =
         [](std::string_view source) { return Holds(source, harmony::kChannel) && Holds(source, harmony::kMessage); },
     .tags = harmony::kTags,
+    .reply_ends = harmony::kReplyEnds,
     .written = {.spellings = kHarmonySpellings}};
 
+bool BeginsGemmaCall(Cursor& text, bool is_tagged, const ReplyRules& rules) {
+  return (text.Take("call:") || (is_tagged && text.Take(":"))) && IsOffered(TakeToolName(text, rules), rules) &&
+         (text.Take(" {") || text.Take(" <"));
+}
+
+// After its calls, the model opens the first result.
+constexpr std::array<std::string_view, 2> kGemmaReplyEnds = {"<turn|>", "<|tool_response>"};
+constexpr std::array kGemmaSpellings = {CallSpelling()};
+constexpr ParameterSpelling kGemmaParameters = {
+    .after_key = ":", .value_end = kGemmaQuote, .closing_tag = kGemmaQuote, .is_gemma_notation = true};
+constexpr CallFormat kGemmaFormat = {
+    .id = ToolFormat::kGemma,
+    .is_in_template = [](std::string_view source) { return Holds(source, kGemmaCallOpen); },
+    .open = kGemmaCallOpen,
+    .close = kGemmaCallClose,
+    .tags = kGemmaTags,
+    .reply_ends = kGemmaReplyEnds,
+    .make_reader = MakeReader<GemmaCall>,
+    .recovery = {.first_bytes = "<c", .begins_call = BeginsGemmaCall, .separators = "}"},
+    .written = {.begin = "<|tool_call>call:",
+                .spellings = kGemmaSpellings,
+                .end = kGemmaCallClose,
+                .parameters = &kGemmaParameters},
+    .past_calls = R"(
+{%- macro spelled(value) %}
+  {%- if value is string %}
+    {{- '<|"|>' ~ value ~ '<|"|>' }}
+  {%- elif value is mapping %}
+    {{- '{' }}
+    {%- for key, part in value | dictsort %}{{ (',' if not loop.first) ~ key ~ ':' ~ spelled(part) }}{% endfor %}
+    {{- '}' }}
+  {%- elif value is sequence %}
+    {{- '[' }}{% for part in value %}{{ (',' if not loop.first) ~ spelled(part) }}{% endfor %}{{ ']' }}
+  {%- else %}
+    {{- value | tojson }}
+  {%- endif %}
+{%- endmacro %}
+{%- for call in calls %}
+  {{- '<|tool_call>call:' ~ call.name ~ spelled(call.arguments) ~ '<tool_call|>' }}
+{%- endfor %})"};
+
 // In the order in which a template is searched for them.
-constexpr std::array kCallFormats = {kHarmonyFormat, kQwenXmlFormat, kGlmFormat,
-                                     kHermesFormat,  kLlamaFormat,   kMistralFormat};
+constexpr std::array kCallFormats = {kHarmonyFormat, kGemmaFormat, kQwenXmlFormat, kGlmFormat,
+                                     kHermesFormat,  kLlamaFormat, kMistralFormat};
 
 }  // namespace
 

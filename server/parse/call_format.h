@@ -17,7 +17,8 @@ class Cursor;
 inline constexpr std::string_view kCallOpen = "<tool_call>";
 inline constexpr std::string_view kCallClose = "</tool_call>";
 
-// How a grammar writes arguments that are XML elements and not JSON. Strings have neither quotes nor escapes there.
+// How a grammar writes arguments that are not JSON, but XML elements or Gemma's notation. Strings have no escapes
+// there.
 struct ParameterSpelling {
   std::string_view before_key;
   std::string_view after_key;
@@ -26,6 +27,7 @@ struct ParameterSpelling {
   std::string_view closing_tag;
   std::string_view after_value;  // EBNF
   std::string_view not_in_text;  // what else a free string must not hold; may be empty
+  bool is_gemma_notation = false;
 };
 
 // How a grammar writes one call. The texts are EBNF, and one that is empty writes nothing.
@@ -49,7 +51,8 @@ struct CallFormat {
   std::string_view close;
   // If not, `open` is optional, and calls are known only by being at the start of the reply.
   bool is_tagged = true;
-  std::span<const std::string_view> tags;  // the parser sees these even if they are special tokens
+  std::span<const std::string_view> tags;        // the parser sees these even if they are special tokens
+  std::span<const std::string_view> reply_ends;  // end tokens, even if the checkpoint does not list them
   // `opening` is `open`, or empty. With `is_enforced`, a grammar holds the call to `written`. `rules` must outlive it.
   std::unique_ptr<CallReader> (*make_reader)(const ReplyRules& rules, std::string_view opening,
                                              bool is_enforced) = nullptr;

@@ -33,7 +33,8 @@ class CallReader {
   // What a stream needs to begin a call that is still being written.
   struct Head {
     std::string name;
-    size_t json_begin = 0;  // where in text() the arguments begin, if they are JSON
+    size_t json_begin = 0;  // where in text() the arguments begin, unless they are XML
+    bool is_gemma_notation = false;
   };
 
   CallReader(const CallReader&) = delete;
@@ -49,7 +50,7 @@ class CallReader {
   const std::string& text() const { return text_; }
   // nullopt unless the call begins as the templates write it, with its name.
   virtual std::optional<Head> ReadHead() const = 0;
-  // Null if the arguments are JSON.
+  // Null unless the arguments are XML.
   virtual const std::vector<XmlParameter>* parameters() const { return nullptr; }
   // Whether the text so far is a whole call, but for the format's closing tag.
   virtual bool IsComplete() const = 0;

@@ -235,4 +235,15 @@ std::string JsonString(std::string_view text) {
   return Json(text).dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
+void AppendEscaped(std::string_view text, std::string& json) {
+  for (const char byte : text) {
+    if (static_cast<unsigned char>(byte) >= ' ' && byte != '"' && byte != '\\') {
+      json += byte;
+    } else {
+      const std::string quoted = JsonString({&byte, 1});
+      json.append(quoted, 1, quoted.size() - 2);
+    }
+  }
+}
+
 }  // namespace sfi

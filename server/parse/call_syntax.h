@@ -37,5 +37,7 @@ std::string XmlValueJson(const std::string& name, const std::string& key, std::s
 // Whether the parameter's schema allows no number, array or object.
 bool IsTextWhenLong(const std::string& name, const std::string& key, const ReplyRules& rules);
 std::string JsonString(std::string_view text);
+// Appends a part of a string as JsonString would write it. The part may end within a character.
+void AppendEscaped(std::string_view text, std::string& json);
 
 }  // namespace sfi

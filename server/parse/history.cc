@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <initializer_list>
-#include <map>
 #include <nlohmann/json.hpp>
 #include <string>
 #include <utility>
@@ -199,66 +198,6 @@ std::optional<Json> MendHistory(const Json& messages) {
     NeedsMending(message) ? AppendMended(message, *mended) : mended->push_back(message);
   }
   return mended;
-}
-
-std::optional<Json> WithOneCallPerTurn(const Json& messages) {
-  const auto has_several = [](const Json& message) { return CallsOf(message).size() > 1; };
-  if (!messages.is_array() || std::ranges::none_of(messages, has_several)) return std::nullopt;
-  std::optional<Json> turns(std::in_place, Json::array());
-  for (size_t next = 0; next < messages.size();) {
-    const Json& message = messages[next++];
-    turns->push_back(message);
-    if (!has_several(message)) continue;
-    const Json& calls = CallsOf(message);
-    std::map<std::string, size_t> places;
-    for (size_t i = 0; i < calls.size(); ++i) {
-      if (Member(calls[i], "id").is_string()) places.emplace(calls[i]["id"].get<std::string>(), i);
-    }
-    // A result without a known id answers the call at its own position.
-    std::vector<std::vector<const Json*>> results(calls.size());
-    for (size_t i = 0; next < messages.size() && Member(messages[next], "role") == "tool"; ++i, ++next) {
-      const Json& id = Member(messages[next], "tool_call_id");
-      const auto place = id.is_string() ? places.find(id.get<std::string>()) : places.end();
-      results[place != places.end() ? place->second : std::min(i, calls.size() - 1)].push_back(&messages[next]);
-    }
-    for (size_t i = 0; i < calls.size(); ++i) {
-      if (i > 0) turns->push_back({{"role", "assistant"}, {"content", ""}});
-      turns->back()["tool_calls"] = Json::array({calls[i]});
-      for (const Json* result : results[i]) turns->push_back(*result);
-    }
-  }
-  return turns;
-}
-
-std::optional<Json> WithOneSystemMessage(const Json& messages) {
-  const auto instructs = [](const Json& message) {
-    return Member(message, "role") == "system" || Member(message, "role") == "developer";
-  };
-  const auto parts_of = [](const Json& message) {
-    const Json& content = Member(message, "content");
-    return content.is_array() ? content : content.is_null() ? Json::array() : Json::array({content});
-  };
-  if (!messages.is_array() || messages.empty() || std::none_of(messages.begin() + 1, messages.end(), instructs)) {
-    return std::nullopt;
-  }
-  std::optional<Json> turns(std::in_place, Json::array({messages.front()}));
-  for (size_t next = 1; next < messages.size(); ++next) {
-    const Json& message = messages[next];
-    Json& last = turns->back();
-    const Json& role = Member(last, "role");
-    const bool joins = instructs(message) ? instructs(last) || role == "user" || role == "tool"
-                                          : role == "user" && Member(message, "role") == "user";
-    if (!joins) {
-      turns->push_back(message);
-      if (instructs(message)) turns->back()["role"] = "user";
-      continue;
-    }
-    if (!Member(last, "content").is_array()) last["content"] = parts_of(last);
-    Json& parts = last["content"];
-    parts.push_back("");  // parts are joined by newlines, so this leaves an empty line
-    for (Json& part : parts_of(message)) parts.push_back(std::move(part));
-  }
-  return turns;
 }
 
 void RestoreArgumentsText(std::string_view body, Json& messages) {

@@ -15,6 +15,8 @@ class JsonRepairer {
   static JsonRepairer Of(std::string_view text);
 
   void Push(char byte);
+  // For a caller that translates another notation, and finds a fault in it.
+  void Break() { broken_ = true; }
 
   // Only ever grows. Whitespace around the value is left out.
   const std::string& json() const { return json_; }
@@ -25,6 +27,7 @@ class JsonRepairer {
   bool broken() const { return broken_; }  // no further text can make it a value
   bool repaired() const { return repaired_; }
   bool in_string() const { return quote_ != 0; }
+  bool expects_key() const { return expected_ == Expected::kKey; }
   size_t depth() const { return closers_.size(); }
 
  private:

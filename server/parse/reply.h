@@ -19,12 +19,16 @@ enum class ToolFormat {
   kMistral,  // [TOOL_CALLS]NAME[ARGS]{...}, or [TOOL_CALLS][{"name": ..., "arguments": {...}}, ...]
   kGlm,      // <tool_call>NAME<arg_key>KEY</arg_key><arg_value>VALUE</arg_value></tool_call>
   kHarmony,  // gpt-oss: <|channel|>commentary to=functions.NAME<|message|>{...}<|call|>
+  kGemma,    // Gemma 4: <|tool_call>call:NAME{KEY:<|"|>VALUE<|"|>}<tool_call|>
 };
+
+// reasoning_tags.h has the tags of each.
+enum class ReasoningFormat { kNone, kThink, kGemma };
 
 enum class ReasoningStart {
   kNowhere,
-  kAtTag,   // if the reply begins with <think>
-  kAtOnce,  // the prompt ends inside <think>
+  kAtTag,   // if the reply begins with the opening tag
+  kAtOnce,  // the prompt ends after that tag
 };
 
 // Where the prompt leaves a reply in the harmony format.
@@ -33,6 +37,7 @@ enum class HarmonyStart { kInHeader, kInAnswer };
 // How to read one reply. By default all of it is content.
 struct ReplyRules {
   ReasoningStart reasoning = ReasoningStart::kNowhere;
+  ReasoningFormat reasoning_format = ReasoningFormat::kThink;
   ToolFormat tool_format = ToolFormat::kNone;
   std::optional<HarmonyStart> harmony;                  // set for a reply in that format, even if it may call no tools
   std::shared_ptr<const nlohmann::ordered_json> tools;  // an array in OpenAI's form; may be null

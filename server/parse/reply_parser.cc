@@ -10,7 +10,8 @@ namespace {
 
 template <typename Predicate>
 bool AnyTagFits(Predicate fits) {
-  return fits(kThinkOpen) || fits(kThinkClose) ||
+  const auto either_fits = [&](const ReasoningTags& tags) { return fits(tags.open_token) || fits(tags.close); };
+  return either_fits(kThinkTags) || either_fits(kGemmaThoughtTags) ||
          std::ranges::any_of(CallFormats(), [&](const CallFormat& one) { return std::ranges::any_of(one.tags, fits); });
 }
 
@@ -18,6 +19,7 @@ bool AnyTagFits(Predicate fits) {
 
 ReplyParser::ReplyParser(const std::shared_ptr<const ReplyRules>& rules)
     : start_(rules->reasoning),
+      tags_(TagsOf(rules->reasoning_format)),
       state_(start_ == ReasoningStart::kNowhere ? State::kContent : State::kStart),
       trailing_(rules),
       content_(rules) {
@@ -39,7 +41,8 @@ void ReplyParser::Finish(ReplyEvents& out, bool stopped_by_itself) {
 
 bool ReplyParser::IsTag(std::string_view text) const {
   if (harmony_) return HarmonyParser::IsTag(text);
-  return (start_ != ReasoningStart::kNowhere && (text == kThinkOpen || text == kThinkClose)) || content_.IsTag(text);
+  return (start_ != ReasoningStart::kNowhere && (text == tags_.open_token || text == tags_.close)) ||
+         content_.IsTag(text);
 }
 
 void ReplyParser::Push(char byte, ReplyEvents& out) {
@@ -50,16 +53,16 @@ void ReplyParser::Push(char byte, ReplyEvents& out) {
   };
   const auto pass = [&](char passed) { Read(passed, out); };
   trailing_.Push(byte, openings, pass);
-  if (trailing_.held().ends_with(kThinkClose)) trailing_.Release(pass);
+  if (trailing_.held().ends_with(tags_.close)) trailing_.Release(pass);
 }
 
 void ReplyParser::Read(char byte, ReplyEvents& out) {
   if (state_ == State::kStart) {
     const bool is_gap = held_.empty() && IsSpace(byte);
-    const bool may_open = is_gap || Continues(kThinkOpen, held_, byte);
+    const bool may_open = is_gap || Continues(tags_.open, held_, byte);
     (is_gap ? gap_ : held_) += byte;
     if (!may_open) return LeaveStart(out);
-    if (held_ != kThinkOpen) return;
+    if (held_ != tags_.open) return;
     gap_.clear();
     held_.clear();
     state_ = State::kReasoning;
@@ -80,15 +83,15 @@ void ReplyParser::LeaveStart(ReplyEvents& out) {
 
 void ReplyParser::Reason(char byte, ReplyEvents& out) {
   quotes_.Push(byte);
-  if (!held_.empty() && !Continues(kThinkClose, held_, byte)) ReleaseReasoning(out);
+  if (!held_.empty() && !Continues(tags_.close, held_, byte)) ReleaseReasoning(out);
   if (byte == '\n') {
     if (has_reasoned_) gap_ += byte;
     return;
   }
-  const bool may_be_tag = Continues(kThinkClose, held_, byte);
+  const bool may_be_tag = Continues(tags_.close, held_, byte);
   held_ += byte;
   if (!may_be_tag) ReleaseReasoning(out);
-  if (held_ != kThinkClose) return;
+  if (held_ != tags_.close) return;
   held_.clear();
   state_ = State::kAfterReasoning;
 }

@@ -8,6 +8,7 @@
 
 #include "server/parse/code_quotes.h"
 #include "server/parse/harmony_parser.h"
+#include "server/parse/reasoning_tags.h"
 #include "server/parse/reply.h"
 #include "server/parse/tool_call_parser.h"
 #include "server/parse/trailing_calls.h"
@@ -15,9 +16,6 @@
 // The parsers take one byte at a time, so the result cannot depend on how the text is split. Given whole UTF-8
 // characters, they give whole characters.
 namespace sfi {
-
-inline constexpr std::string_view kThinkOpen = "<think>";
-inline constexpr std::string_view kThinkClose = "</think>";
 
 // Splits one reply into reasoning, content and tool calls. Newlines next to the reasoning's tags are dropped.
 class ReplyParser {
@@ -43,6 +41,7 @@ class ReplyParser {
   void ReleaseReasoning(ReplyEvents& out);
 
   ReasoningStart start_;
+  ReasoningTags tags_;
   State state_;
   std::string gap_;   // held whitespace, which comes before `held_`
   std::string held_;  // part of a tag

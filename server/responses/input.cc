@@ -7,6 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "base/error_code.h"
 #include "base/status_macros.h"
+#include "server/core/served_model.h"
 #include "server/responses/tools.h"
 
 namespace sfi::responses {

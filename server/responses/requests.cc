@@ -79,7 +79,7 @@ absl::StatusOr<ResponseRequest> ReadResponseRequest(rest::RequestBody& body, Res
   SFI_ASSIGN_OR_RETURN(rest::Conversation input, ReadInput(fields, store, body.caller.key()));
   fields.Require(!input.empty() || !instructions.text.empty(), "input", "is required, and must not be empty");
   input.insert(input.begin(), std::move(instructions));
-  chat.messages = rest::ToMessages(input, body.model);
+  chat.messages = rest::ToMessages(input);
   input.erase(input.begin());
   if (reply.store) reply.input = std::move(input);
   request.prompt.content = std::move(chat);

@@ -1,21 +1,12 @@
 #include "server/rest/conversation.h"
 
 #include <memory>
-#include <optional>
 #include <utility>
 
 #include "server/rest/fields.h"
 
 namespace sfi::rest {
 namespace {
-
-bool ShowsLaterSystemMessage(const ServedModel& model) {
-  static const Json sample = Json::parse(R"([{"role": "system", "content": "a"},
-    {"role": "user", "content": "sfi_first"}, {"role": "system", "content": "sfi_second"}])");
-  if (!model.chat_template) return false;
-  const auto prompt = model.chat_template->Render(sample, {.server_kwargs = model.default_template_kwargs.get()});
-  return prompt.ok() && prompt->text().find("sfi_second", prompt->text().find("sfi_first")) != std::string::npos;
-}
 
 void AppendParagraph(Json& message, const char* field, const std::string& text) {
   Json& value = message[field];
@@ -26,12 +17,11 @@ void AppendParagraph(Json& message, const char* field, const std::string& text) 
 
 class MessageList {
  public:
-  explicit MessageList(const ServedModel& model) : model_(model) {}
-
   void Add(const Piece& piece) {
     switch (piece.kind) {
       case Piece::Kind::kSystem:
-        return AddSystem(piece.text);
+        if (!piece.text.empty()) AppendParagraph(TurnOf("system"), "content", piece.text);
+        return;
       case Piece::Kind::kUser:
         return AppendParagraph(TurnOf("user"), "content", piece.text);
       case Piece::Kind::kReasoning:
@@ -58,17 +48,6 @@ class MessageList {
     return messages_.back();
   }
 
-  void AddSystem(const std::string& text) {
-    if (text.empty()) return;
-    const bool is_later = !messages_.empty() && !LastIs("system");
-    if (is_later && !shows_later_system_) shows_later_system_ = ShowsLaterSystemMessage(model_);
-    if (!is_later || *shows_later_system_) return AppendParagraph(TurnOf("system"), "content", text);
-    // Some templates allow only the assistant after a result.
-    AppendParagraph(LastIs("tool") ? messages_.back() : TurnOf("user"), "content", text);
-  }
-
-  const ServedModel& model_;
-  std::optional<bool> shows_later_system_;
   Json messages_ = Json::array();
 };
 
@@ -80,8 +59,8 @@ size_t BytesOf(std::span<const Piece> conversation) {
   return bytes;
 }
 
-SharedJson ToMessages(std::span<const Piece> conversation, const ServedModel& model) {
-  MessageList messages(model);
+SharedJson ToMessages(std::span<const Piece> conversation) {
+  MessageList messages;
   for (const Piece& piece : conversation) messages.Add(piece);
   return messages.Finish();
 }

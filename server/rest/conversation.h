@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "server/core/served_model.h"
+#include "server/core/request.h"
 
 // The Responses and Messages APIs state a conversation as a flat list of pieces, where chat templates want messages.
 namespace sfi::rest {
@@ -30,8 +30,7 @@ size_t BytesOf(std::span<const Piece> conversation);
 inline constexpr const char* kOmittedMedia = "[An image or a file was left out, since this model reads only text.]";
 
 // Messages in OpenAI's form. Neighbouring pieces of one speaker become one message, since some templates demand that
-// speakers take turns. A later system piece stays in its place, so that what comes before it stays cached. If the
-// template would drop or refuse it there, it goes to the model as the user's text.
-SharedJson ToMessages(std::span<const Piece> conversation, const ServedModel& model);
+// speakers take turns. A later system piece stays in its place, so that what comes before it stays cached.
+SharedJson ToMessages(std::span<const Piece> conversation);
 
 }  // namespace sfi::rest

@@ -10,8 +10,10 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "server/parse/gemma_notation.h"
 #include "server/parse/json_input.h"
 #include "server/schema/branches.h"
 #include "server/schema/formats.h"
@@ -70,16 +72,28 @@ Decimal DecimalOf(const Json& number) {
 
 std::string Dump(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
+// As Jinja's dictsort does for ASCII. Gemma's templates show properties and write arguments in that order.
+void SortKeys(std::vector<std::string>& keys) {
+  std::ranges::stable_sort(keys, {}, [](const std::string& key) { return absl::AsciiStrToLower(key); });
+}
+
+const Dfa& GemmaBareKeys() {
+  static const Dfa keys = BuiltInDfa(kGemmaBareKeys);
+  return keys;
+}
+
 }  // namespace
 
 // Writes the rules of one schema.
 class SchemaGrammar::Writer {
  public:
-  Writer(SchemaGrammar& grammar, const Schema& schema)
+  Writer(SchemaGrammar& grammar, const Schema& schema, Layout layout)
       : grammar_(grammar),
         rules_(grammar.rules_),
         budget_(grammar.budget_),
-        gap_(grammar.gap_),
+        is_gemma_(layout == Layout::kGemmaArguments || layout == Layout::kGemmaValue),
+        inner_layout_(is_gemma_ ? Layout::kGemmaValue : Layout::kJson),
+        gap_(is_gemma_ ? kNothing : grammar.gap_),
         schema_(schema),
         brancher_(schema, budget_),
         validator_(schema, budget_) {}
@@ -129,9 +143,9 @@ class SchemaGrammar::Writer {
   std::string Separator(const char* text) { return rules_.Choice({Sequence({gap_, Literal(text), gap_})}); }
 
   void AddBranch(const Branch& branch, const Schemas& schemas, Layout layout, std::vector<std::string>& out) {
-    const bool is_arguments = layout == Layout::kJsonArguments || layout == Layout::kXmlArguments;
+    const bool is_arguments = layout == Layout::kJsonArguments || layout == grammar_.arguments_layout_;
     const std::string after =
-        layout == Layout::kXmlValue ? " " + rules_.Choice({rules_.Spelled(grammar_.xml_.value_end)}) : "";
+        layout == Layout::kXmlValue ? " " + rules_.Choice({rules_.Spelled(grammar_.spelling_.value_end)}) : "";
     const auto add = [&](const std::string& json) { out.push_back(json.empty() ? "" : json + after); };
     const auto add_if_valid = [&](const Json& value) {
       if ((is_arguments && !value.is_object()) || !validator_.FitsAll(value, schemas)) return;
@@ -155,22 +169,44 @@ class SchemaGrammar::Writer {
     if ((types & kArray) != 0) add(Array(branch));
     if ((types & kObject) != 0) add(Object(branch, /*is_xml=*/layout == Layout::kXmlArguments));
     if ((types & kString) == 0) return;
-    out.push_back(layout == Layout::kXmlValue
-                      ? String(branch, Dfa::AnyText(), Quoting::kXmlValue)
-                      : Sequence({rules_.Spelled("\""), String(branch, Dfa::AnyText(), Quoting::kJson)}));
+    const bool is_xml = layout == Layout::kXmlValue;
+    const std::string text = String(branch, Dfa::AnyText(), is_xml || is_gemma_ ? Quoting::kRawValue : Quoting::kJson);
+    out.push_back(is_xml ? text : Sequence({is_gemma_ ? GemmaQuote() : rules_.Spelled("\""), text}));
+  }
+
+  std::string GemmaQuote() { return rules_.Shared(Literal(kGemmaQuote)); }
+
+  std::string GemmaString(const std::string& text) {
+    if (text.find(kGemmaQuote) != std::string::npos) return "";
+    return Sequence({GemmaQuote(), rules_.Spelled(text), GemmaQuote()});
+  }
+
+  // A known key, as KeyAndValue takes it.
+  std::string Key(const std::string& name, bool is_xml) {
+    if (!is_xml && !is_gemma_) return rules_.Spelled(Dump(name).substr(1));
+    const bool is_bare = is_xml || GemmaBareKeys().Accepts(name);
+    return Sequence({is_bare ? rules_.Spelled(name) : GemmaString(name), rules_.Spelled(grammar_.spelling_.after_key)});
+  }
+
+  std::string KeyAndColon(const std::string& key) {
+    return is_gemma_ ? key : Sequence({rules_.Spelled("\""), key, Separator(":")});
   }
 
   std::string Constant(const Json& value) {
+    if (is_gemma_ && value.is_string()) return GemmaString(value.get<std::string>());
     if (!value.is_structured()) {
       const std::string text = Dump(value);
       if (!value.is_number_float() || !text.ends_with(".0")) return rules_.Spelled(text);
       return rules_.Choice({rules_.Spelled(text), rules_.Spelled(text.substr(0, text.size() - 2))});
     }
     std::vector<std::string> parts = {rules_.Spelled(value.is_array() ? "[" : "{")};
-    for (const auto& entry : value.items()) {
-      parts.push_back(parts.size() == 1 ? gap_ : Separator(","));
-      if (value.is_object()) parts.push_back(Sequence({rules_.Spelled(Dump(entry.key())), Separator(":")}));
-      parts.push_back(Constant(entry.value()));
+    std::vector<std::string> keys;
+    for (auto entry = value.begin(); value.is_object() && entry != value.end(); ++entry) keys.push_back(entry.key());
+    if (is_gemma_) SortKeys(keys);
+    for (size_t i = 0; i < value.size(); ++i) {
+      parts.push_back(i == 0 ? gap_ : Separator(","));
+      if (value.is_object()) parts.push_back(KeyAndColon(Key(keys[i], /*is_xml=*/false)));
+      parts.push_back(Constant(value.is_object() ? value[keys[i]] : value[i]));
     }
     parts.push_back(Mark(value.is_array() ? "]" : "}"));
     return Sequence(parts);
@@ -260,7 +296,7 @@ class SchemaGrammar::Writer {
         if (!own.is_null()) schemas.push_back(&own);
       }
       const bool is_unevaluated = schemas.empty() && !has_contains && KnowsWhatIsEvaluated(branch);
-      return Value(is_unevaluated ? InnermostUnevaluated(branch, "unevaluatedItems") : schemas, Layout::kJson);
+      return Value(is_unevaluated ? InnermostUnevaluated(branch, "unevaluatedItems") : schemas, inner_layout_);
     };
     // What follows so many items, from the last of the leading ones back to none.
     std::string rest = Sequence(
@@ -275,9 +311,9 @@ class SchemaGrammar::Writer {
 
   // `key` runs from after the opening of a key to its end.
   std::string KeyAndValue(const std::string& key, const Schemas& schemas, bool is_xml) {
-    const std::string value = Value(schemas, is_xml ? Layout::kXmlValue : Layout::kJson);
-    if (!is_xml) return Sequence({rules_.Spelled("\""), key, Separator(":"), value});
-    const ParameterSpelling& xml = grammar_.xml_;
+    const std::string value = Value(schemas, is_xml ? Layout::kXmlValue : inner_layout_);
+    if (!is_xml) return Sequence({KeyAndColon(key), value});
+    const ParameterSpelling& xml = grammar_.spelling_;
     return Sequence({rules_.Choice({rules_.Spelled(xml.before_key)}), key, rules_.Shared(xml.before_value), value,
                      rules_.Shared(xml.after_value)});
   }
@@ -290,13 +326,13 @@ class SchemaGrammar::Writer {
     }
     if (is_closed && sources.empty()) return "";
     static const Dfa xml_keys = BuiltInDfa(R"(^[^<>"\s]([^<>\n]*[^<>\s])?$)");
-    Dfa unlisted = is_xml ? xml_keys : Dfa::AnyText();
+    Dfa unlisted = is_xml ? xml_keys : is_gemma_ ? GemmaBareKeys() : Dfa::AnyText();
     Narrow(unlisted, OneOfTexts(listed, budget_), true, "additionalProperties");
     const auto key_in = [&](const Dfa& dfa) {
       std::vector<std::string> keys;
       for (const Branch& names : brancher_.BranchesOf(ValuesOf(branch, "propertyNames"))) {
         if ((TypesOf(names) & kString) != 0)
-          keys.push_back(String(names, dfa, is_xml ? Quoting::kXmlKey : Quoting::kJson));
+          keys.push_back(String(names, dfa, is_xml || is_gemma_ ? Quoting::kRawKey : Quoting::kJson));
       }
       return rules_.Choice(std::move(keys));
     };
@@ -342,6 +378,7 @@ class SchemaGrammar::Writer {
     for (const char* keyword : {"additionalProperties", "unevaluatedProperties"}) {
       for (const Json* others : ValuesOf(branch, keyword)) is_closed &= *others == false;
     }
+    if (is_gemma_) SortKeys(names);
     Members members{.counts = CountsOf(branch, "minProperties", "maxProperties")};
     is_closed &= !branch.is_incomplete && members.counts.least <= std::ssize(names);
     for (const std::string& name : names) {
@@ -349,8 +386,7 @@ class SchemaGrammar::Writer {
       const auto matches = [&](const std::string& source) {
         return schema_.PatternOf(source).IsFoundIn(name, budget_);
       };
-      const std::string key =
-          rules_.Spelled(is_xml ? name + std::string(grammar_.xml_.after_key) : Dump(name).substr(1));
+      const std::string key = Key(name, is_xml);
       const bool is_allowed = validator_.FitsAll(name, ValuesOf(branch, "propertyNames"));
       members.listed.push_back(
           {is_allowed ? KeyAndValue(key, PropertySchemas(branch, &name, matches, budget_), is_xml) : "",
@@ -368,7 +404,9 @@ class SchemaGrammar::Writer {
   SchemaGrammar& grammar_;
   Rules& rules_;
   Budget& budget_;
-  const std::string& gap_;
+  const bool is_gemma_;
+  const Layout inner_layout_;  // of what arrays and objects hold
+  const std::string gap_;
   const Schema& schema_;
   Brancher brancher_;
   Validator validator_;
@@ -376,25 +414,32 @@ class SchemaGrammar::Writer {
   int depth_ = 0;
 };
 
-SchemaGrammar::SchemaGrammar(const ParameterSpelling* xml)
-    : xml_(xml != nullptr ? *xml : ParameterSpelling()),
+SchemaGrammar::SchemaGrammar(const ParameterSpelling* spelling)
+    : spelling_(spelling != nullptr ? *spelling : ParameterSpelling()),
+      arguments_layout_(spelling == nullptr           ? Layout::kJsonArguments
+                        : spelling->is_gemma_notation ? Layout::kGemmaArguments
+                                                      : Layout::kXmlArguments),
       rules_(budget_),
-      texts_(rules_, budget_, xml_),
+      texts_(rules_, budget_, spelling_),
       gap_(kNothing) {
   // Most tokens begin with a space. The lookahead lets xgrammar rule them out in advance, and not at every step.
   for (int i = 0; i < kMaxWhitespace; ++i) {
     gap_ = rules_.Choice({absl::StrCat(R"("" | [ \n\r\t] )", gap_, R"( (=[",:{}\[\]0-9tfn\-]))")});
   }
   const std::shared_ptr<const Schema> anything = Schema::Create(true, /*is_lenient=*/false, patterns_).value();
-  for (const Layout layout : {Layout::kJson, Layout::kJsonArguments, Layout::kXmlValue, Layout::kXmlArguments}) {
-    if (xml == nullptr && layout == Layout::kXmlValue) break;
+  std::vector layouts = {Layout::kJson, Layout::kJsonArguments};
+  if (spelling != nullptr) {
+    layouts.push_back(spelling->is_gemma_notation ? Layout::kGemmaValue : Layout::kXmlValue);
+    layouts.push_back(arguments_layout_);
+  }
+  for (const Layout layout : layouts) {
     const std::string rule = Add(*anything, layout);
     any_[layout] = rule;
   }
 }
 
 std::string SchemaGrammar::Add(const Schema& schema, Layout layout) {
-  return Writer(*this, schema).Value({&schema.root()}, layout);
+  return Writer(*this, schema, layout).Value({&schema.root()}, layout);
 }
 
 }  // namespace sfi::schema

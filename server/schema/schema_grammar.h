@@ -12,9 +12,11 @@ namespace sfi::schema {
 
 enum class Layout {
   kJson,
-  kJsonArguments,  // only objects
-  kXmlArguments,   // an object as an XML element for each member
-  kXmlValue,       // a string as it is, or else JSON, and then the element's closing tag
+  kJsonArguments,   // only objects
+  kXmlArguments,    // an object as an XML element for each member
+  kXmlValue,        // a string as it is, or else JSON, and then the element's closing tag
+  kGemmaArguments,  // only objects
+  kGemmaValue,      // see gemma_notation.h. As in Gemma's templates, keys are sorted and there is no whitespace
 };
 
 // Writes schemas as one EBNF grammar. No valid value is masked, but that keys come in the schema's order, an object
@@ -22,8 +24,10 @@ enum class Layout {
 // what would be too costly to compile, is left out, so the output must also be validated.
 class SchemaGrammar {
  public:
-  // The XML layouts need `xml`.
-  explicit SchemaGrammar(const ParameterSpelling* xml = nullptr);
+  // The layouts other than JSON's need their `spelling`.
+  explicit SchemaGrammar(const ParameterSpelling* spelling = nullptr);
+
+  Layout arguments_layout() const { return arguments_layout_; }
 
   // For reading the schemas, within the same budget.
   Patterns& patterns() { return patterns_; }
@@ -43,7 +47,8 @@ class SchemaGrammar {
 
   Budget budget_{40'000'000};
   Patterns patterns_{budget_};
-  ParameterSpelling xml_;
+  ParameterSpelling spelling_;
+  Layout arguments_layout_;
   Rules rules_;
   TextRules texts_;
   std::string gap_;  // whitespace between JSON's tokens

@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "server/schema/regex.h"
 
 namespace sfi::schema {
@@ -87,7 +88,7 @@ TextRules::Result TextRules::Text(const Dfa& dfa, Counts lengths, Quoting quotin
   for (const Dfa::State& state : dfa.states) {
     for (const Dfa::Edge& edge : state.edges) chars = chars | edge.chars;
   }
-  const bool is_string = quoting == Quoting::kJson || quoting == Quoting::kXmlValue;
+  const bool is_string = quoting == Quoting::kJson || quoting == Quoting::kRawValue;
   lengths.least = std::max<int64_t>(lengths.least, dfa.states[0].accepts ? 0 : 1);
   return entry->second = {RunRule({is_string ? CharSet::Any() : chars, lengths}, quoting), false};
 }
@@ -206,21 +207,21 @@ std::string TextRules::NewRunRule(const Run& run, Quoting quoting) {
   if (most == 0) return rules_.Choice({ending});
   if (run.lengths == Counts()) {
     std::string name = rules_.NewName();
-    if (quoting != Quoting::kXmlValue || run.chars != CharSet::Any()) {
+    if (quoting != Quoting::kRawValue || run.chars != CharSet::Any()) {
       rules_.Define(name, StrCat(ending, " | ", Step(run.chars, name, quoting)));
       return name;
     }
-    const std::string others = xml_.not_in_text.empty() ? "" : ", " + Literal(xml_.not_in_text);
-    rules_.Define(name,
-                  StrCat("TagDispatch(loop_after_dispatch=false, excludes=(", Literal(xml_.closing_tag), others, "))"));
+    const std::string others = spelling_.not_in_text.empty() ? "" : ", " + Literal(spelling_.not_in_text);
+    rules_.Define(name, StrCat("TagDispatch(loop_after_dispatch=false, excludes=(", Literal(spelling_.closing_tag),
+                               others, "))"));
     return rules_.Choice({Sequence({name, ending})});
   }
-  // Counted text could run on through XML's closing tag, and hide what follows from the mask. So from its first '<' it
+  // Counted text could run on through the closing tag, and hide what follows from the mask. So from its first '<' it
   // is only kept from holding that tag, and its length is left to the validator.
   const bool may_hold_tag =
-      quoting == Quoting::kXmlValue && run.chars == CharSet::Any() && most >= std::ssize(xml_.closing_tag);
+      quoting == Quoting::kRawValue && run.chars == CharSet::Any() && most >= std::ssize(spelling_.closing_tag);
   const CharSet chars = may_hold_tag ? ~CharSet('<') : run.chars;
-  const std::string uncounted = may_hold_tag ? UncountedXml() : "";
+  const std::string uncounted = may_hold_tag ? UncountedRest() : "";
   if (most <= kUnrolled || (most == kNoLimit && least <= kUnrolledLeast)) {
     return rules_.Choice({least == 0 ? ending : "", Step(chars, rest(1), quoting), uncounted});
   }
@@ -234,13 +235,17 @@ std::string TextRules::NewRunRule(const Run& run, Quoting quoting) {
 
 std::string TextRules::Ending(Quoting quoting) const {
   if (quoting == Quoting::kNone) return kNothing;
-  return Literal(quoting == Quoting::kJson ? "\"" : quoting == Quoting::kXmlKey ? xml_.after_key : xml_.value_end);
+  return Literal(quoting == Quoting::kJson     ? "\""
+                 : quoting == Quoting::kRawKey ? spelling_.after_key
+                                               : spelling_.value_end);
 }
 
-// The rest of an XML value from a '<' that does not begin its closing tag.
-std::string TextRules::UncountedXml() {
-  if (!uncounted_xml_) uncounted_xml_ = BuiltInDfa("^(?!" + std::string(xml_.closing_tag) + ")<");
-  return Text(*uncounted_xml_, {}, Quoting::kXmlValue).rule;
+// The rest of a raw value from a '<' that does not begin its closing tag.
+std::string TextRules::UncountedRest() {
+  if (!uncounted_) {
+    uncounted_ = BuiltInDfa("^(?!" + absl::StrReplaceAll(std::string(spelling_.closing_tag), {{"|", "\\|"}}) + ")<");
+  }
+  return Text(*uncounted_, {}, Quoting::kRawValue).rule;
 }
 
 // One character, for places where `room` more may follow. Its lookahead lets xgrammar settle all but the longest
@@ -251,9 +256,11 @@ std::string TextRules::CountedCharacter(const CharSet& chars, int64_t room, Quot
   const std::string character = Step(chars, kNothing, quoting);
   const std::string one = rules_.Choice({character});
   // A token that gets to one of these is checked when it comes up.
-  const std::string stop = quoting == Quoting::kXmlValue ? Class(CharSet::Of(U"\n<") & ~chars) : Ending(quoting);
+  const std::string stop = quoting == Quoting::kRawValue ? Class(CharSet::Of(U"\n<") & ~chars) : "";
+  const bool stops_at_ending = !stop.empty() && !chars.Has(spelling_.value_end.front());
   std::string ahead = kNothing;
-  for (int64_t i = 0; i < room; ++i) ahead = rules_.Choice({stop, Sequence({one, ahead})});
+  for (int64_t i = 0; i < room; ++i)
+    ahead = rules_.Choice({stop, stops_at_ending ? "" : Ending(quoting), Sequence({one, ahead})});
   return rules_.Choice({Sequence({rules_.Choice({StrCat(character, " (=", ahead, ")")}), kNothing})});
 }
 

@@ -18,8 +18,8 @@ namespace sfi::schema {
 // How characters are written, and what follows the last of them.
 enum class Quoting {
   kJson,      // with escapes, and then a quote
-  kXmlValue,  // as they are, and then the value's closing tag
-  kXmlKey,    // as they are, and then what ends a key
+  kRawValue,  // as they are, and then the value's closing tag
+  kRawKey,    // as they are, and then what ends a key
   kNone,      // as they are
 };
 
@@ -27,7 +27,8 @@ enum class Quoting {
 // could begin, so the rules are shaped to have few such places, and their number is bounded.
 class TextRules {
  public:
-  TextRules(Rules& rules, Budget& budget, const ParameterSpelling& xml) : rules_(rules), budget_(budget), xml_(xml) {}
+  TextRules(Rules& rules, Budget& budget, const ParameterSpelling& spelling)
+      : rules_(rules), budget_(budget), spelling_(spelling) {}
 
   struct Result {
     std::string rule;
@@ -51,15 +52,15 @@ class TextRules {
   std::string RunRule(const Run& run, Quoting quoting);
   std::string NewRunRule(const Run& run, Quoting quoting);
   std::string Ending(Quoting quoting) const;
-  std::string UncountedXml();
+  std::string UncountedRest();
   std::string CountedCharacter(const CharSet& chars, int64_t room, Quoting quoting);
   std::string Step(const CharSet& chars, const std::string& next, Quoting quoting);
   std::string Escapes(const CharSet& chars);
 
   Rules& rules_;
   Budget& budget_;
-  ParameterSpelling xml_;
-  std::optional<Dfa> uncounted_xml_;
+  ParameterSpelling spelling_;
+  std::optional<Dfa> uncounted_;
   int64_t cost_ = 0;  // of the masks of all rules so far
   std::map<std::tuple<Dfa, Counts, Quoting>, Result> texts_;
   std::map<std::tuple<Run, Quoting>, std::string> runs_;

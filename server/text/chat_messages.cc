@@ -158,4 +158,29 @@ absl::StatusOr<Value> NormalizeTools(const Value& tools) {
   });
 }
 
+const std::string& RoleOf(const Value& message) { return message.AsDict().Find("role")->AsString(); }
+
+const Value& ContentOf(const Value& message) { return *message.AsDict().Find("content"); }
+
+bool HasCalls(const Value& message) { return message.AsDict().Find("tool_calls") != nullptr; }
+
+const Value& FunctionOf(const Value& call) {
+  const Value* function = call.AsDict().Find("function");
+  return function != nullptr ? *function : call;
+}
+
+Value EmptyMessage(std::string_view role) {
+  return WithField(WithRole(Value::FromDict({}), role), "content", Value::String(""));
+}
+
+Value WithRole(const Value& message, std::string_view role) {
+  return WithField(message, "role", Value::String(std::string(role), Origin::kTemplate));
+}
+
+Value WithField(const Value& object, std::string_view key, Value value) {
+  Dict fields = object.AsDict();
+  fields.Set(key, std::move(value));
+  return Value::FromDict(std::move(fields));
+}
+
 }  // namespace sfi

@@ -1,6 +1,8 @@
 #include "server/text/chat_template.h"
 
+#include <functional>
 #include <utility>
+#include <vector>
 
 #include "base/status_context.h"
 #include "base/status_macros.h"
@@ -8,7 +10,9 @@
 #include "server/text/call_ids.h"
 #include "server/text/chat_files.h"
 #include "server/text/chat_messages.h"
+#include "server/text/gemma_chat.h"
 #include "server/text/harmony_chat.h"
+#include "server/text/history_shapes.h"
 #include "server/text/jinja/evaluator.h"
 #include "server/text/jinja/json.h"
 #include "server/text/jinja/parser.h"
@@ -28,13 +32,15 @@ constexpr std::string_view kEndMark = "SFI_END_OF_FINAL_MESSAGE ";
 struct Program {
   jinja::Block block;
   bool knows_developer_role = false;
+  bool knows_tool_responses = false;
 };
 
 absl::StatusOr<Program> Compile(const std::string& source) {
   absl::StatusOr<jinja::Block> block = jinja::Parse(source);
   if (!block.ok()) return At("chat template", block.status());
   return Program{*std::move(block),
-                 source.find("'developer'") != std::string::npos || source.find("\"developer\"") != std::string::npos};
+                 source.find("'developer'") != std::string::npos || source.find("\"developer\"") != std::string::npos,
+                 source.find("tool_responses") != std::string::npos};
 }
 
 absl::StatusOr<Value> Import(const nlohmann::ordered_json* json, const std::string& name) {
@@ -80,6 +86,61 @@ absl::StatusOr<TracedText> CutAtEndMark(const TracedText& prompt, const Value& m
   }
   const std::string_view before = text.substr(0, mark);
   return TracedText().Append(prompt, text.substr(mark).starts_with(kEndMark) ? before : jinja::StripRight(before));
+}
+
+// Renders normalized messages, once they have what the format of calls asks for.
+absl::StatusOr<TracedText> RenderMessages(const Program& program, jinja::Dict variables, Value messages,
+                                          const ChatRenderOptions& options) {
+  if (const size_t length = CallFormatOf(options.tool_format).id_length; length > 0) {
+    SFI_ASSIGN_OR_RETURN(messages, WithCallIdsOfLength(messages, length));
+  }
+  if (options.tool_format == ToolFormat::kHarmony) {
+    SFI_ASSIGN_OR_RETURN(messages, HarmonyMessages(messages));
+  } else if (options.tool_format == ToolFormat::kGemma && program.knows_tool_responses) {
+    SFI_ASSIGN_OR_RETURN(messages, GemmaMessages(messages, program.block, variables));
+  } else {
+    SFI_ASSIGN_OR_RETURN(messages, WithPastCallsShown(messages, options.tool_format, program.block, variables));
+  }
+  if (options.continue_final_message) {
+    SFI_ASSIGN_OR_RETURN(messages, WithEndMark(messages));
+  }
+  variables.Set("messages", messages);
+  absl::StatusOr<TracedText> text = jinja::Render(program.block, variables);
+  if (!text.ok()) return At("chat template", text.status());
+  if (options.continue_final_message) return CutAtEndMark(*text, messages);
+  return text;
+}
+
+// If the template refuses the messages, this tries every combination of other shapes. The error is that of the first
+// try.
+absl::StatusOr<TracedText> RenderInSomeShape(const Program& program, const jinja::Dict& variables, Value messages,
+                                             const ChatRenderOptions& options) {
+  using Reshape = std::function<std::optional<Value>(const Value&)>;
+  const Reshape with_one_system_message = [&](const Value& given) {
+    return WithOneSystemMessage(given, /*joins_results=*/options.tool_format != ToolFormat::kHarmony);
+  };
+  // A template may also drop a system message without a word.
+  SFI_ASSIGN_OR_RETURN(const auto joined, jinja::CatchErrors([&] { return with_one_system_message(messages); }));
+  if (joined && !ShowsLaterSystemMessage(program.block, variables)) messages = *joined;
+  absl::StatusOr<TracedText> first = RenderMessages(program, variables, messages, options);
+  if (!absl::IsInvalidArgument(first.status())) return first;
+
+  std::vector<Reshape> reshapes;
+  if (options.tool_format != ToolFormat::kNone) {
+    if (!options.continue_final_message) reshapes.emplace_back(WithoutWordsBesideCalls);
+    reshapes.emplace_back(WithOneCallPerTurn);
+  }
+  reshapes.push_back(with_one_system_message);
+  std::vector<Value> tried = {messages};
+  for (const Reshape& reshape : reshapes) {
+    for (size_t i = 0, count = tried.size(); i < count; ++i) {
+      SFI_ASSIGN_OR_RETURN(const auto reshaped, jinja::CatchErrors([&] { return reshape(tried[i]); }));
+      if (!reshaped) continue;
+      if (auto text = RenderMessages(program, variables, *reshaped, options); text.ok()) return text;
+      tried.push_back(*reshaped);
+    }
+  }
+  return first;
 }
 
 }  // namespace
@@ -137,31 +198,12 @@ absl::StatusOr<TracedText> ChatTemplate::Render(const nlohmann::ordered_json& me
   SFI_RETURN_IF_ERROR(AddKwargs(options.server_kwargs, Origin::kTemplate, variables));
   SFI_RETURN_IF_ERROR(AddKwargs(options.kwargs, Origin::kCaller, variables));
 
-  if (const size_t length = CallFormatOf(options.tool_format).id_length; length > 0) {
-    SFI_ASSIGN_OR_RETURN(conversation, WithCallIdsOfLength(conversation, length));
-  }
   std::string_view reply_start;
   if (options.tool_format == ToolFormat::kHarmony) {
-    SFI_ASSIGN_OR_RETURN(conversation, HarmonyMessages(conversation));
     SFI_ASSIGN_OR_RETURN(reply_start, SetHarmonyVariables(variables));
-  } else {
-    SFI_ASSIGN_OR_RETURN(conversation, WithPastCallsShown(conversation, options.tool_format, program.block, variables));
   }
-  if (options.continue_final_message) {
-    SFI_ASSIGN_OR_RETURN(conversation, WithEndMark(conversation));
-  }
-  variables.Set("messages", conversation);
-
-  absl::StatusOr<TracedText> text = jinja::Render(program.block, variables);
-  const bool may_retry = absl::IsInvalidArgument(text.status()) && options.tool_format != ToolFormat::kNone &&
-                         !options.continue_final_message;
-  if (const std::optional<Value> bare = may_retry ? WithoutWordsBesideCalls(conversation) : std::nullopt) {
-    variables.Set("messages", *bare);
-    if (absl::StatusOr<TracedText> second = jinja::Render(program.block, variables); second.ok()) return second;
-  }
-  if (!text.ok()) return At("chat template", text.status());
-  if (options.continue_final_message) return CutAtEndMark(*text, conversation);
-  if (options.add_generation_prompt && !reply_start.empty()) text->Append(reply_start, Origin::kTemplate);
+  SFI_ASSIGN_OR_RETURN(TracedText text, RenderInSomeShape(program, variables, conversation, options));
+  if (options.add_generation_prompt && !reply_start.empty()) text.Append(reply_start, Origin::kTemplate);
   return text;
 }
 

@@ -20,7 +20,7 @@ struct ChatRenderOptions {
   const nlohmann::ordered_json* server_kwargs = nullptr;  // the same from the operator: trusted, but `kwargs` win
   bool add_generation_prompt = true;
   bool continue_final_message = false;         // end inside the last message; an error with add_generation_prompt
-  ToolFormat tool_format = ToolFormat::kNone;  // for the ids of past calls, and to write any that are ignored
+  ToolFormat tool_format = ToolFormat::kNone;  // says how past calls and results must be shown
 };
 
 // A model's chat template, rendered as transformers renders it. Immutable: any number of threads may share one.
@@ -38,6 +38,7 @@ class ChatTemplate {
   // `messages` is an array in OpenAI's form. Before rendering, null fields are dropped, null content becomes "", text
   // parts are joined by newlines, the role `developer` becomes `system` unless the template knows it, tool-call
   // arguments given as a JSON string are parsed, and `reasoning` and `reasoning_content` stand for each other.
+  // A chat that the template would refuse or show only in part gets another shape: see history_shapes.h.
   // Every error is InvalidArgument, the template's own raise_exception included, or ResourceExhausted for a limit.
   // Encode the result with its origins, so that no string of the request makes a special token, and without
   // add_special_tokens.

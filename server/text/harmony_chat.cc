@@ -3,6 +3,8 @@
 #include <string>
 #include <utility>
 
+#include "server/text/chat_messages.h"
+#include "server/text/history_shapes.h"
 #include "server/text/jinja/format.h"
 #include "server/text/jinja/status.h"
 
@@ -13,13 +15,6 @@ using jinja::Dict;
 using jinja::Fail;
 using jinja::List;
 using jinja::Value;
-
-Value Paragraphs(const Value& first, const Value& second) {
-  TracedText text = first.AsTraced();
-  if (text.size() > 0 && second.Truthy()) text.Append("\n\n", Origin::kTemplate);
-  text.Append(second.AsTraced());
-  return Value::String(std::move(text));
-}
 
 // The template writes the words beside a call as analysis, and refuses a turn that has both them and thinking.
 void SetThinking(Dict& turn) {
@@ -36,9 +31,7 @@ template <typename Change>
 Value WithChanged(const Value& object, std::string_view key, Change change) {
   const Value* member = object.is_dict() ? object.AsDict().Find(key) : nullptr;
   if (member == nullptr || !member->is_dict()) return object;
-  Dict fields = object.AsDict();
-  fields.Set(key, change(*member));
-  return Value::FromDict(std::move(fields));
+  return WithField(object, key, change(*member));
 }
 
 // The template adds the default of an `enum` or a `oneOf` to a string, which fails for any other type.
@@ -76,20 +69,13 @@ std::string_view NearestEffort(std::string_view effort) {
 absl::StatusOr<Value> HarmonyMessages(const Value& messages) {
   return jinja::CatchErrors([&] {
     List turns;
-    bool is_leading = true;
-    for (const Value& message : messages.AsList()) {
+    const Value serial = WithOneCallPerTurn(messages).value_or(messages);
+    for (const Value& message : serial.AsList()) {
       Dict turn = message.AsDict();
-      const std::string role = turn.Find("role")->AsString();
-      const bool instructs = role == "system" || role == "developer";
-      is_leading = is_leading && instructs;
-      if (is_leading && !turns.empty()) {
-        turn.Set("content", Paragraphs(*turns.back().AsDict().Find("content"), *turn.Find("content")));
-        turns.pop_back();
-      } else if (instructs) {
-        if (!is_leading) turn.Set("role", Value::String("user"));
-      } else if (role == "assistant") {
+      const std::string& role = RoleOf(message);
+      if (role == "assistant") {
         SetThinking(turn);
-      } else if (role != "user" && role != "tool") {
+      } else if (role != "system" && role != "developer" && role != "user" && role != "tool") {
         Fail("in the harmony format, a message's role must be system, developer, user, assistant or tool");
       }
       turns.push_back(Value::FromDict(std::move(turn)));

@@ -8,8 +8,8 @@
 // gpt-oss's template drops or refuses parts of what OpenAI's API accepts. These functions bring a chat into its form.
 namespace sfi {
 
-// For normalized `messages`. Reasoning becomes `thinking`, the leading system messages become one, and later ones
-// become the user's.
+// For normalized `messages`. Reasoning becomes `thinking`, and each call gets a turn of its own, since the template
+// shows only a turn's first call and gives its name to every result.
 absl::StatusOr<jinja::Value> HarmonyMessages(const jinja::Value& messages);
 
 // Mends `tools`, and maps `reasoning_effort` to one of the model's three. Returns what must follow the generation

@@ -7,6 +7,8 @@
 
 #include "base/status_macros.h"
 #include "server/parse/call_format.h"
+#include "server/text/chat_messages.h"
+#include "server/text/history_shapes.h"
 #include "server/text/jinja/evaluator.h"
 #include "server/text/jinja/json.h"
 #include "server/text/jinja/parser.h"
@@ -37,24 +39,20 @@ const jinja::Block& WriterOf(ToolFormat format) {
   return writers.at(format);
 }
 
-bool HasCalls(const Value& message) { return message.AsDict().Find("tool_calls") != nullptr; }
-
 // A template that refuses the sample is left to deal with calls itself.
-bool IgnoresCalls(const jinja::Block& program, jinja::Dict variables) {
+bool IgnoresCalls(const jinja::Block& program, const jinja::Dict& variables) {
   static const Value sample = jinja::ParseJson(kSampleChat).value();
-  variables.Set("messages", sample);
-  const absl::StatusOr<TracedText> prompt = jinja::Render(program, variables);
-  return prompt.ok() && prompt->text().find(kSampleName) == std::string::npos;
+  const std::optional<std::string> prompt = RenderSample(program, variables, sample);
+  return prompt && prompt->find(kSampleName) == std::string::npos;
 }
 
 absl::StatusOr<Value> WithCallsInContent(const Value& message, ToolFormat format) {
   jinja::Dict variables;
-  variables.Set("content", *message.AsDict().Find("content"));
+  variables.Set("content", ContentOf(message));
   SFI_ASSIGN_OR_RETURN(const Value calls, jinja::CatchErrors([&] {
                          jinja::List functions;
                          for (const Value& call : message.AsDict().Find("tool_calls")->AsList()) {
-                           const Value* function = call.AsDict().Find("function");
-                           functions.push_back(function != nullptr ? *function : call);
+                           functions.push_back(FunctionOf(call));
                          }
                          return Value::FromList(std::move(functions));
                        }));
@@ -84,19 +82,6 @@ absl::StatusOr<Value> WithPastCallsShown(const Value& messages, ToolFormat forma
     SFI_ASSIGN_OR_RETURN(message, WithCallsInContent(message, format));
   }
   return jinja::CatchErrors([&] { return Value::FromList(std::move(shown)); });
-}
-
-std::optional<Value> WithoutWordsBesideCalls(const Value& messages) {
-  jinja::List bare = messages.AsList();
-  bool is_changed = false;
-  for (Value& message : bare) {
-    if (!HasCalls(message) || message.AsDict().Find("content")->AsString().empty()) continue;
-    jinja::Dict fields = message.AsDict();
-    fields.Set("content", Value::String(""));
-    message = Value::FromDict(std::move(fields));
-    is_changed = true;
-  }
-  return is_changed ? std::optional(Value::FromList(std::move(bare))) : std::nullopt;
 }
 
 }  // namespace sfi

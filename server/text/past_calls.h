@@ -1,7 +1,5 @@
 #pragma once
 
-#include <optional>
-
 #include "absl/status/statusor.h"
 #include "server/parse/reply.h"
 #include "server/text/jinja/syntax.h"
@@ -14,9 +12,5 @@ namespace sfi {
 // `format` writes it. Otherwise it returns them unchanged. `variables` are those that `program` will be rendered with.
 absl::StatusOr<jinja::Value> WithPastCallsShown(const jinja::Value& messages, ToolFormat format,
                                                 const jinja::Block& program, const jinja::Dict& variables);
-
-// Empties the content of the normalized messages that have calls. Mistral's older templates refuse a message with both,
-// which their models do write. nullopt if there is none.
-std::optional<jinja::Value> WithoutWordsBesideCalls(const jinja::Value& messages);
 
 }  // namespace sfi

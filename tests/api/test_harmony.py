@@ -209,6 +209,9 @@ def test_no_instruction_is_dropped(server):
     first, second, late = ({"role": role, "content": role} for role in ("system", "developer", "system"))
     text = prompt(server, first, second, USER, late)
     assert "<|start|>developer<|message|># Instructions\n\nsystem\n\ndeveloper\n\n<|end|>" in text
+    assert text.endswith(f"<|start|>user<|message|>{USER['content']}\n\nsystem{NEXT}")
+    turn = {"role": "assistant", "tool_calls": [{"function": {"name": "now"}}]}
+    text = prompt(server, USER, turn, {"role": "tool", "content": "Noon"}, late)
     assert text.endswith(f"<|start|>user<|message|>system{NEXT}")
 
 

@@ -64,9 +64,10 @@ void RequireNoTextIsLost(const ReplyRules& rules, const std::string& text, const
   if (rules.reasoning == ReasoningStart::kNowhere) return Require(reply.text == text, "what is no call is content");
   const std::string printed = WithoutSpaces(text);
   const std::string thought = WithoutSpaces(reply.reasoning);
-  const std::string closed = thought + "</think>" + WithoutSpaces(reply.text);
-  const std::array forms = {WithoutSpaces(reply.reasoning + reply.text), closed, "<think>" + thought,
-                            "<think>" + closed};
+  const ReasoningTags& tags = TagsOf(rules.reasoning_format);
+  const std::string open(tags.open);
+  const std::string closed = thought + std::string(tags.close) + WithoutSpaces(reply.text);
+  const std::array forms = {WithoutSpaces(reply.reasoning + reply.text), closed, open + thought, open + closed};
   Require(std::ranges::count(forms, printed) > 0, "reasoning drops only its tags and whitespace");
 }
 
@@ -88,6 +89,9 @@ void RequireArgumentSurvives(ReplyRules rules, const std::string& text) {
   }
   if (rules.tool_format == ToolFormat::kMistral) {
     call = text.size() % 2 == 0 ? "[TOOL_CALLS][" + call + "]" : "[TOOL_CALLS]f[ARGS]" + arguments.dump();
+  } else if (rules.tool_format == ToolFormat::kGemma) {
+    if (text.find(kGemmaQuote) != std::string::npos) return;
+    call = R"(<|tool_call>call:f{s:<|"|>)" + text + R"(<|"|>}<tool_call|>)";
   } else if (rules.harmony) {
     call = "<|channel|>commentary to=functions.f<|message|>" + arguments.dump();
   } else if (rules.tool_format != ToolFormat::kLlama3) {

@@ -1,3 +1,5 @@
 sfi_test(parse_test
-  SOURCES glm_call_test.cc harmony_parser_test.cc history_test.cc mistral_call_test.cc reply_parser_test.cc
+  SOURCES
+    gemma_call_test.cc glm_call_test.cc harmony_parser_test.cc history_test.cc mistral_call_test.cc
+    reply_parser_test.cc
   LIBRARIES sfi_parse)

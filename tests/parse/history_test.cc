@@ -60,13 +60,5 @@ TEST(History, CallsAndResultsInAnyFormKeepTheirDigits) {
     {"role": "tool", "content": "[{\"id\":25000000000000000001}]"}])"));
 }
 
-TEST(History, ParallelCallsCanTakeTurnsWithTheirResults) {
-  const Json messages = Json::parse(R"([{"role": "assistant", "tool_calls": [{"id": "1"}, {"id": "2"}]},
-    {"role": "tool", "tool_call_id": "2"}, {"role": "tool", "tool_call_id": "1"}, {"role": "user"}])");
-  EXPECT_EQ(WithOneCallPerTurn(messages).value(), Json::parse(R"([{"role": "assistant", "tool_calls": [{"id": "1"}]},
-    {"role": "tool", "tool_call_id": "1"}, {"role": "assistant", "content": "", "tool_calls": [{"id": "2"}]},
-    {"role": "tool", "tool_call_id": "2"}, {"role": "user"}])"));
-}
-
 }  // namespace
 }  // namespace sfi

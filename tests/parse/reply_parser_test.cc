@@ -223,6 +223,8 @@ TEST(MisplacedCalls, AreRecoveredOnlyIfWholeOfferedUnquotedAndLast) {
            {kMistral, true, "[TOOL_CALLS] [" + json + "]"},
            {kMistral, true, R"([TOOL_CALLS]f[ARGS]{"i": 1})"},
            {kMistral, false, "[" + json + "]"},
+           {kGemma, true, "<|tool_call>call:f{i:1}<tool_call|>"},
+           {kGemma, false, "call:f{" + std::string(20, ' ') + "i:1}"},
            {kGlm, true, "<tool_call>f\n<arg_key>i</arg_key>\n<arg_value>1</arg_value>\n</tool_call>"}}) {
     const ReplyRules rules = Rules(row.format, row.in_reasoning ? kAtOnce : kNowhere);
     const auto words = [&](const std::string& text) {

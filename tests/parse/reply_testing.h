@@ -22,7 +22,8 @@ inline ReplyRules Rules(ToolFormat format, ReasoningStart reasoning = ReasoningS
   static const auto tools = std::make_shared<const nlohmann::ordered_json>(nlohmann::ordered_json::parse(kTools));
   if (format == ToolFormat::kHarmony)
     return {.tool_format = format, .harmony = HarmonyStart::kInHeader, .tools = tools};
-  return {.reasoning = reasoning, .tool_format = format, .tools = tools};
+  const ReasoningFormat thoughts = format == ToolFormat::kGemma ? ReasoningFormat::kGemma : ReasoningFormat::kThink;
+  return {.reasoning = reasoning, .reasoning_format = thoughts, .tool_format = format, .tools = tools};
 }
 
 // The JSON library alone refuses numbers that overflow a double, and half a surrogate pair.

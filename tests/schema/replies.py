@@ -3,9 +3,18 @@
 import json
 
 XML_FORMATS = ["qwen3_coder", "glm45", "glm47"]
-CALL_FORMATS = ["hermes", "qwen3_coder", "llama3_json", "glm47"]
+CALL_FORMATS = ["hermes", "qwen3_coder", "llama3_json", "glm47", "gemma4"]
 # Their arguments have the same grammar as those of a format above.
 FURTHER_CALL_FORMATS = ["mistral", "mistral_list", "glm45"]
+GEMMA_QUOTE = '<|"|>'
+
+
+def in_gemmas_notation(value):
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{in_gemmas_notation(part)}" for key, part in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(in_gemmas_notation, value)) + "]"
+    return GEMMA_QUOTE + value + GEMMA_QUOTE if isinstance(value, str) else json.dumps(value)
 
 
 class Constrained:
@@ -31,6 +40,8 @@ class Constrained:
                 return f"{gap}<tool_call>f{gap}{''.join(body)}</tool_call>"
             body = "".join(f"<parameter={key}>\n{text}\n</parameter>\n" for key, text in values.items())
             return f"<tool_call>\n<function=f>\n{body}</function>\n</tool_call>"
+        if calls == "gemma4":
+            return f"<|tool_call>call:f{in_gemmas_notation(value)}<tool_call|>"
         if calls == "mistral":
             return f"[TOOL_CALLS]f[ARGS]{dumps(value)}"
         if calls == "mistral_list":

@@ -54,7 +54,7 @@ class Probe {
     const std::map<std::string, ToolFormat> formats = {
         {"hermes", ToolFormat::kHermes},   {"qwen3_coder", ToolFormat::kQwenXml},  {"llama3_json", ToolFormat::kLlama3},
         {"mistral", ToolFormat::kMistral}, {"mistral_list", ToolFormat::kMistral}, {"glm45", ToolFormat::kGlm},
-        {"glm47", ToolFormat::kGlm}};
+        {"glm47", ToolFormat::kGlm},       {"gemma4", ToolFormat::kGemma}};
     GenerationRequest request;
     rules_ = {.tokenizer = &*model_.tokenizer, .end_tokens = {kToyEos}};
     if (fields.contains("tools")) {
@@ -105,7 +105,7 @@ class Probe {
         allowed.push_back(token);
         const std::string& bytes = tokens_[token];
         if (token == kEnd || bytes.find_first_of("\"]},") == 0 || bytes == "\n</parameter>" || bytes == "</arg_key>" ||
-            bytes == "</arg_value>")
+            bytes == "</arg_value>" || bytes == ":" || bytes == kGemmaQuote)
           closing.push_back(token);
       }
       const std::vector<int32_t>& choices = closing.empty() || random() % 2 == 0 ? allowed : closing;

@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from tests.schema.conftest import small_vocabulary
+from tests.schema.conftest import TAGS, small_vocabulary
 from tests.schema.generated import CHECKED_AFTERWARDS, TYPES, key_orders, oracle, random_schema, random_value
 from tests.schema.replies import CALL_FORMATS, FURTHER_CALL_FORMATS, XML_FORMATS, Constrained
 
@@ -57,7 +57,7 @@ def compare(probe, seed, calls, seen):
 @pytest.mark.parametrize("batch", [0, *(pytest.param(batch, marks=pytest.mark.full) for batch in range(1, 10))])
 def test_no_valid_value_is_masked_and_no_invalid_one_delivered(probe, calls, batch):
     schemas = {None: 200, "hermes": 20, "llama3_json": 20}.get(calls, 60)
-    vocabulary = small_vocabulary(calls) if calls in XML_FORMATS else small_vocabulary()
+    vocabulary = small_vocabulary(calls) if calls in TAGS else small_vocabulary()
     probe.vocabulary(hex_tokens=[token.hex() for token in vocabulary])
     seen = collections.Counter()
     for index in range(schemas):

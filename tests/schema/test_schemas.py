@@ -72,6 +72,10 @@ CHECKED = [
 ]
 
 
+def in_key_order(value, calls):
+    return json.loads(json.dumps(value, sort_keys=True)) if calls == "gemma4" else value
+
+
 def name_of(case):
     return json.dumps(case[0])[:70]
 
@@ -81,7 +85,7 @@ def name_of(case):
 def test_valid_values_are_delivered_and_others_masked(probe, calls, case):
     schema, valid, invalid = case
     constrained = Constrained(probe, holding(schema) | {"$defs": {"n": {"type": "integer"}}}, calls)
-    assert [value for value in valid if not constrained.delivers({"v": value})] == []
+    assert [value for value in valid if not constrained.delivers({"v": in_key_order(value, calls)})] == []
     if calls in XML_FORMATS and "type" not in schema:
         return  # any text may be a string there
     assert [value for value in invalid if not constrained.masks({"v": value})] == []
@@ -153,6 +157,7 @@ def test_what_pydantic_writes_is_served(probe, calls):
         "note": CODE,
     }
     Form.model_validate(value)
+    value = in_key_order(value, calls)
     constrained = Constrained(probe, Form.model_json_schema(), calls)
     assert constrained.delivers(value)
     for wrong in ({"url": "nowhere"}, {"tags": ["a", "a"]}, {"slug": "a" * 41}, {"scores": {"a": 0}}):
@@ -201,6 +206,20 @@ def test_an_enforced_xml_string_may_hold_the_other_closing_tags(probe, calls):
     assert Constrained(probe, holding(TEXT), calls).delivers(
         {"v": "End with </function>\n</tool_call>\n<tool_call><arg_key>k</arg_key><arg_value>"}
     )
+
+
+def test_gemmas_keys_are_sorted_as_its_template_sorts_them(probe):
+    schema = {"properties": {"path": TEXT, "Mode": {"const": {"z": 1, "y": "a"}}, "end": {}}}
+    constrained = Constrained(probe, schema, "gemma4")
+    assert constrained.delivers({"end": 1, "Mode": {"y": "a", "z": 1}, "path": "<tool_call|>\\n<|"})
+    assert constrained.masks({"path": "a", "end": 1})
+
+
+def test_gemmas_quote_ends_a_string_and_encloses_an_odd_key(probe):
+    for text in (TEXT, TEXT | {"maxLength": 50}):
+        assert Constrained(probe, holding(text), "gemma4").masks({"v": 'a<|"|>b'})
+    Constrained(probe, {"properties": {"a,b": {}}}, "gemma4")
+    assert probe.write(text='<|tool_call>call:f{<|"|>a,b<|"|>:1}<tool_call|>')["json"] == '{"a,b":1}'
 
 
 def test_an_enforced_mistral_call_may_have_an_id_or_none(probe):

@@ -118,6 +118,10 @@ def phi3_style_tokenizer():
     return tokenizer
 
 
+GEMMA4_TAGS = ["<|turn>", "<turn|>", "<|think|>", "<|channel>", "<channel|>", "<|tool>", "<tool|>", '<|"|>']
+GEMMA4_TAGS += ["<|tool_call>", "<tool_call|>", "<|tool_response>", "<tool_response|>"]
+
+
 def gemma_style_tokenizer():
     """Gemma's steps, as transformers builds them, and its kinds of added token. Mistral's vocabulary stands in."""
     from transformers import GemmaTokenizer

@@ -164,6 +164,43 @@ TEST(ChatTemplate, DamagedTemplatesGiveTextOrAStatus) {
   EXPECT_GT(rendered, 300);
 }
 
+// It names the call of the server's sample, so that it does not count as a template that ignores calls.
+constexpr const char* kShowTurn =
+    "[{{ m.role }}:{{ m.content }}{{ m.tool_call_id }}"
+    "{% for c in m.tool_calls %}{{ c.id if c.id != 'call00001' else c.function.name }}{% endfor %}]";
+
+TEST(ChatMessages, TakeEveryShapeThatTheTemplateNeedsAndNoOther) {
+  const auto shown = [](const std::string& refused) {
+    return Render(
+               "{% for m in messages %}{% if " + refused + " %}{{ raise_exception('No') }}{% endif %}" + kShowTurn +
+                   "{% endfor %}",
+               R"([{"role": "assistant", "content": "a", "tool_calls": [{"id": "1", "name": "f"}, {"id": "2", "name": "f"}]},
+                      {"role": "tool", "tool_call_id": "2"}, {"role": "tool", "tool_call_id": "1"},
+                      {"role": "system", "content": "s"}])",
+               {.tool_format = ToolFormat::kHermes})
+        .value_or("refused");
+  };
+  const std::string parallel = "m.tool_calls | length > 1";
+  const std::string words = "m.tool_calls and m.content";
+  const std::string after_result = "m.role == 'system' and not loop.first and loop.previtem.role == 'tool'";
+  EXPECT_EQ(shown("false"), "[assistant:a12][tool:2][tool:1][system:s]");
+  EXPECT_EQ(shown(parallel), "[assistant:a1][tool:1][assistant:2][tool:2][system:s]");
+  EXPECT_EQ(shown(words), "[assistant:12][tool:2][tool:1][system:s]");
+  EXPECT_EQ(shown(after_result), "[assistant:a12][tool:2][tool:s1]");
+  EXPECT_EQ(shown(parallel + " or " + words + " or " + after_result), "[assistant:1][tool:1][assistant:2][tool:s2]");
+  EXPECT_EQ(shown("m.tool_calls"), "refused");
+}
+
+TEST(ChatMessages, KeepSystemMessagesThatTheTemplateWouldDrop) {
+  const std::string source = std::string("{% for m in messages %}{% if m.role != 'system' or loop.first %}") +
+                             kShowTurn + "{% endif %}{% endfor %}";
+  EXPECT_EQ(Render(source, R"([{"role": "system", "content": "a"}, {"role": "developer", "content": "b"},
+      {"role": "user", "content": "c"}, {"role": "user", "content": "d"}, {"role": "system", "content": "e"},
+      {"role": "user", "content": "f"}, {"role": "assistant"}, {"role": "system", "content": "g"}])")
+                .value(),
+            "[system:a\n\nb][user:c][user:d\n\ne\n\nf][assistant:][user:g]");
+}
+
 TEST(ChatMessages, TakeTheFormThatTemplatesExpect) {
   EXPECT_EQ(Normalized(R"({"content": null, "role": "developer", "name": null, "tool_calls": []})").value(),
             R"({"content": "", "role": "system"})");

@@ -125,6 +125,11 @@ def test_the_template_of_gpt_oss(probe, load):
     assert compare(probe, load("gptoss")) >= 19
 
 
+@pytest.mark.parametrize("name", ["gemma4", *(f"gemma4_v{revision}" for revision in range(2, 11))])
+def test_the_templates_of_gemma_4(probe, load, name):
+    assert compare(probe, load(name)) >= 36
+
+
 @pytest.mark.full
 def test_every_other_template(probe, load, subtests):
     for path in sorted(asset("trl", "chat_templates").glob("*.jinja")):

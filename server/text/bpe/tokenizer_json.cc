@@ -280,7 +280,7 @@ class Reader {
 
   Origin LeastTrustedFor(std::string_view content, bool special) const {
     // DeepSeek's models, and many fine-tunes, mark turns with tokens that their files do not call special.
-    const bool has_bars = content.starts_with("<|") || content.starts_with("<｜");
+    const bool has_bars = content.starts_with("<|") || content.starts_with("<｜") || content.ends_with("|>");
     if (special || (has_bars && chat_template_.find(content) != std::string_view::npos)) return Origin::kTemplate;
     // Some vocabularies add runs of white space, which mean nothing but their text. SentencePiece spells a space ▁.
     const auto is_blank = [](int32_t code_point) { return IsWhiteSpace(code_point) || code_point == U'▁'; };
