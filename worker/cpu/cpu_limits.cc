@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_format.h"
 #include "base/status_macros.h"
+#include "base/units.h"
 #include "kernels/common/policy.h"
 #include "kernels/cpu/delta_net.h"
 #include "worker/model/footprint.h"
@@ -14,7 +15,6 @@ namespace {
 constexpr int32_t kDefaultMaxNumSeqs = 32;
 // Larger steps are hardly faster for each token, and hold up the rows that decode.
 constexpr int32_t kDefaultMaxNumBatchedTokens = 256;
-constexpr double kGibibyte = 1 << 30;
 
 int32_t ChoosePages(const WorkerOptions& options, const WorkerLimits& limits, int32_t context, double free_bytes) {
   if (options.num_pages_override > 0) return options.num_pages_override;

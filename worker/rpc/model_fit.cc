@@ -5,6 +5,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "base/status_macros.h"
+#include "base/units.h"
 #include "worker/model/footprint.h"
 #include "worker/model/sharding.h"
 #include "worker/step/sizing.h"
@@ -13,7 +14,6 @@ namespace sfi {
 namespace {
 
 constexpr double kGigabyte = 1e9;
-constexpr double kGibibyte = 1 << 30;
 
 // Of one GPU, in bytes.
 struct Need {

@@ -1,6 +1,7 @@
 #include "worker/step/sizing.h"
 
 #include "absl/strings/str_format.h"
+#include "base/units.h"
 #include "kernels/common/kv_layout.h"
 
 namespace sfi {
@@ -30,7 +31,6 @@ absl::StatusOr<int32_t> FitContextToPool(const WorkerOptions& options, int32_t r
 }
 
 absl::StatusOr<int64_t> GpuHostTierBytes(const WorkerOptions& options, const HostMemory& ram) {
-  constexpr double kGibibyte = 1 << 30;
   if (!HasGpuHostTier(options)) return 0;
   if (!options.kv_offloading_gib) return ram.available_bytes / 4 / options.num_workers;
   const double bytes = *options.kv_offloading_gib * kGibibyte;
