@@ -12,11 +12,11 @@ namespace sfi {
 inline constexpr std::array<int32_t, 3> kHeadDims = {64, 128, 256};  // ascending
 inline constexpr int32_t kMaxHeadDim = kHeadDims.back();
 
-// Calls use.template operator()<head_dim>(). That size must be in the list.
-template <size_t kIndex = 0, typename Use>
+// Calls use.template operator()<head_dim>(). That size must be in the list, and no larger than kLargest.
+template <int32_t kLargest = kMaxHeadDim, size_t kIndex = 0, typename Use>
 void WithHeadDim(int32_t head_dim, Use&& use) {
-  if constexpr (kIndex + 1 < kHeadDims.size()) {
-    if (head_dim != kHeadDims[kIndex]) return WithHeadDim<kIndex + 1>(head_dim, std::forward<Use>(use));
+  if constexpr (kHeadDims[kIndex] < kLargest) {
+    if (head_dim != kHeadDims[kIndex]) return WithHeadDim<kLargest, kIndex + 1>(head_dim, std::forward<Use>(use));
   }
   use.template operator()<kHeadDims[kIndex]>();
 }

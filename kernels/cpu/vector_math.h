@@ -10,6 +10,10 @@ inline float SumOfSquares(std::span<const float> values) { return Dot(values, va
 // `out` may be `in`.
 void RmsNorm(std::span<const float> in, const float* weights, float epsilon, float* out);
 
+inline void Scale(std::span<float> values, float factor) {
+  for (float& value : values) value *= factor;
+}
+
 // Adds `factor` times `values` to `sums`.
 void AddScaled(std::span<const float> values, float factor, float* sums);
 

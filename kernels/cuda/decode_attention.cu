@@ -96,6 +96,7 @@ __device__ void PrepareVectors(const DecodeLayer& layer, const Piece& piece, con
   }
   if (key_or_value < 0) return;
   if (key_or_value == 0) transform(fresh, key_gain);
+  if (key_or_value == 1 && layer.transform.norms_values) fresh.Normalise(layer.transform.epsilon);
   Bf16* staged = vectors + key_or_value * Layout::kVectorStride;
   const int8_t exponent = fresh.StoreAs(reinterpret_cast<Element*>(staged));
   if (Lane() == 0) *reinterpret_cast<int8_t*>(staged + kHeadDim) = exponent;

@@ -235,12 +235,14 @@ struct HeadTransform {
   // sine has the sign with which that dimension takes its partner. Null in a layer that does not rotate.
   const float2* rotations;
   float epsilon;
-  int32_t partial_pairs = 0;            // with partial rotary the number of pairs, a power of two, and otherwise zero
-  const float* query_scales = nullptr;  // [batch token], or null for ones
+  int32_t partial_pairs = 0;  // with partial rotary the number of pairs, a power of two, and otherwise zero
+  float query_scale = 1;
+  const float* query_scales = nullptr;  // a further factor for each batch token, or null
+  bool norms_values = false;            // without weights
   const float* sinks = nullptr;         // [query head]: see LayerSpec::attention_sinks
 
   SFI_HOST_DEVICE float QueryScale(int32_t batch_token) const {
-    return query_scales != nullptr ? query_scales[batch_token] : 1.0F;
+    return query_scales != nullptr ? query_scale * query_scales[batch_token] : query_scale;
   }
 };
 

@@ -76,6 +76,8 @@ struct HeadVector {
     }
   }
 
+  __device__ void Normalise(float epsilon) { Scale(rsqrtf(SquareSum() / kHeadDim + epsilon)); }
+
   __device__ void Scale(float factor) {
 #pragma unroll
     for (int i = 0; i < kPairs; ++i) {

@@ -1,4 +1,5 @@
 #include "kernels/common/router.h"
+#include "kernels/common/soft_cap.h"
 #include "kernels/common/vocabulary_split.h"
 #include "kernels/cuda/four_floats.cuh"
 #include "kernels/cuda/head_vector.cuh"
@@ -9,16 +10,19 @@ namespace {
 
 constexpr int kThreads = 256;
 
-// An entry of HeadTransform::rotations.
-__device__ float2 RotationOf(const Embedding& embedding, bool is_local, int32_t position, int32_t dimension) {
-  const int32_t pairs = embedding.rotary_pairs;
-  if (dimension >= 2 * pairs) return {1, 0};
-  float sine, cosine;
-  const float* frequencies = is_local ? embedding.local_frequencies : embedding.inverse_frequencies;
-  const float amplitude = is_local ? 1 : embedding.rotary_amplitude;
-  sincosf(static_cast<float>(position) * frequencies[dimension % pairs], &sine, &cosine);
-  if (2 * pairs < embedding.head_dim && dimension < pairs) sine = -sine;
-  return {cosine * amplitude, sine * amplitude};
+// Thread i writes entry i of the block's token.
+__device__ void WriteRotation(const Rotary& rotary, int32_t position) {
+  static_assert(kMaxHeadDim / 2 <= kThreads);
+  const auto dimension = static_cast<int32_t>(threadIdx.x);
+  if (dimension >= rotary.head_dim / 2) return;
+  float2 rotation{1, 0};
+  if (dimension < 2 * rotary.pairs) {
+    float sine, cosine;
+    sincosf(static_cast<float>(position) * rotary.inverse_frequencies[dimension % rotary.pairs], &sine, &cosine);
+    if (2 * rotary.pairs < rotary.head_dim && dimension < rotary.pairs) sine = -sine;
+    rotation = {cosine * rotary.amplitude, sine * rotary.amplitude};
+  }
+  rotary.rotations[blockIdx.x * (rotary.head_dim / 2) + dimension] = rotation;
 }
 
 __global__ void __launch_bounds__(kThreads) EmbedKernel(Embedding embedding, Slots slots, Step step) {
@@ -42,12 +46,8 @@ __global__ void __launch_bounds__(kThreads) EmbedKernel(Embedding embedding, Slo
     squares += SquareSum(values);
     StoreProducts(values, LoadFour(embedding.first_gain + i), 1.0F, embedding.norm.scaled + offset + i);
   }
-  if (threadIdx.x < embedding.head_dim / 2) {
-    const int32_t entry = index * (embedding.head_dim / 2) + threadIdx.x;
-    embedding.rotations[entry] = RotationOf(embedding, false, token.position, threadIdx.x);
-    if (embedding.local_frequencies != nullptr)
-      embedding.local_rotations[entry] = RotationOf(embedding, true, token.position, threadIdx.x);
-  }
+  WriteRotation(embedding.rotary, token.position);
+  WriteRotation(embedding.local_rotary, token.position);
   if (threadIdx.x == 0 && embedding.query_scales != nullptr) {
     embedding.query_scales[index] = embedding.query_scaling.At(token.position);
   }
@@ -72,7 +72,7 @@ __device__ float SquareSumOfToken(const float4* values, int32_t hidden) {
 __device__ void WriteNorm(const RmsNorm& norm, float4* source, float squares, bool clears) {
   const bool defers = norm.square_sums != nullptr;
   if (defers) norm.square_sums[blockIdx.x * kSquareSumParts + threadIdx.x] = threadIdx.x == 0 ? squares : 0.0F;
-  const float scale = defers ? 1.0F : rsqrtf(squares / norm.hidden + norm.epsilon);
+  const float scale = norm.factor * (defers ? 1.0F : rsqrtf(squares / norm.hidden + norm.epsilon));
 #pragma unroll 4
   for (int32_t i = threadIdx.x; i < norm.hidden / 4; i += kThreads) {
     StoreProducts(source[i], LoadFour(norm.gain + 4 * i), scale,
@@ -89,6 +89,32 @@ __global__ void __launch_bounds__(kThreads) NormKernel(RmsNorm norm) {
   WriteNorm(norm, source, SquareSumOfToken(source, norm.hidden), norm.clears_residual);
 }
 
+// Calls use(i, four elements) for this thread's share of the norm of one token's `values`.
+template <typename Use>
+__device__ void ForEachNormed(const RmsNorm& norm, const float4* values, const Bf16* gain, Use use) {
+  const float scale = rsqrtf(SquareSumOfToken(values, norm.hidden) / norm.hidden + norm.epsilon);
+#pragma unroll 4
+  for (int32_t i = threadIdx.x; i < norm.hidden / 4; i += kThreads) {
+    const float4 x = values[i];
+    const float4 g = LoadFour(gain + 4 * i);
+    use(i, float4{x.x * scale * g.x, x.y * scale * g.y, x.z * scale * g.z, x.w * scale * g.w});
+  }
+}
+
+__device__ float4 ScaledSum(float4 a, float4 b, float factor) {
+  return {(a.x + b.x) * factor, (a.y + b.y) * factor, (a.z + b.z) * factor, (a.w + b.w) * factor};
+}
+
+__global__ void __launch_bounds__(kThreads) SetAsideKernel(RmsNorm norm, float* aside) {
+  LetNextStart();
+  WaitForPrevious();
+  float4* added = TokenOf(norm, norm.residual);
+  ForEachNormed(norm, added, norm.gain, [&](int32_t i, float4 normed) {
+    TokenOf(norm, aside)[i] = normed;
+    added[i] = {};
+  });
+}
+
 __global__ void __launch_bounds__(kThreads) JoinBranchKernel(Branch branch, RmsNorm norm) {
   const bool starts = branch.gain == nullptr;
   LetNextStart();
@@ -96,23 +122,33 @@ __global__ void __launch_bounds__(kThreads) JoinBranchKernel(Branch branch, RmsN
     PrefetchToL2(norm.gain + i);
     if (!starts) PrefetchToL2(branch.gain + i);
   }
+  const float factor = starts ? branch.embedding_scale : branch.scalar != nullptr ? *branch.scalar : 1;
   WaitForPrevious();
   float4* added = TokenOf(norm, norm.residual);
   float4* trunk = TokenOf(norm, branch.trunk);
-  const float scale =
-      starts ? branch.embedding_scale : rsqrtf(SquareSumOfToken(added, norm.hidden) / norm.hidden + norm.epsilon);
+  if (branch.inner_gain != nullptr) {
+    const float4* aside = TokenOf(norm, branch.aside);
+    ForEachNormed(norm, added, branch.inner_gain,
+                  [&](int32_t i, float4 normed) { added[i] = ScaledSum(aside[i], normed, 1); });
+  }
   float squares = 0;
-#pragma unroll 4
-  for (int32_t i = threadIdx.x; i < norm.hidden / 4; i += kThreads) {
-    const float4 x = added[i];
-    const float4 g = starts ? float4{1, 1, 1, 1} : LoadFour(branch.gain + 4 * i);
-    float4 sum = starts ? float4{} : trunk[i];
-    sum = {sum.x + x.x * scale * g.x, sum.y + x.y * scale * g.y, sum.z + x.z * scale * g.z, sum.w + x.w * scale * g.w};
+  const auto join = [&](int32_t i, float4 values) {
+    const float4 sum = ScaledSum(starts ? float4{} : trunk[i], values, factor);
     squares += SquareSum(sum);
     trunk[i] = sum;
     added[i] = {};
+  };
+  if (starts) {
+    for (int32_t i = threadIdx.x; i < norm.hidden / 4; i += kThreads) join(i, added[i]);
+  } else {
+    ForEachNormed(norm, added, branch.gain, join);
   }
   WriteNorm(norm, trunk, BlockReduce<kThreads>(squares, Add{}), /*clears=*/false);
+}
+
+__global__ void __launch_bounds__(kThreads) SoftCapKernel(float* logits, int64_t count, float cap) {
+  const int64_t index = int64_t{blockIdx.x} * kThreads + threadIdx.x;
+  if (index < count) logits[index] = SoftCap(logits[index], cap);
 }
 
 // Block (row, rank, stretch).
@@ -244,6 +280,7 @@ __global__ void __launch_bounds__(kThreads)
       if (head >= num_vectors) break;
       Vector& vector = vectors[i];
       if (head >= first_value) {
+        if (heads.transform.norms_values) vector.Normalise(heads.transform.epsilon);
         CacheValue<Element>(vector, pool, pool.layout.Cell(heads.layer, page, head - first_value),
                             token.position % kPageTokens);
         continue;
@@ -277,6 +314,14 @@ void Normalise(const RmsNorm& norm, int32_t tokens, Start start, cudaStream_t st
 
 void JoinAndNormalise(const Branch& branch, const RmsNorm& norm, int32_t tokens, Start start, cudaStream_t stream) {
   Launch(JoinBranchKernel, {dim3(tokens), kThreads, 0, start}, stream, branch, norm);
+}
+
+void SetBranchAside(const RmsNorm& norm, float* aside, int32_t tokens, Start start, cudaStream_t stream) {
+  Launch(SetAsideKernel, {dim3(tokens), kThreads, 0, start}, stream, norm, aside);
+}
+
+void CapLogits(float* logits, int64_t count, float cap, cudaStream_t stream) {
+  Launch(SoftCapKernel, {dim3(CeilDiv<int64_t>(count, kThreads)), kThreads}, stream, logits, count, cap);
 }
 
 void JoinLogits(const float* parts, int32_t ranks, int32_t rows, int32_t vocab_size, float* logits,

@@ -10,22 +10,25 @@
 // The work on single tokens that lies between the products.
 namespace sfi::cuda {
 
+struct Rotary {
+  const float* inverse_frequencies;  // [pairs]
+  int32_t pairs;
+  float amplitude;
+  int32_t head_dim;   // zero if the model has no such rotary embedding
+  float2* rotations;  // see HeadTransform
+};
+
 struct Embedding {
   WeightMatrix table;  // a rank's run of the vocabulary; other tokens get zeros
   int32_t first_token;
-  const float* inverse_frequencies;  // [rotary_pairs]
-  int32_t rotary_pairs;
-  float rotary_amplitude;
+  Rotary rotary;
+  Rotary local_rotary;
   QueryScaling query_scaling;
-  int32_t head_dim;
   int32_t live_tokens;     // the batch is padded past these; 0 means the step's decode tokens
   float* residual;         // [batch token][hidden]
-  float2* rotations;       // see HeadTransform
-  float* query_scales;     // likewise; may be null
+  float* query_scales;     // see HeadTransform; may be null
   const Bf16* first_gain;  // if not null, `norm` is written for it
   DeferredNorm norm;
-  const float* local_frequencies;  // of a second rotary embedding, or null
-  float2* local_rotations;
 };
 
 // Starts the residual of `tokens` batch tokens, and works out their rotations and query scales for all layers.
@@ -40,6 +43,7 @@ struct RmsNorm {
   float epsilon;
   float* square_sums = nullptr;  // if not null, the output and these are those of a DeferredNorm
   bool clears_residual = false;
+  float factor = 1;  // on the output
 };
 void Normalise(const RmsNorm& norm, int32_t tokens, Start start, cudaStream_t stream);
 
@@ -49,8 +53,18 @@ struct Branch {
   float* trunk;
   const Bf16* gain;  // null if the residual holds the embedding, which starts the trunk
   float embedding_scale;
+  const float* scalar = nullptr;  // if not null, it multiplies the trunk after the sum
+  // If not null, the branch is `aside` plus the norm of the residual with this gain.
+  const Bf16* inner_gain = nullptr;
+  float* aside = nullptr;
 };
 void JoinAndNormalise(const Branch& branch, const RmsNorm& norm, int32_t tokens, Start start, cudaStream_t stream);
+
+// Moves the norm of the residual to `aside`, as floats, and clears the residual. `norm.output` is not used.
+void SetBranchAside(const RmsNorm& norm, float* aside, int32_t tokens, Start start, cudaStream_t stream);
+
+// See SoftCap.
+void CapLogits(float* logits, int64_t count, float cap, cudaStream_t stream);
 
 // logits[row][vocab_size] from parts[rank][rows * longest run], where a rank's are [row][its run of the vocabulary].
 void JoinLogits(const float* parts, int32_t ranks, int32_t rows, int32_t vocab_size, float* logits,

@@ -171,7 +171,12 @@ __global__ void __launch_bounds__(kThreads)
   Queries::OfTile(prefill).PutInRing(layer);
 }
 
-// Block (token, four heads). The key heads follow the query heads.
+// The query heads, the key heads, and the value heads if those are normed.
+SFI_HOST_DEVICE int32_t TransformedHeads(const WindowLayer& layer) {
+  return layer.shape.num_heads + layer.shape.num_kv_heads * (layer.transform.norms_values ? 2 : 1);
+}
+
+// Block (token, four heads).
 template <int kHeadDim>
 __global__ void __launch_bounds__(kThreads) WindowHeadsKernel(const __grid_constant__ WindowLayer layer) {
   using Vector = HeadVector<kHeadDim>;
@@ -181,9 +186,13 @@ __global__ void __launch_bounds__(kThreads) WindowHeadsKernel(const __grid_const
   LetNextStart();
   const Vector gain = Vector::LoadIfAny(is_query ? transform.query_gain : transform.key_gain);
   WaitForPrevious();
-  if (head >= layer.shape.num_heads + layer.shape.num_kv_heads) return;
+  if (head >= TransformedHeads(layer)) return;
   Bf16* home = layer.qkv + layer.shape.QueryInBatch(head, blockIdx.x);
   Vector vector = Vector::Load(home);
+  if (head >= layer.shape.num_heads + layer.shape.num_kv_heads) {
+    vector.Normalise(transform.epsilon);
+    return vector.Store(home);
+  }
   const Vector rotation = Vector::LoadRotation(transform.rotations, blockIdx.x);
   if (transform.query_gain != nullptr) vector.Normalise(gain, transform.epsilon);
   vector.Rotate(rotation, transform.partial_pairs);
@@ -201,8 +210,8 @@ size_t SharedBytes() {
 }  // namespace
 
 void PrepareWindowHeads(const WindowLayer& layer, int32_t tokens, cudaStream_t stream) {
-  const dim3 grid(tokens, CeilDiv(layer.shape.num_heads + layer.shape.num_kv_heads, kAttentionWarps));
-  WithHeadDim(layer.shape.head_dim, [&]<int32_t kHeadDim>() {
+  const dim3 grid(tokens, CeilDiv(TransformedHeads(layer), kAttentionWarps));
+  WithHeadDim<kMaxWindowHeadDim>(layer.shape.head_dim, [&]<int32_t kHeadDim>() {
     Launch(WindowHeadsKernel<kHeadDim>, {grid, kThreads, 0, Start::kEarly}, stream, layer);
   });
 }
@@ -210,7 +219,7 @@ void PrepareWindowHeads(const WindowLayer& layer, int32_t tokens, cudaStream_t s
 void DecodeWindow(const WindowLayer& layer, const Step& step, int32_t rows, int32_t row_tokens, cudaStream_t stream) {
   const int32_t shares = CeilDiv(row_tokens * layer.shape.group_size(), kBlockColumns<false>);
   const BetweenProducts grid(rows * layer.shape.num_kv_heads * shares);
-  WithHeadDim(layer.shape.head_dim, [&]<int32_t kHeadDim>() {
+  WithHeadDim<kMaxWindowHeadDim>(layer.shape.head_dim, [&]<int32_t kHeadDim>() {
     Launch(WindowDecodeKernel<kHeadDim>, grid.Shape(kThreads, SharedBytes<kHeadDim>()), stream, layer, step, shares,
            grid);
   });
@@ -219,7 +228,7 @@ void DecodeWindow(const WindowLayer& layer, const Step& step, int32_t rows, int3
 void PrefillWindow(const WindowLayer& layer, const TiledChunks& prefill, cudaStream_t stream) {
   const int32_t shares = CeilDiv(kChunkTileTokens * layer.shape.group_size(), kBlockColumns<true>);
   const dim3 grid(prefill.num_tiles, layer.shape.num_kv_heads, shares);
-  WithHeadDim(layer.shape.head_dim, [&]<int32_t kHeadDim>() {
+  WithHeadDim<kMaxWindowHeadDim>(layer.shape.head_dim, [&]<int32_t kHeadDim>() {
     Launch(WindowPrefillKernel<kHeadDim>, {grid, kThreads, SharedBytes<kHeadDim>()}, stream, layer, prefill);
   });
   Launch(FillRingsKernel, {dim3(prefill.num_tiles, layer.shape.num_kv_heads), kThreads}, stream, layer, prefill);

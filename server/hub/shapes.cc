@@ -27,6 +27,13 @@ constexpr Family kQwen35Moe{"qwen3_5_moe_text", 248320, 1e7,
 constexpr Family kQwen3Next{"qwen3_next", 151936, 1e7,
                             R"({"head_dim": 256, "num_experts": 512, "num_experts_per_tok": 10})"};
 constexpr Family kGemma3{"gemma3_text", 262208, 1e6, R"({"sliding_window": 1024, "query_pre_attn_scalar": 168})"};
+constexpr Family kGemma4{"gemma4_text", 262144, 1e6,
+                         R"({"head_dim": 256, "sliding_window": 1024, "hidden_size_per_layer_input": 0,
+                             "attention_k_eq_v": true, "num_global_key_value_heads": 4, "final_logit_softcapping": 30})"};
+constexpr Family kGemma4Moe{"gemma4_text", 262144, 1e6,
+                            R"({"head_dim": 256, "sliding_window": 1024, "hidden_size_per_layer_input": 0,
+                             "attention_k_eq_v": true, "num_global_key_value_heads": 2, "final_logit_softcapping": 30,
+                             "enable_moe_block": true, "num_experts": 128, "top_k_experts": 8})"};
 constexpr Family kGptOss20{
     "gpt_oss", 201088, 1.5e5,
     R"({"head_dim": 64, "num_local_experts": 32, "quantization_config": {"quant_method": "mxfp4"}})"};
@@ -55,6 +62,8 @@ constexpr std::array kShapes = {
     Shape{"SmolLM3-3B", kSmolLm3, 36, 2048, 11008, 16, 4, true},
     Shape{"GLM-4.5-Air", kGlmAir, 46, 4096, 10944, 96, 8, false, 1408},
     Shape{"Gemma-3-27B", kGemma3, 62, 5376, 21504, 32, 16, true},
+    Shape{"Gemma-4-31B", kGemma4, 60, 5376, 21504, 32, 16, true},
+    Shape{"Gemma-4-26B-A4B", kGemma4Moe, 30, 2816, 2112, 16, 8, true, 704},
     Shape{"gpt-oss-20b", kGptOss20, 24, 2880, 2880, 64, 8, false},
     Shape{"Devstral-Small", kDevstral, 40, 5120, 32768, 32, 8, false},
 };

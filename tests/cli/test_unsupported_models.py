@@ -37,7 +37,7 @@ MODELS = {
         ),
         "biases in attention, weights quantised with modelopt",
     ),
-    "Gemma 4": (
+    "Gemma-4-E4B": (
         nested(
             "Gemma4ForConditionalGeneration",
             "gemma4_text",
@@ -45,11 +45,12 @@ MODELS = {
             | {
                 "global_head_dim": 512,
                 "final_logit_softcapping": 30,
-                "num_kv_shared_layers": 0,
+                "num_kv_shared_layers": 18,
+                "hidden_size_per_layer_input": 256,
                 "rope_parameters": {"full_attention": {"rope_type": "proportional"}},
             },
         ),
-        "the rope type proportional, heads of two sizes, soft-capped logits",
+        "layers that share KV, an embedding for each layer",
     ),
     "DeepSeek": (
         flat(

@@ -41,15 +41,29 @@ void MakeHybrid(ModelConfig& config) {
 
 void AddWindows(ModelConfig& config) {
   config.local_rotary = PlainRotary(config.head_dim, 1e3);
-  config.query_scaling.constant = 0.9F;
   config.embedding_scale = 50;
   LayerSpec full = config.layers.front();
   full.sandwich_norms = true;
   full.activation = Activation::kGelu;
+  full.query_scale = 0.9F;
   LayerSpec local = full;
   local.window = 75;
   local.local_rotary = true;
   config.layers = {local, full, local, full};
+}
+
+// After AddWindows.
+void MakeLikeGemma4(ModelConfig& config) {
+  config.window_kv_heads = 2 * config.num_kv_heads;
+  config.window_head_dim = config.head_dim / 2;
+  config.rotary = ProportionalRotary(config.head_dim, 1e5, 0.25, 1);
+  config.local_rotary = PlainRotary(config.window_head_dim, 1e3);
+  config.logit_cap = 8;
+  config.experts.shared_size = config.experts.count > 0 ? config.intermediate_size : 0;
+  for (LayerSpec& layer : config.layers) {
+    layer.norms_values = layer.has_scalar = true;
+    layer.norms_each_branch = layer.has_experts;
+  }
 }
 
 void AddSinksAndClamps(ModelConfig& config) {
@@ -174,7 +188,8 @@ void ExecutorTest::SetUp() {
     for (LayerSpec& layer : config_.layers) layer.router_bias = true;
   }
   if (shape.hybrid) MakeHybrid(config_);
-  if (shape.like_gemma) AddWindows(config_);
+  if (shape.like_gemma || shape.like_gemma4) AddWindows(config_);
+  if (shape.like_gemma4) MakeLikeGemma4(config_);
   if (shape.like_gpt_oss) AddSinksAndClamps(config_);
 
   weights_ = RandomWeights(config_);

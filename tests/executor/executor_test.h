@@ -35,6 +35,7 @@ struct ModelShape {
   bool like_glm = false;      // partial rotary, a sigmoid router with groups, and a shared expert
   bool hybrid = false;        // as Qwen3.5: a recurrent layer before each attention layer, and all its gates
   bool like_gemma = false;    // a window layer before each full one, sandwich norms and GELU
+  bool like_gemma4 = false;   // also smaller heads in window layers, norms of values and branches, and capped logits
   bool like_gpt_oss = false;  // windows too, with sinks, biases and clamped experts
   int32_t ranks = 1;
 };

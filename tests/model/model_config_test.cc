@@ -42,6 +42,8 @@ std::string Pattern(const Members& members, Field field) {
   return pattern;
 }
 
+const Members::value_type kGemma4 = {"architectures", R"(["Gemma4ForCausalLM"])"};
+const Members::value_type kNoLayerEmbeddings = {"hidden_size_per_layer_input", "0"};
 const Members::value_type kGemma3 = {"architectures", R"(["Gemma3ForCausalLM"])"};
 const Members::value_type kGptOss = {"architectures", R"(["GptOssForCausalLM"])"};
 const Members::value_type kQwen35 = {"architectures", R"(["Qwen3_5ForCausalLM"])"};
@@ -157,7 +159,7 @@ TEST(ModelConfigTest, OnlyAttentionLayersHaveKv) {
             (std::vector{0, 1, 2}));
 }
 
-TEST(ModelConfigTest, GemmasLocalLayersKeepTheirRotaryEmbeddingUnderAnyWindow) {
+TEST(ModelConfigTest, GemmasLocalLayersHaveTheirOwnRotaryEmbeddingAndNoMoreWindowThanContext) {
   Members members = {
       kGemma3, {"sliding_window_pattern", "2"}, {"rope_scaling", R"({"rope_type": "linear", "factor": 8})"}};
   EXPECT_EQ(Pattern(members, &LayerSpec::window), "1010");
@@ -165,9 +167,33 @@ TEST(ModelConfigTest, GemmasLocalLayersKeepTheirRotaryEmbeddingUnderAnyWindow) {
   EXPECT_EQ(config.rotary.inverse_frequencies.front(), 0.125F);
   EXPECT_EQ(config.local_rotary.inverse_frequencies.front(), 1);
   EXPECT_EQ(config.max_context, 40960);
-  members["sliding_window"] = "40960";
-  EXPECT_EQ(Pattern(members, &LayerSpec::window), "0000");
-  EXPECT_EQ(Pattern(members, &LayerSpec::local_rotary), "1010");
+  members["sliding_window"] = "1000000";
+  EXPECT_EQ(Parse(members).value().window_shape().window, 40960);
+}
+
+TEST(ModelConfigTest, Gemma4sFullLayersHaveTheirOwnHeadsInEitherSpelling) {
+  const Members published = {
+      kGemma4,
+      kNoLayerEmbeddings,
+      {"head_dim", "128"},
+      {"attention_k_eq_v", "true"},
+      {"layer_types", R"(["sliding_attention", "full_attention", "sliding_attention", "sliding_attention"])"},
+      {"global_head_dim", "256"},
+      {"num_global_key_value_heads", "1"}};
+  Members saved = published;
+  saved["global_head_dim"] = saved["num_global_key_value_heads"] = "null";
+  saved["per_layer_config"] =
+      R"({"01": {"head_dim": 256, "num_key_value_heads": 1}, "03": {"head_dim": 256, "num_key_value_heads": 1}})";
+  for (const Members& members : {published, saved}) {
+    EXPECT_EQ(Pattern(members, &LayerSpec::values_from_keys), "0101") << "the last layer always has full attention";
+    const ModelConfig config = Parse(members).value();
+    const WindowShape window = config.window_shape();
+    EXPECT_EQ((std::vector{config.num_kv_heads, config.head_dim, window.num_kv_heads, window.head_dim}),
+              (std::vector{1, 256, 2, 128}));
+    EXPECT_EQ(config.local_rotary.dims(), 128);
+    EXPECT_GT(config.rotary.inverse_frequencies.at(31), 0);
+    EXPECT_EQ(config.rotary.inverse_frequencies.at(32), 0);
+  }
 }
 
 TEST(ModelConfigTest, AHybridWithoutLayerTypesAttendsAtAnInterval) {
@@ -217,6 +243,13 @@ TEST(ModelConfigTest, RefusesByName) {
        "with awq (quantization_config) are not"},
       {Moe({{"quantization_config", R"({"quant_method": "mxfp4"})"}}), "with mxfp4 (quantization_config) are not"},
       {{kGemma3, {"hidden_activation", R"("silu")"}}, "silu (hidden_activation)"},
+      {{kGemma4}, "hidden_size_per_layer_input is not supported"},
+      {{kGemma4, kNoLayerEmbeddings, {"num_kv_shared_layers", "2"}}, "num_kv_shared_layers"},
+      {{kGemma4, kNoLayerEmbeddings, {"use_bidirectional_attention", R"("all")"}}, "use_bidirectional_attention"},
+      {{kGemma4, kNoLayerEmbeddings, {"global_head_dim", "96"}}, "a head_dim of 96"},
+      {{kGemma4, kNoLayerEmbeddings, {"per_layer_config", R"({"0": {"head_dim": 64}})"}}, "per_layer_config"},
+      {{kGemma4, kNoLayerEmbeddings, {"per_layer_config", R"({"3": {"hidden_size": 64}})"}}, "per_layer_config"},
+      {{kGemma4, kNoLayerEmbeddings, {"per_layer_config", R"({"9": {"head_dim": 64}})"}}, "per_layer_config"},
       {{kGemma3, {"final_logit_softcapping", "30"}}, "final_logit_softcapping"},
       {{kGemma3, {"use_bidirectional_attention", "true"}}, "use_bidirectional_attention"},
       {{kGemma3, {"rope_parameters", R"({"rope_type": "linear", "factor": 8})"}}, "must have the members"},

@@ -15,6 +15,8 @@ from tests.support import quantised_checkpoints, random_models, slow_fast_refere
 from tests.support.parity_probe import DENSE, FAST, PAPER, Job, ProbeError
 from tests.support.quantised_checkpoints import Fp8, Int4
 from tests.support.random_models import (
+    GEMMA4,
+    GEMMA4_ROPE,
     HYBRID,
     MULTIMODAL_ROPE,
     PARTIAL_ROPE,
@@ -45,9 +47,11 @@ GLM_GROUPS = {"n_group": 4, "topk_group": 2, "routed_scaling_factor": 2.5, "n_sh
 HYBRID_EXPERTS = HYBRID | EXPERTS | {"shared_expert_intermediate_size": 128}
 QWEN35_MOE = Recipe("qwen3_5_moe_text", 8, 1, 256, 128, rope=MULTIMODAL_ROPE, settings=HYBRID_EXPERTS)
 GPT_OSS = {"num_local_experts": 8, "num_experts_per_tok": 3, "intermediate_size": 96, "sliding_window": 24}
+GEMMA4_EXPERTS = EXPERTS | {"enable_moe_block": True, "top_k_experts": 3}
 RECIPES = {
     "gpt_oss": Recipe("gpt_oss", 16, 2, 64, 192, rope=YARN_ROPE | {"truncate": False}, settings=GPT_OSS),
     "gemma3": replace(random_models.RECIPES["gemma3"], settings=random_models.WINDOWS | {"intermediate_size": 256}),
+    "gemma4_moe": Recipe("gemma4_text", 8, 4, 128, 256, tied=True, rope=GEMMA4_ROPE, settings=GEMMA4 | GEMMA4_EXPERTS),
     "qwen3_next": Recipe(
         "qwen3_next", 4, 2, 256, 128, rope=PARTIAL_ROPE, settings=HYBRID_EXPERTS | {"mlp_only_layers": [1]}
     ),
@@ -111,7 +115,7 @@ def test_experts(probe, saved, name, ranks):
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
-@pytest.mark.parametrize("name", ["qwen3_next", "qwen3_5_moe", "qwen3_5_moe_text", "gemma3", "gpt_oss"])
+@pytest.mark.parametrize("name", ["qwen3_next", "qwen3_5_moe", "qwen3_5_moe_text", "gemma3", "gemma4_moe", "gpt_oss"])
 def test_layers_without_pages(probe, saved, name, ranks):
     assert_matches_transformers(probe, generate(probe, saved(name), ranks), saved(name))
 

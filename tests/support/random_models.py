@@ -50,6 +50,17 @@ GEMMA_ROPE = {
     "full_attention": {"rope_type": "linear", "rope_theta": 1e6, "factor": 8.0},
     "sliding_attention": {"rope_type": "default", "rope_theta": 1e4},
 }
+GEMMA4_ROPE = GEMMA_ROPE | {
+    "full_attention": {"rope_type": "proportional", "rope_theta": 1e6, "partial_rotary_factor": 0.25}
+}
+GEMMA4 = WINDOWS | {
+    "layer_types": ["sliding_attention", "full_attention"] * 2,
+    "global_head_dim": 256,
+    "num_global_key_value_heads": 1,
+    "attention_k_eq_v": True,
+    "hidden_size_per_layer_input": 0,
+    "final_logit_softcapping": 10.0,
+}
 SMOLLM3 = {"num_hidden_layers": 3, "no_rope_layers": [1, 0, 1]} | SPECIAL_IDS
 
 
@@ -92,6 +103,17 @@ RECIPES = {
     "gemma3_text": Recipe(
         "gemma3_text", 6, 1, 128, 144, tied=True, rope=GEMMA_ROPE, settings=WINDOWS | {"query_pre_attn_scalar": 168}
     ),
+    "gemma4": Recipe("gemma4_text", 4, 2, 256, 256, tied=True, rope=GEMMA4_ROPE, settings=GEMMA4, multimodal="gemma4"),
+    "gemma4_unified_text": Recipe(
+        "gemma4_unified_text",
+        6,
+        2,
+        64,
+        144,
+        tied=True,
+        rope=GEMMA4_ROPE,
+        settings=GEMMA4 | {"global_head_dim": 128, "attention_k_eq_v": False},
+    ),
     "qwen2_windows": Recipe("qwen2", 5, 1, 64, 320, settings=WINDOWS | {"use_sliding_window": True}),
 }
 
@@ -131,8 +153,10 @@ def save(recipe: Recipe, folder: Path) -> Path:
         for name, weight in model.named_parameters():
             noise = torch.randn(weight.shape, generator=generator)
             gain = 1.3 if any(part in name for part in ("q_proj", "k_proj", "q_norm", "k_norm")) else 1.0
-            if "norm" in name:
-                is_zero_centred = (is_hybrid and "linear_attn" not in name) or "gemma" in recipe.model_type
+            if "q_norm" in name and "gemma4" in recipe.model_type:  # its attention does not scale the logits down
+                gain *= weight.numel() ** -0.5
+            if "norm" in name or name.endswith("scale"):
+                is_zero_centred = (is_hybrid and "linear_attn" not in name) or "gemma3" in recipe.model_type
                 weight.copy_(gain * (1 + 0.25 * noise) - int(is_zero_centred))
             elif "A_log" in name:  # heads remember for a few tokens, or for hundreds
                 weight.copy_(2 * noise - 3)
@@ -148,6 +172,8 @@ def save(recipe: Recipe, folder: Path) -> Path:
                 weight.copy_(gain * noise * (0.3 if "embed" in name else weight.shape[-1] ** -0.5))
     model.to(recipe.dtype)
     for module in model.modules():
+        if hasattr(module, "layer_scalar"):
+            module.layer_scalar.uniform_(0.5, 1, generator=generator)
         if hasattr(module, "e_score_correction_bias"):
             # It stays in float32, and around 40 bf16 would round its differences away.
             noise = torch.randn(module.e_score_correction_bias.shape, generator=generator)

@@ -54,7 +54,7 @@ class Loader {
 
   PackedMatrix Bf16Matrix(const TensorParts& parts) { return Matrix(parts); }
 
-  CpuMlpWeights Mlp(const MlpWeights& mlp, Activation activation = Activation::kSilu) {
+  CpuMlpWeights Mlp(const MlpWeights& mlp, Activation activation) {
     using enum PackedMatrix::Kind;
     return {Matrix(GateAndUp(mlp), activation == Activation::kSilu ? kGated : kPlain), Matrix({mlp.down}), activation,
             Vector({mlp.gate_up_bias}), Vector({mlp.down_bias})};
@@ -97,7 +97,7 @@ absl::StatusOr<CpuWeights> LoadCpuWeights(const ModelConfig& config, const Model
     weights.layers.push_back({CpuLayerWeights::Load(config, layer, load)});
     CpuLayerWeights& own = weights.layers.back();
     for (const MlpWeights& mlp : layer.mlps) own.mlps.push_back(load.Mlp(mlp, activation));
-    if (layer.shared_expert.gate.size() > 0) own.shared_expert = load.Mlp(layer.shared_expert);
+    if (layer.shared_expert.gate.size() > 0) own.shared_expert = load.Mlp(layer.shared_expert, activation);
   }
   weights.final_norm = load.Vector({source.final_norm});
   return weights;

@@ -1,5 +1,4 @@
-#include <algorithm>
-#include <functional>
+#include <cmath>
 
 #include "kernels/cpu/bf16.h"
 #include "kernels/cpu/vector_math.h"
@@ -29,17 +28,17 @@ void ForwardPass::Attend(int32_t layer, const Batch& batch) {
   const std::vector<float>& sinks = weights_.layers[layer].sinks;
   for (size_t i = 0; !sinks.empty() && i < log_sums_.size(); ++i) {
     const float share = Sigmoid(log_sums_[i] - sinks[i % sinks.size()]);
-    for (float& value : std::span(attended_).subspan(i * config_.head_dim, config_.head_dim)) value *= share;
+    Scale(std::span(attended_).subspan(i * config_.head_dim, config_.head_dim), share);
   }
 }
 
 void ForwardPass::AttendToWindow(int32_t layer, const Batch& batch) {
+  const WindowShape shape = config_.window_shape();
   ForEachToken([&](int64_t token) {
     TransformHeads(layer, token);
-    const std::span<float> own = std::span(qkv_).subspan(token * config_.qkv_width(), config_.qkv_width());
-    for (float& value : own.subspan(config_.query_width())) value = Bf16ToFloat(FloatToBf16(value));
+    const std::span<float> own = std::span(qkv_).subspan(token * shape.qkv_width(), shape.qkv_width());
+    for (float& value : own.subspan(shape.query_width())) value = Bf16ToFloat(FloatToBf16(value));
   });
-  const WindowShape shape = config_.window_shape();
   for (const auto& [tokens, state] : batch.state_rows) {
     const WindowRow row{tokens.first_token, tokens.num_tokens, places_[tokens.first_token].position,
                         &state->rings[config_.FirstRingElement(layer)]};
@@ -97,21 +96,25 @@ void ForwardPass::Recur(int32_t layer, const Batch& batch) {
 void ForwardPass::TransformHeads(int32_t layer, int64_t token) {
   const LayerSpec& spec = config_.layers[layer];
   const CpuLayerWeights& weights = weights_.layers[layer];
-  const int64_t head_dim = config_.head_dim;
-  const int64_t rotary_dims = config_.rotary.dims();
-  float* qkv = &qkv_[token * config_.qkv_width()];
-  std::transform(weights.qkv_bias.begin(), weights.qkv_bias.end(), qkv, qkv, std::plus());
-  // The key heads follow the query heads.
-  for (int32_t head = 0; head < config_.num_heads + config_.num_kv_heads; ++head) {
-    float* values = qkv + head * head_dim;
-    const std::vector<float>& norm = head < config_.num_heads ? weights.query_norm : weights.key_norm;
-    if (!norm.empty()) RmsNorm({values, norm.size()}, norm.data(), config_.norm_epsilon, values);
+  const AttentionHeads heads = config_.HeadsOf(spec);
+  const int64_t rotary_dims = (spec.local_rotary ? config_.local_rotary : config_.rotary).dims();
+  const std::span<float> qkv = std::span(qkv_).subspan(token * heads.qkv_width(), heads.qkv_width());
+  const auto vector_at = [&](int64_t head) { return qkv.subspan(head * heads.head_dim, heads.head_dim); };
+  AddScaled(weights.qkv_bias, 1, qkv.data());
+  const int32_t first_value = heads.num_heads + heads.num_kv_heads;
+  for (int32_t head = 0; head < first_value; ++head) {
+    const std::span<float> values = vector_at(head);
+    const std::vector<float>& norm = head < heads.num_heads ? weights.query_norm : weights.key_norm;
+    if (!norm.empty()) RmsNorm(values, norm.data(), config_.norm_epsilon, values.data());
     if (spec.rotates)
-      Rotate(&(spec.local_rotary ? local_rotations_ : rotations_)[token * rotary_dims], rotary_dims, values);
+      Rotate(&(spec.local_rotary ? local_rotations_ : rotations_)[token * rotary_dims], rotary_dims, values.data());
   }
-  if (!config_.query_scaling.has_effect()) return;
-  const float scale = config_.query_scaling.At(places_[token].position);
-  for (float& value : std::span(qkv, config_.query_width())) value *= scale;
+  for (int32_t head = 0; spec.norms_values && head < heads.num_kv_heads; ++head) {
+    const std::span<float> values = vector_at(first_value + head);
+    Scale(values, 1 / std::sqrt(SumOfSquares(values) / static_cast<float>(values.size()) + config_.norm_epsilon));
+  }
+  const float scale = spec.query_scale * config_.query_scaling.At(places_[token].position);
+  if (scale != 1) Scale(qkv.first(heads.query_width()), scale);
 }
 
 }  // namespace sfi

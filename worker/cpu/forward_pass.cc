@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "kernels/common/soft_cap.h"
 #include "kernels/cpu/vector_math.h"
 #include "worker/model/sharding.h"
 
@@ -54,17 +55,36 @@ std::span<const float> ForwardPass::Run(const Batch& batch) {
     });
     Normalise(layer.mlp_norm);
     AddToResidual(layer.mlp_output_norm, [&](float* sums) { RunMlp(index, sums); });
+    if (!layer.scalar.empty()) Scale(residual_, layer.scalar.front());
   }
   Normalise(weights_.final_norm);
   ProjectToLogits();
+  if (config_.logit_cap > 0) {
+    for (float& logit : logits_) logit = SoftCap(logit, config_.logit_cap);
+  }
   return logits_;
 }
 
 void ForwardPass::RunMlp(int32_t index, float* sums) {
   const CpuLayerWeights& layer = weights_.layers[index];
   if (!config_.layers[index].has_experts) return RunDenseMlp(layer.mlps.front(), {}, sums);
-  mixture_.Run(layer, normed_.data(), num_tokens_, sums);
+  if (config_.layers[index].norms_each_branch) return RunNormedBranches(layer, sums);
+  mixture_.Route(layer, normed_.data(), num_tokens_);
+  mixture_.Run(layer, normed_.data(), sums);
   if (layer.shared_expert) RunDenseMlp(*layer.shared_expert, layer.shared_gate, sums);
+}
+
+void ForwardPass::RunNormedBranches(const CpuLayerWeights& layer, float* sums) {
+  // Every rank gets both branches whole, so all but the first drop them.
+  std::vector<float> both(int64_t{num_tokens_} * config_.hidden_size);
+  AddNormed(layer.shared_output_norm, both.data(),
+            [&](float* own) { RunDenseMlp(layer.shared_expert.value(), {}, own); });
+  Normalise(layer.router_norm);
+  Scale(normed_, config_.router_input_scale());
+  mixture_.Route(layer, normed_.data(), num_tokens_);
+  Normalise(layer.routed_input_norm);
+  AddNormed(layer.routed_output_norm, both.data(), [&](float* own) { mixture_.Run(layer, normed_.data(), own); });
+  if (links_.all->rank() == 0) AddScaled(both, 1, sums);
 }
 
 void ForwardPass::RunDenseMlp(const CpuMlpWeights& mlp, std::span<const float> gate, float* sums) {
@@ -73,28 +93,31 @@ void ForwardPass::RunDenseMlp(const CpuMlpWeights& mlp, std::span<const float> g
   if (!gate.empty()) {
     ForEachToken([&](int64_t token) {
       const float weight = Sigmoid(Dot(gate, &normed_[token * gate.size()]));
-      for (float& value : activated.subspan(token * width, width)) value *= weight;
+      Scale(activated.subspan(token * width, width), weight);
     });
   }
   matmul_.Run(mlp.down, activated.data(), num_tokens_, MatMul::Mode::kAdd, sums);
 }
 
 void ForwardPass::AddToResidual(const std::vector<float>& gain, absl::FunctionRef<void(float* sums)> add_share) {
+  if (!gain.empty()) return AddNormed(gain, residual_.data(), add_share);
+  // Only the first rank keeps the residual, so the sum over the ranks has it once.
+  const std::span<float> residual = std::span(residual_).first(int64_t{num_tokens_} * config_.hidden_size);
+  if (links_.all->rank() > 0) std::ranges::fill(residual, 0);
+  add_share(residual.data());
+  links_.all->AllReduce(residual);
+}
+
+void ForwardPass::AddNormed(const std::vector<float>& gain, float* target,
+                            absl::FunctionRef<void(float* sums)> add_share) {
   const int64_t hidden = config_.hidden_size;
-  if (gain.empty()) {
-    // Only the first rank keeps the residual, so the sum over the ranks has it once.
-    const std::span<float> residual = std::span(residual_).first(num_tokens_ * hidden);
-    if (links_.all->rank() > 0) std::ranges::fill(residual, 0);
-    add_share(residual.data());
-    return links_.all->AllReduce(residual);
-  }
-  branch_.assign(num_tokens_ * hidden, 0);
-  add_share(branch_.data());
-  links_.all->AllReduce(branch_);
+  std::vector<float> branch(num_tokens_ * hidden);
+  add_share(branch.data());
+  links_.all->AllReduce(branch);
   ForEachToken([&](int64_t token) {
-    const std::span<float> own = std::span(branch_).subspan(token * hidden, hidden);
+    const std::span<float> own = std::span(branch).subspan(token * hidden, hidden);
     RmsNorm(own, gain.data(), config_.norm_epsilon, own.data());
-    AddScaled(own, 1, &residual_[token * hidden]);
+    AddScaled(own, 1, target + token * hidden);
   });
 }
 
@@ -146,7 +169,7 @@ void ForwardPass::Embed(const Batch& batch) {
     WriteRotation(config_.local_rotary, position, local_rotations_.data() + token * config_.local_rotary.dims());
   });
   links_.all->AllReduce(residual_);
-  for (float& value : residual_) value *= config_.embedding_scale;
+  Scale(residual_, config_.embedding_scale);
 }
 
 // Once the last layer has mixed, nothing reads what the other tokens would go on to compute.

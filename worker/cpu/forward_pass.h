@@ -74,7 +74,10 @@ class ForwardPass {
   void KeepSampledTokens(const Batch& batch, int64_t width);
   void RunMlp(int32_t index, float* sums);
   void RunDenseMlp(const CpuMlpWeights& mlp, std::span<const float> gate, float* sums);
-  // If `gain` has elements, the ranks' sum is normed with it first.
+  void RunNormedBranches(const CpuLayerWeights& layer, float* sums);
+  // Adds the norm of the ranks' sum to `target`.
+  void AddNormed(const std::vector<float>& gain, float* target, absl::FunctionRef<void(float* sums)> add_share);
+  // Likewise to the residual, with a norm only if `gain` has elements.
   void AddToResidual(const std::vector<float>& gain, absl::FunctionRef<void(float* sums)> add_share);
   void ProjectToLogits();
   void Normalise(const std::vector<float>& weights);
@@ -95,7 +98,7 @@ class ForwardPass {
   // Each has a row for every token.
   std::vector<Place> places_;
   std::vector<float> rotations_, local_rotations_;  // a cosine for each rotary pair, then the sines
-  std::vector<float> residual_, branch_, normed_, qkv_, gates_, attended_, log_sums_, logits_;
+  std::vector<float> residual_, normed_, qkv_, gates_, attended_, log_sums_, logits_;
   std::vector<float> own_logits_, gathered_logits_;  // only with several ranks
 };
 

@@ -9,19 +9,25 @@
 
 namespace sfi {
 
-void Mixture::Run(const CpuLayerWeights& layer, const float* in, int32_t tokens, float* sums) {
+void Mixture::Route(const CpuLayerWeights& layer, const float* in, int32_t tokens) {
   const int64_t count = config_.count;
   router_logits_.resize(tokens * count);
   matmul_.Run(layer.router, in, tokens, MatMul::Mode::kAssign, router_logits_.data());
   for (std::vector<Assignment>& group : groups_) group.clear();
   for (int64_t token = 0; token < tokens; ++token)
-    Route(token, std::span(router_logits_).subspan(token * count, count), layer.router_bias);
-  for (int64_t expert = 0; expert < count; ++expert) {
+    RouteToken(token, std::span(router_logits_).subspan(token * count, count), layer.router_bias);
+  for (size_t expert = 0; expert < layer.expert_scales.size(); ++expert) {
+    for (Assignment& assignment : groups_[expert]) assignment.weight *= layer.expert_scales[expert];
+  }
+}
+
+void Mixture::Run(const CpuLayerWeights& layer, const float* in, float* sums) {
+  for (int32_t expert = 0; expert < config_.count; ++expert) {
     if (!groups_[expert].empty()) RunExpert(layer.mlps[expert], groups_[expert], in, sums);
   }
 }
 
-void Mixture::Route(int64_t token, std::span<float> logits, std::span<const float> bias) {
+void Mixture::RouteToken(int64_t token, std::span<float> logits, std::span<const float> bias) {
   const RouterRule& rule = config_.router;
   const bool sigmoid = rule.scoring == RouterScoring::kSigmoid;
   if (!sigmoid) AddScaled(bias, 1, logits.data());

@@ -18,8 +18,9 @@ class Mixture {
   Mixture(const ExpertConfig& config, MatMul& matmul)
       : config_(config), matmul_(matmul), activator_(matmul), groups_(config.count) {}
 
-  // `in` and `sums` are [tokens][hidden size]. The result is added to `sums`.
-  void Run(const CpuLayerWeights& layer, const float* in, int32_t tokens, float* sums);
+  // `in` and `sums` are [tokens][hidden size]. Route chooses the experts, and Run adds their results to `sums`.
+  void Route(const CpuLayerWeights& layer, const float* in, int32_t tokens);
+  void Run(const CpuLayerWeights& layer, const float* in, float* sums);
 
  private:
   struct Assignment {
@@ -27,7 +28,7 @@ class Mixture {
     float weight;
   };
 
-  void Route(int64_t token, std::span<float> logits, std::span<const float> bias);
+  void RouteToken(int64_t token, std::span<float> logits, std::span<const float> bias);
   std::span<const float> BiasedScores(std::span<const float> logits, std::span<const float> bias);
   // The indices of the `count` highest scores, the best first. They are the start of `ranking_`.
   std::span<const int32_t> Best(std::span<const float> scores, int32_t count);

@@ -50,6 +50,7 @@ Activations AllocateActivations(const ModelConfig& config, int64_t samples, int6
   return {
       .residual = memory.Allocate<float>(tokens * config.hidden_size),
       .trunk = config.has_sandwich_norms() ? memory.Allocate<float>(tokens * config.hidden_size) : nullptr,
+      .aside = config.layers.front().norms_each_branch ? memory.Allocate<float>(tokens * config.hidden_size) : nullptr,
       .norm = {memory.Allocate<Bf16>(tokens * config.hidden_size),
                memory.Allocate<float>(int64_t{kMediumBatchTokens} * kSquareSumParts), config.norm_epsilon},
       .rotations = memory.Allocate<float2>(tokens * config.head_dim / 2),

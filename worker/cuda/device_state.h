@@ -26,6 +26,7 @@ inline constexpr int kSelectorLanes = 2;
 struct Activations {
   float* residual;
   float* trunk;       // only with sandwich norms: see Branch
+  float* aside;       // only if each branch has a norm: likewise
   DeferredNorm norm;  // for a large batch, `scaled` holds the finished norm
   float2* rotations;
   float2* local_rotations;

@@ -42,13 +42,15 @@ HeadTransform ForwardPass::TransformOf(int32_t layer) const {
   const Activations& x = state_.activations;
   const LayerSpec& spec = config_.layers[layer];
   const float2* rotations = spec.local_rotary ? x.local_rotations : x.rotations;
-  const int32_t rotary_dims = config_.rotary.dims();
+  const int32_t rotary_dims = (spec.local_rotary ? config_.local_rotary : config_.rotary).dims();
   return {.query_gain = weights_.layers[layer].query_norm,
           .key_gain = weights_.layers[layer].key_norm,
           .rotations = spec.rotates ? rotations : nullptr,
           .epsilon = config_.norm_epsilon,
-          .partial_pairs = rotary_dims < config_.head_dim ? rotary_dims / 2 : 0,
+          .partial_pairs = rotary_dims < config_.HeadsOf(spec).head_dim ? rotary_dims / 2 : 0,
+          .query_scale = spec.query_scale,
           .query_scales = x.query_scales,
+          .norms_values = spec.norms_values,
           .sinks = weights_.layers[layer].sinks};
 }
 

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 
+#include "kernels/cuda/token_ops.h"
 #include "worker/cuda/device_state.h"
 #include "worker/cuda/device_weights.h"
 #include "worker/cuda/prefill_batch.h"
@@ -51,8 +52,11 @@ class ForwardPass {
   bool IsFused(const BatchShape& batch) const;
   void EmbedTokens(const BatchShape& batch, const Bf16* deferred_gain) const;
   void SumOverRanks(const BatchShape& batch) const;
-  // `branch_gain` is that of the sandwich norm which is due first, if any is.
-  void NormaliseResidual(const BatchShape& batch, const Bf16* branch_gain, const Bf16* gain, int32_t tokens,
+  Start StartAfterSum() const;
+  // With sandwich norms, what is still to be added to the trunk: the embedding, or the last layer's MLP.
+  Branch BranchBefore(int32_t layer) const;
+  RmsNorm NormOf(const BatchShape& batch, float* input, const Bf16* gain) const;
+  void NormaliseResidual(const BatchShape& batch, const Branch& branch, const Bf16* gain, int32_t tokens,
                          const StepRow* gather = nullptr) const;
   // These two give a product's input in the order of its matrix's columns.
   Bf16* InputOf(const BatchShape& batch, const WeightMatrix& weights, Bf16* input) const;
@@ -66,7 +70,9 @@ class ForwardPass {
   void AddToResidual(const BatchShape& batch, const WeightMatrix& weights, Bf16* input, const Bf16* next_gain) const;
   void ProjectToLogits(const BatchShape& batch, const WeightMatrix& weights, int32_t tokens, float* logits) const;
   void RunMlp(const BatchShape& batch, int32_t index, const Bf16* next_gain) const;
+  void RunNormedBranches(const BatchShape& batch, int32_t index, const Bf16* next_gain) const;
   void ProjectAndGate(const BatchShape& batch, const WeightMatrix& gate_up, Activation activation) const;
+  // Follows the router's product.
   void RunExperts(const BatchShape& batch, const DeviceLayer& layer, Activation activation,
                   const Bf16* next_gain) const;
   void ComputeLogits(const BatchShape& batch) const;

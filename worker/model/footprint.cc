@@ -17,7 +17,10 @@ Footprint FootprintOf(const ModelConfig& config, const ModelWeights& weights, De
         CeilDiv(tensor.rows, tensor.scale_block_rows()) * CeilDiv(tensor.columns, tensor.scale_block_columns());
     return tensor.size() + scales * int64_t{sizeof(float)};
   };
-  const int64_t held = weights.Sum(bytes);
+  int64_t held = weights.Sum(bytes);
+  for (const LayerWeights& layer : weights.layers) {
+    if (layer.value.size() == 0) held += bytes(layer.key);  // which is held twice: see MixerParts
+  }
   int64_t unread = weights.lm_head.size() == 0 ? 0 : bytes(weights.embedding);
   for (const LayerWeights& layer : weights.layers) {
     for (size_t index = Max(config.experts.per_token, 1); index < layer.mlps.size(); ++index) {

@@ -39,7 +39,7 @@ MixerParts MixerParts::Of(const ModelConfig& config, const LayerWeights& layer) 
     parts.input.assign(both.begin(), both.begin() + config.num_heads);
     parts.gates.assign(both.begin() + config.num_heads, both.end());
   }
-  parts.input.insert(parts.input.end(), {layer.key, layer.value});
+  parts.input.insert(parts.input.end(), {layer.key, layer.value.size() > 0 ? layer.value : layer.key});
   return parts;
 }
 

@@ -39,6 +39,9 @@ struct JoinedLayer {
   Matrix router;
   Floats router_bias;
   Vector shared_gate;
+  Floats scalar;
+  Vector shared_output_norm, routed_input_norm, routed_output_norm, router_norm;
+  Floats expert_scales;
 
   // `load` copies tensors to the executor's device. Vector may round them to bf16, and Matrix may keep them quantised.
   template <typename Loader>
@@ -46,7 +49,9 @@ struct JoinedLayer {
     const MixerParts mixer = MixerParts::Of(config, layer);
     const DeltaWeights& delta = layer.delta;
     const bool is_linear = layer.linear_router.size() > 0;
-    const WeightTensor& router = is_linear ? layer.linear_router : layer.router;
+    const WeightTensor& router = is_linear                        ? layer.linear_router
+                                 : layer.normed_router.size() > 0 ? layer.normed_router
+                                                                  : layer.router;
     return {.attention_norm = load.Vector({layer.attention_norm}),
             .qkv = load.Matrix(mixer.input),
             .gates = mixer.gates.empty()     ? Matrix{}
@@ -67,7 +72,13 @@ struct JoinedLayer {
             .mlp_output_norm = load.Vector({layer.mlp_output_norm}),
             .router = router.size() > 0 ? load.Matrix({router}) : Matrix{},
             .router_bias = load.Floats(is_linear ? layer.linear_router_bias : layer.router_bias),
-            .shared_gate = load.Vector({layer.shared_gate})};
+            .shared_gate = load.Vector({layer.shared_gate}),
+            .scalar = load.Floats(layer.scalar),
+            .shared_output_norm = load.Vector({layer.shared_output_norm}),
+            .routed_input_norm = load.Vector({layer.routed_input_norm}),
+            .routed_output_norm = load.Vector({layer.routed_output_norm}),
+            .router_norm = load.Vector({layer.router_norm}),
+            .expert_scales = load.Floats(layer.expert_scales)};
   }
 };
 

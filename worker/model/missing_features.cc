@@ -54,6 +54,9 @@ class FeatureSurvey {
     const std::string type = model_.Text("model_type", "").value_or("");
     const bool is_gemma = absl::StartsWith(type, "gemma");
     if (is_gemma) seen_.insert({"a rotary embedding for each kind of layer", "the activation gelu_pytorch_tanh"});
+    if (absl::StartsWith(type, "gemma4")) {
+      seen_.insert({"heads of two sizes", "layers of different sizes", "soft-capped logits"});
+    }
     for (const auto& [key, feature] : kFeaturesByKey) {
       if (IsSet(key)) Add(feature, key);
     }
@@ -132,8 +135,9 @@ class FeatureSurvey {
     if (objects.size() > 1) Add("a rotary embedding for each kind of layer", key);
     for (const nlohmann::json* object : objects) {
       const ConfigFields rope(object, "");
-      SurveyRotary(rope);
       const std::string type = rope.Text(rope.Has("rope_type") ? "rope_type" : "type", "default").value_or("default");
+      if (type == "proportional") continue;
+      SurveyRotary(rope);
       if (type != "default" && type != "linear" && type != "llama3" && type != "yarn")
         Add("the rope type " + type, key);
     }

@@ -18,6 +18,18 @@ namespace {
 
 using Json = nlohmann::json;
 
+absl::Status CheckHeads(const AttentionHeads& heads) {
+  if (!IsSupportedHeadDim(heads.head_dim)) {
+    return RefuseConfig("a head_dim of ", heads.head_dim,
+                        " is not supported; these are: ", absl::StrJoin(kHeadDims, ", "));
+  }
+  if (heads.num_heads % heads.num_kv_heads != 0) {
+    return RefuseConfig("num_attention_heads (", heads.num_heads, ") is not a multiple of num_key_value_heads (",
+                        heads.num_kv_heads, ")");
+  }
+  return absl::OkStatus();
+}
+
 absl::Status ReadSizes(const ConfigFields& top, const Family& family, ModelConfig& config) {
   SFI_ASSIGN_OR_RETURN(const int32_t num_layers, top.Size("num_hidden_layers", kMaxCount));
   config.layers.assign(num_layers, family.layer);
@@ -29,14 +41,7 @@ absl::Status ReadSizes(const ConfigFields& top, const Family& family, ModelConfi
   SFI_ASSIGN_OR_RETURN(config.vocab_size, top.Size("vocab_size", kMaxWidth));
   SFI_ASSIGN_OR_RETURN(config.max_context, top.Size("max_position_embeddings", kMaxContext));
 
-  if (!IsSupportedHeadDim(config.head_dim)) {
-    return RefuseConfig("a head_dim of ", config.head_dim,
-                        " is not supported; these are: ", absl::StrJoin(kHeadDims, ", "));
-  }
-  if (config.num_heads % config.num_kv_heads != 0) {
-    return RefuseConfig("num_attention_heads (", config.num_heads, ") is not a multiple of num_key_value_heads (",
-                        config.num_kv_heads, ")");
-  }
+  SFI_RETURN_IF_ERROR(CheckHeads(config.heads()));
   if (config.hidden_size % kWidthMultiple != 0 || config.intermediate_size % kWidthMultiple != 0) {
     return RefuseConfig("hidden_size (", config.hidden_size, ") and intermediate_size (", config.intermediate_size,
                         ") must be multiples of ", kWidthMultiple);
@@ -127,7 +132,21 @@ int32_t ModelConfig::FirstStateHead(int32_t layer) const {
 }
 
 WindowShape ModelConfig::window_shape() const {
-  return {std::ranges::max(layers, {}, &LayerSpec::window).window, num_heads, num_kv_heads, head_dim};
+  const LayerSpec widest = std::ranges::max(layers, {}, &LayerSpec::window);
+  return {HeadsOf(widest), widest.window};
+}
+
+AttentionHeads ModelConfig::HeadsOf(const LayerSpec& layer) const {
+  return layer.window > 0 && window_head_dim > 0 ? AttentionHeads{num_heads, window_kv_heads, window_head_dim}
+                                                 : heads();
+}
+
+int32_t ModelConfig::WidestMixerInput() const {
+  return std::max({qkv_width(), window_shape().qkv_width(), delta.projection_width()});
+}
+
+int32_t ModelConfig::WidestMixerOutput() const {
+  return std::max({query_width(), window_shape().query_width(), delta.value_width()});
 }
 
 int64_t ModelConfig::FirstRingElement(int32_t layer) const {
@@ -150,8 +169,8 @@ absl::StatusOr<ModelConfig> DescribeModel(std::string_view json) {
   SFI_RETURN_IF_ERROR(ReadSizes(top, *family, config));
   SFI_ASSIGN_OR_RETURN(config.quantization, ReadQuantization(top.Has("quantization_config") ? top : outer));
   SFI_RETURN_IF_ERROR(RefuseUndescribedKeys(top, *family));
-  SFI_RETURN_IF_ERROR(family->layer.local_rotary ? ReadRotaryByLayerType(top, config)
-                                                 : ReadRotary(top, family->partial_rotary, config));
+  // A family with a rotary embedding for each kind of layer reads them itself.
+  if (!family->layer.local_rotary) SFI_RETURN_IF_ERROR(ReadRotary(top, family->partial_rotary, config));
   SFI_RETURN_IF_ERROR(ReadMixers(top, config));
   SFI_ASSIGN_OR_RETURN(const double epsilon, top.Positive("rms_norm_eps", 1e-6));
   config.norm_epsilon = static_cast<float>(epsilon);
@@ -176,6 +195,10 @@ absl::Status CheckComputable(const ModelConfig& config) {
     if (layer.mixer == Mixer::kRecurrent && config.delta.value_heads == 0) {
       return RefuseConfig("layer_types has linear_attention layers, which are not supported for ", config.architecture);
     }
+  }
+  SFI_RETURN_IF_ERROR(CheckHeads(config.heads()));
+  if (const WindowShape shape = config.window_shape(); shape.window > 0 && shape.head_dim > kMaxWindowHeadDim) {
+    return RefuseConfig("a head_dim of ", shape.head_dim, " is not supported in sliding_attention layers");
   }
   if (config.num_kv_layers() == 0) {
     return RefuseConfig("a model needs a layer of full attention, and this one has only ",

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -36,7 +37,9 @@ struct ExpertConfig {
   int32_t intermediate_size = 0;  // a multiple of kWidthMultiple
   int32_t shared_size = 0;        // likewise; several shared experts are one MLP of their widths together
   RouterRule router{};
-  const char* shared_name = "shared_experts";  // in a checkpoint
+  // In a checkpoint, after the layer's prefix.
+  const char* name = "mlp.experts";
+  const char* shared_name = "mlp.shared_experts";
 };
 
 // How a layer mixes information between tokens.  The recurrent one is a gated DeltaNet.
@@ -50,15 +53,22 @@ struct LayerSpec {
   bool rotates = true;  // false in a layer without rotary embedding (NoPE)
   bool qkv_bias = false;
   bool output_bias = false;
-  bool attention_sinks = false;  // each head has a learned logit, which takes a share of the softmax and has no value
-  bool qk_norm = false;          // RMSNorm on each query and key head
-  bool has_experts = false;      // in place of one MLP
-  bool router_bias = false;      // which RouterScoring::kSigmoid needs
-  bool shared_gate = false;      // the shared expert's output is weighted by a sigmoid of the token
-  bool interleaved = false;      // a recurrent layer's projections are stored together, key head by key head
-  bool local_rotary = false;     // it uses ModelConfig::local_rotary
-  bool sandwich_norms = false;   // what the mixer and the MLP add is normed too; alike in all layers
+  bool attention_sinks = false;   // each head has a learned logit, which takes a share of the softmax and has no value
+  bool qk_norm = false;           // RMSNorm on each query and key head
+  bool norms_values = false;      // and on each value head, without weights
+  bool values_from_keys = false;  // the key projection serves as the value projection too
+  bool has_experts = false;       // in place of one MLP
+  bool router_bias = false;       // which RouterScoring::kSigmoid needs
+  bool shared_gate = false;       // the shared expert's output is weighted by a sigmoid of the token
+  bool interleaved = false;       // a recurrent layer's projections are stored together, key head by key head
+  bool local_rotary = false;      // it uses ModelConfig::local_rotary
+  bool sandwich_norms = false;    // what the mixer and the MLP add is normed too; alike in all layers
+  bool has_scalar = false;        // a learned factor on the residual ends the layer; only with sandwich norms
+  // With sandwich norms. The router, the routed experts and the shared expert each have a norm of the residual as
+  // input. The last two have a norm of their output as well, and each routed expert has a learned factor.
+  bool norms_each_branch = false;
   Activation activation = Activation::kSilu;
+  float query_scale = 1;  // beside 1 / sqrt(head_dim)
 
   // Only such layers have a selection. The others keep a state of a fixed size for each request.
   bool has_pages() const { return mixer == Mixer::kAttention && window == 0; }
@@ -86,6 +96,9 @@ struct ModelConfig {
   int32_t num_heads = 0;
   int32_t num_kv_heads = 0;
   int32_t head_dim = 0;  // one of kHeadDims
+  // Those two for the window layers, if they have their own.
+  int32_t window_kv_heads = 0;
+  int32_t window_head_dim = 0;
   int32_t vocab_size = 0;
   int32_t max_context = 0;  // with rotary scaling counted in
   float norm_epsilon = 0;
@@ -94,8 +107,9 @@ struct ModelConfig {
   bool zero_centred_norms = false;  // a norm's weights are stored less one
   bool gated_attention = false;     // each head's query comes with a gate, whose sigmoid multiplies the head's output
   float embedding_scale = 1;        // only with sandwich norms
+  float logit_cap = 0;              // if not zero, see SoftCap
   RotaryEmbedding rotary;
-  RotaryEmbedding local_rotary;  // a plain one of the same size, or empty
+  RotaryEmbedding local_rotary;  // a plain one for the whole head of a window layer, or empty
   QueryScaling query_scaling{};
   ExpertConfig experts;
   DeltaShape delta{};
@@ -113,23 +127,28 @@ struct ModelConfig {
   int32_t num_state_heads() const { return FirstStateHead(num_layers()); }
   int32_t FirstStateHead(int32_t layer) const;
   WindowShape window_shape() const;
+  AttentionHeads HeadsOf(const LayerSpec& layer) const;
   // Of all window layers. A request has this many too.
   int64_t num_ring_elements() const { return FirstRingElement(num_layers()); }
   int64_t FirstRingElement(int32_t layer) const;
   bool has_slot_state() const { return num_kv_layers() < num_layers(); }
   bool has_sandwich_norms() const { return layers.front().sandwich_norms; }
+  // On the router's own norm: see LayerSpec::norms_each_branch.
+  float router_input_scale() const { return 1 / std::sqrt(static_cast<float>(hidden_size)); }
   int32_t MlpWidth(const LayerSpec& layer) const {
     return layer.has_experts ? experts.intermediate_size : intermediate_size;
   }
   // The widest MLP that all tokens go through: a layer's only one, or a shared expert.
   int32_t WidestDenseMlp() const;
-  int32_t group_size() const { return num_heads / num_kv_heads; }
-  int32_t query_width() const { return num_heads * head_dim; }
-  int32_t kv_width() const { return num_kv_heads * head_dim; }
-  int32_t qkv_width() const { return query_width() + 2 * kv_width(); }
-  // Over both kinds of mixer.
-  int32_t WidestMixerInput() const { return Max(qkv_width(), delta.projection_width()); }
-  int32_t WidestMixerOutput() const { return Max(query_width(), delta.value_width()); }
+  // These are of the layers with pages.
+  AttentionHeads heads() const { return {num_heads, num_kv_heads, head_dim}; }
+  int32_t group_size() const { return heads().group_size(); }
+  int32_t query_width() const { return heads().query_width(); }
+  int32_t kv_width() const { return heads().kv_width(); }
+  int32_t qkv_width() const { return heads().qkv_width(); }
+  // Over all kinds of mixer.
+  int32_t WidestMixerInput() const;
+  int32_t WidestMixerOutput() const;
 };
 
 inline KvLayout LayoutOf(const ModelConfig& config, int32_t num_pages) {

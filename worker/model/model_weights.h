@@ -31,7 +31,10 @@ struct LayerWeights {
   WeightTensor mixer_output_norm, mlp_input_norm, mlp_output_norm;  // sandwich norms, in place of mlp_norm
   WeightTensor mlp_norm, router, router_bias, shared_gate;
   WeightTensor linear_router, linear_router_bias;  // gpt-oss's, in place of those two
-  std::vector<MlpWeights> mlps;                    // the layer's one MLP, or its experts
+  WeightTensor scalar;
+  // See LayerSpec::norms_each_branch.
+  WeightTensor shared_output_norm, routed_input_norm, routed_output_norm, router_norm, normed_router, expert_scales;
+  std::vector<MlpWeights> mlps;  // the layer's one MLP, or its experts
   MlpWeights shared_expert;
 };
 

@@ -23,6 +23,19 @@ RotaryEmbedding PlainRotary(int32_t dims, double theta) {
   return rotary;
 }
 
+RotaryEmbedding LinearRotary(int32_t dims, double theta, double factor) {
+  RotaryEmbedding rotary = PlainRotary(dims, theta);
+  for (float& frequency : rotary.inverse_frequencies) frequency /= static_cast<float>(factor);
+  return rotary;
+}
+
+RotaryEmbedding ProportionalRotary(int32_t dims, double theta, double share, double factor) {
+  RotaryEmbedding rotary = LinearRotary(dims, theta, factor);
+  std::vector<float>& frequencies = rotary.inverse_frequencies;
+  std::fill(frequencies.begin() + static_cast<int32_t>(share * dims / 2), frequencies.end(), 0.0F);
+  return rotary;
+}
+
 RotaryEmbedding Llama3Rotary(int32_t dims, double theta, const Llama3Scaling& scaling) {
   const auto factor = static_cast<float>(scaling.factor);
   const auto longest_kept = static_cast<float>(scaling.original_context / scaling.high_frequency_factor);

@@ -26,6 +26,9 @@ struct YarnScaling {
 
 // `dims` is the number of a head's dimensions that rotate.
 RotaryEmbedding PlainRotary(int32_t dims, double theta);
+RotaryEmbedding LinearRotary(int32_t dims, double theta, double factor);
+// Only the first `share` of the pairs turn. Unlike partial rotary, it keeps the whole head's pairs and frequencies.
+RotaryEmbedding ProportionalRotary(int32_t dims, double theta, double share, double factor);
 RotaryEmbedding Llama3Rotary(int32_t dims, double theta, const Llama3Scaling& scaling);
 RotaryEmbedding YarnRotary(int32_t dims, double theta, const YarnScaling& scaling);
 

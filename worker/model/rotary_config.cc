@@ -70,6 +70,13 @@ absl::Status ReadMainRotary(const ConfigFields& top, const ConfigFields& newer, 
   };
   SFI_ASSIGN_OR_RETURN(const double theta, holder_of("rope_theta").Positive("rope_theta", default_theta));
   SFI_ASSIGN_OR_RETURN(const double share, holder_of("partial_rotary_factor").Positive("partial_rotary_factor", 1));
+  SFI_ASSIGN_OR_RETURN(const std::string type, rope.Text(rope.Has("rope_type") ? "rope_type" : "type", "default"));
+  if (type == "proportional") {
+    SFI_ASSIGN_OR_RETURN(const double factor, rope.Positive("factor", 1));
+    if (share > 1) return RefuseConfig("partial_rotary_factor must not be above 1");
+    config.rotary = ProportionalRotary(config.head_dim, theta, share, factor);
+    return CheckFinite(config.rotary);
+  }
   if (share != 1 && !may_be_partial) {
     return RefuseConfig("a partial_rotary_factor other than 1 is not supported for ", config.architecture);
   }
@@ -78,7 +85,6 @@ absl::Status ReadMainRotary(const ConfigFields& top, const ConfigFields& newer, 
   }
   const auto dims = static_cast<int32_t>(config.head_dim * share);
 
-  SFI_ASSIGN_OR_RETURN(const std::string type, rope.Text(rope.Has("rope_type") ? "rope_type" : "type", "default"));
   constexpr char kOriginal[] = "original_max_position_embeddings";
   SFI_ASSIGN_OR_RETURN(const int32_t original,
                        (top.Has(kOriginal) ? top : rope).Size(kOriginal, kMaxContext, config.max_context));
@@ -86,8 +92,7 @@ absl::Status ReadMainRotary(const ConfigFields& top, const ConfigFields& newer, 
     config.rotary = PlainRotary(dims, theta);
   } else if (type == "linear") {
     SFI_ASSIGN_OR_RETURN(const double factor, rope.Positive("factor"));
-    config.rotary = PlainRotary(dims, theta);
-    for (float& frequency : config.rotary.inverse_frequencies) frequency /= static_cast<float>(factor);
+    config.rotary = LinearRotary(dims, theta, factor);
   } else if (type == "llama3") {
     SFI_ASSIGN_OR_RETURN(const Llama3Scaling scaling, ReadLlama3(rope, original));
     config.rotary = Llama3Rotary(dims, theta, scaling);
@@ -97,7 +102,8 @@ absl::Status ReadMainRotary(const ConfigFields& top, const ConfigFields& newer, 
     config.max_context =
         static_cast<int32_t>(std::clamp<double>(original * scaling.factor, config.max_context, kMaxContext));
   } else {
-    return RefuseConfig("the rope type ", type, " is not supported; default, linear, llama3 and yarn are");
+    return RefuseConfig("the rope type ", type,
+                        " is not supported; default, linear, llama3, proportional and yarn are");
   }
   return CheckFinite(config.rotary);
 }
@@ -121,7 +127,7 @@ absl::Status ReadRotaryByLayerType(const ConfigFields& top, ModelConfig& config)
   if (type != "default") return RefuseConfig("the rope type ", type, " is not supported in sliding_attention layers");
   SFI_ASSIGN_OR_RETURN(const double theta, local.Has("rope_theta") ? local.Positive("rope_theta")
                                                                    : top.Positive("rope_local_base_freq", 1e4));
-  config.local_rotary = PlainRotary(config.head_dim, theta);
+  config.local_rotary = PlainRotary(config.window_head_dim > 0 ? config.window_head_dim : config.head_dim, theta);
   return CheckFinite(config.local_rotary);
 }
 

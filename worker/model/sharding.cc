@@ -14,8 +14,10 @@ namespace {
 std::string ObstacleTo(const ModelConfig& config, int32_t ranks) {
   if (ranks == 1) return "";
   if (config.num_heads % ranks != 0) return absl::StrCat("it does not divide ", config.num_heads, " attention heads");
-  if (config.num_kv_heads % ranks != 0 && ranks % config.num_kv_heads != 0) {
-    return absl::StrCat("it is neither a divisor nor a multiple of ", config.num_kv_heads, " KV heads");
+  for (const int32_t kv_heads : {config.num_kv_heads, config.window_shape().num_kv_heads}) {
+    if (kv_heads % ranks != 0 && ranks % kv_heads != 0) {
+      return absl::StrCat("it is neither a divisor nor a multiple of ", kv_heads, " KV heads");
+    }
   }
   if (config.delta.key_heads % ranks != 0) {
     return absl::StrCat("it does not divide linear_num_key_heads (", config.delta.key_heads, ")");
@@ -59,6 +61,7 @@ absl::Status CheckDivides(const ModelConfig& config, int32_t ranks) {
 ModelConfig ShardConfig(ModelConfig config, int32_t ranks) {
   config.num_heads /= ranks;
   config.num_kv_heads = Max(config.num_kv_heads / ranks, 1);
+  config.window_kv_heads = CeilDiv(config.window_kv_heads, ranks);
   config.intermediate_size /= ranks;
   config.experts.intermediate_size /= ranks;
   config.experts.shared_size /= ranks;
@@ -67,17 +70,23 @@ ModelConfig ShardConfig(ModelConfig config, int32_t ranks) {
 }
 
 ModelWeights ShardWeights(const ModelConfig& config, ModelWeights weights, int32_t rank, int32_t ranks) {
-  const auto part_of = [&, replicas = KvReplicas(config, ranks)](Axis axis) -> Part {
+  int32_t replicas = 1;  // of the current layer's KV heads
+  const auto part_of = [&](Axis axis) -> Part {
     if (axis == Axis::kKvHeads) return {rank / replicas, ranks / replicas};
     return axis >= Axis::kVocabulary ? Part{rank, ranks} : Part{};
   };
-  ForEachTensor(weights, [&](WeightTensor& tensor, const TensorKind& kind) {
+  const auto cut = [&](WeightTensor& tensor, const TensorKind& kind) {
     const Part rows = part_of(kind.rows);
     const Part columns = part_of(kind.columns);
     if (kind.columns == Axis::kHiddenOnce && rank > 0) tensor = {};
     tensor = tensor.Rows(rows.First(tensor.rows), rows.Length(tensor.rows))
                  .Columns(columns.First(tensor.columns), columns.Length(tensor.columns));
-  });
+  };
+  for (const auto& [member, kind] : tensor_table::kOfModel) cut(weights.*member, kind);
+  for (size_t index = 0; index < weights.layers.size(); ++index) {
+    replicas = CeilDiv(ranks, config.HeadsOf(config.layers[index]).num_kv_heads);
+    ForEachTensorOfLayer(weights.layers[index], cut);
+  }
   return weights;
 }
 

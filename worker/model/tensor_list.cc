@@ -29,27 +29,29 @@ class Lister {
  private:
   void AddLayer(LayerWeights& layer, const std::string& prefix, const LayerSpec& spec) {
     const size_t first = list_.size();
+    heads_ = config_.HeadsOf(spec);
     for (const auto& [member, kind] : tensor_table::kOfLayer) {
       if (kind.IsIn(spec)) Add(layer.*member, kind, prefix);
     }
     if (spec.mixer == Mixer::kRecurrent) AddDelta(layer.delta, prefix + "linear_attn.", spec);
+    const std::string experts = absl::StrCat(prefix, config_.experts.name, ".");
     layer.mlps.resize(spec.has_experts ? config_.experts.count : 1);
     for (int64_t index = 0; index < std::ssize(layer.mlps); ++index) {
-      const std::string own = spec.has_experts ? absl::StrCat(prefix, "mlp.experts.", index, ".") : prefix + "mlp.";
+      const std::string own = spec.has_experts ? absl::StrCat(experts, index, ".") : prefix + "mlp.";
       for (const auto& [member, kind] : tensor_table::kOfMlp) {
         if (!kind.IsIn(spec)) continue;
         NamedTensor& named = Add(layer.mlps[index].*member, kind, own, config_.MlpWidth(spec));
         if (spec.activation == Activation::kClamped) {
-          PlaceClampedExpert(named, kind, prefix, index);
+          PlaceClampedExpert(named, kind, experts, index);
         } else if (spec.has_experts) {
-          named.stacked = StackedPlace(member, prefix, index);
+          named.stacked = StackedPlace(member, experts, index);
         }
       }
     }
     if (const int32_t width = config_.experts.shared_size; spec.has_experts && width > 0) {
       for (const auto& [member, kind] : tensor_table::kOfMlp) {
         if (kind.IsIn(spec))
-          Add(layer.shared_expert.*member, kind, absl::StrCat(prefix, "mlp.", config_.experts.shared_name, "."), width);
+          Add(layer.shared_expert.*member, kind, absl::StrCat(prefix, config_.experts.shared_name, "."), width);
       }
     }
     for (const FusedTensor& fused : config_.fused_tensors) Fuse(std::span(list_).subspan(first), prefix, fused);
@@ -90,23 +92,23 @@ class Lister {
       case Axis::kHiddenOnce:
         return config_.hidden_size;
       case Axis::kHead:
-        return config_.head_dim;
+        return heads_.head_dim;
       case Axis::kExperts:
         return config_.experts.count;
       case Axis::kVocabulary:
         return config_.vocab_size;
       case Axis::kQueryHeads:
-        return config_.query_width();
+        return heads_.query_width();
       case Axis::kKvHeads:
-        return config_.kv_width();
+        return heads_.kv_width();
       case Axis::kMlp:
         return mlp_width;
       case Axis::kMlpPairs:
         return int64_t{2} * mlp_width;
       case Axis::kHeads:
-        return config_.num_heads;
+        return heads_.num_heads;
       case Axis::kQueriesAndGates:
-        return int64_t{config_.query_width()} * (config_.gated_attention ? 2 : 1);
+        return int64_t{heads_.query_width()} * (config_.gated_attention ? 2 : 1);
       case Axis::kDeltaHead:
         return kDeltaHeadDim;
       case Axis::kTaps:
@@ -130,14 +132,14 @@ class Lister {
     const int64_t count = config_.experts.count;
     const int64_t width = config_.experts.intermediate_size;
     const int64_t hidden = config_.hidden_size;
-    if (member == &MlpWeights::down) return {prefix + "mlp.experts.down_proj", {count, hidden, width}, expert};
+    if (member == &MlpWeights::down) return {prefix + "down_proj", {count, hidden, width}, expert};
     const int64_t first_row = member == &MlpWeights::up ? width : 0;
-    return {prefix + "mlp.experts.gate_up_proj", {count, 2 * width, hidden}, expert, first_row};
+    return {prefix + "gate_up_proj", {count, 2 * width, hidden}, expert, first_row};
   }
 
   // gpt-oss has one tensor of each kind for all of a layer's experts.
   void PlaceClampedExpert(NamedTensor& named, const TensorKind& kind, const std::string& prefix, int64_t expert) const {
-    named.name = prefix + "mlp.experts." + absl::StrReplaceAll(kind.name, {{".weight", ""}, {".bias", "_bias"}});
+    named.name = prefix + absl::StrReplaceAll(kind.name, {{".weight", ""}, {".bias", "_bias"}});
     named.shape = {config_.experts.count, named.tensor->rows, named.tensor->columns};
     named.expert = expert;
     named.transposed = kind.format == WeightFormat::kProjection;
@@ -162,6 +164,7 @@ class Lister {
   }
 
   const ModelConfig& config_;
+  AttentionHeads heads_;  // of the layer that is being listed
   std::vector<NamedTensor> list_;
 };
 

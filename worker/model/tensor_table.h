@@ -68,7 +68,11 @@ constexpr bool Has(const LayerSpec& layer) {
 constexpr bool Attends(const LayerSpec& layer) { return layer.mixer == Mixer::kAttention; }
 constexpr bool Clamps(const LayerSpec& layer) { return layer.activation == Activation::kClamped; }
 constexpr bool DoesNotClamp(const LayerSpec& layer) { return !Clamps(layer); }
-constexpr bool HasUsualRouter(const LayerSpec& layer) { return layer.has_experts && !Clamps(layer); }
+constexpr bool HasUsualRouter(const LayerSpec& layer) {
+  return layer.has_experts && !Clamps(layer) && !layer.norms_each_branch;
+}
+constexpr bool ProjectsValues(const LayerSpec& layer) { return Attends(layer) && !layer.values_from_keys; }
+inline constexpr auto kBranchesNormed = Has<&LayerSpec::norms_each_branch>;
 inline constexpr auto kSandwiched = Has<&LayerSpec::sandwich_norms>;
 inline constexpr auto kInterleaved = Has<&LayerSpec::interleaved>;
 inline constexpr auto kApart = Has<&LayerSpec::interleaved, false>;
@@ -83,7 +87,7 @@ inline constexpr TensorEntry<LayerWeights> kOfLayer[] = {
     {&LayerWeights::attention_norm, {"input_layernorm.weight", kOne, kHidden, kGain}},
     {&LayerWeights::query, {"self_attn.q_proj.weight", kQueriesAndGates, kHidden, kProjection, Attends}},
     {&LayerWeights::key, {"self_attn.k_proj.weight", kKvHeads, kHidden, kProjection, Attends}},
-    {&LayerWeights::value, {"self_attn.v_proj.weight", kKvHeads, kHidden, kProjection, Attends}},
+    {&LayerWeights::value, {"self_attn.v_proj.weight", kKvHeads, kHidden, kProjection, ProjectsValues}},
     {&LayerWeights::query_bias, {"self_attn.q_proj.bias", kOne, kQueryHeads, kFloat, Has<&LayerSpec::qkv_bias>}},
     {&LayerWeights::key_bias, {"self_attn.k_proj.bias", kOne, kKvHeads, kFloat, Has<&LayerSpec::qkv_bias>}},
     {&LayerWeights::value_bias, {"self_attn.v_proj.bias", kOne, kKvHeads, kFloat, Has<&LayerSpec::qkv_bias>}},
@@ -97,6 +101,13 @@ inline constexpr TensorEntry<LayerWeights> kOfLayer[] = {
     {&LayerWeights::mixer_output_norm, {"post_attention_layernorm.weight", kOne, kHidden, kGain, kSandwiched}},
     {&LayerWeights::mlp_input_norm, {"pre_feedforward_layernorm.weight", kOne, kHidden, kGain, kSandwiched}},
     {&LayerWeights::mlp_output_norm, {"post_feedforward_layernorm.weight", kOne, kHidden, kGain, kSandwiched}},
+    {&LayerWeights::scalar, {"layer_scalar", kOne, kOne, kPlainGain, Has<&LayerSpec::has_scalar>}},
+    {&LayerWeights::shared_output_norm, {"post_feedforward_layernorm_1.weight", kOne, kHidden, kGain, kBranchesNormed}},
+    {&LayerWeights::routed_input_norm, {"pre_feedforward_layernorm_2.weight", kOne, kHidden, kGain, kBranchesNormed}},
+    {&LayerWeights::routed_output_norm, {"post_feedforward_layernorm_2.weight", kOne, kHidden, kGain, kBranchesNormed}},
+    {&LayerWeights::router_norm, {"router.scale", kOne, kHidden, kGain, kBranchesNormed}},
+    {&LayerWeights::normed_router, {"router.proj.weight", kExperts, kHidden, kFloat, kBranchesNormed}},
+    {&LayerWeights::expert_scales, {"router.per_expert_scale", kOne, kExperts, kPlainGain, kBranchesNormed}},
     {&LayerWeights::router, {"mlp.gate.weight", kExperts, kHidden, kFloat, HasUsualRouter}},
     {&LayerWeights::linear_router, {"mlp.router.weight", kExperts, kHidden, kFloat, Clamps}},
     {&LayerWeights::linear_router_bias, {"mlp.router.bias", kOne, kExperts, kFloat, Clamps}},
@@ -136,18 +147,21 @@ inline constexpr TensorEntry<MlpWeights> kOfMlp[] = {
 
 }  // namespace tensor_table
 
-// Calls visit(tensor, kind) for every tensor of `weights`, which may be const. Those that the model lacks are empty.
+// These call visit(tensor, kind) for every tensor of weights that may be const. Those that the model lacks are empty.
+template <typename Layer, typename Visit>
+void ForEachTensorOfLayer(Layer& layer, Visit visit) {
+  for (const auto& [member, kind] : tensor_table::kOfLayer) visit(layer.*member, kind);
+  for (const auto& [member, kind] : tensor_table::kOfDelta) visit(layer.delta.*member, kind);
+  for (auto& mlp : layer.mlps) {
+    for (const auto& [member, kind] : tensor_table::kOfMlp) visit(mlp.*member, kind);
+  }
+  for (const auto& [member, kind] : tensor_table::kOfMlp) visit(layer.shared_expert.*member, kind);
+}
+
 template <typename Weights, typename Visit>
 void ForEachTensor(Weights& weights, Visit visit) {
   for (const auto& [member, kind] : tensor_table::kOfModel) visit(weights.*member, kind);
-  for (auto& layer : weights.layers) {
-    for (const auto& [member, kind] : tensor_table::kOfLayer) visit(layer.*member, kind);
-    for (const auto& [member, kind] : tensor_table::kOfDelta) visit(layer.delta.*member, kind);
-    for (auto& mlp : layer.mlps) {
-      for (const auto& [member, kind] : tensor_table::kOfMlp) visit(mlp.*member, kind);
-    }
-    for (const auto& [member, kind] : tensor_table::kOfMlp) visit(layer.shared_expert.*member, kind);
-  }
+  for (auto& layer : weights.layers) ForEachTensorOfLayer(layer, visit);
 }
 
 }  // namespace sfi

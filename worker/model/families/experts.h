@@ -6,9 +6,14 @@
 
 namespace sfi {
 
-// Reads the keys that all mixtures have. `count_key` is the family's own name for num_local_experts.
-absl::Status ReadExpertSizes(const ConfigFields& top, const char* count_key, ModelConfig& config,
-                             const char* width_key = "moe_intermediate_size");
+// A family's names for the sizes that all mixtures have.
+struct ExpertKeys {
+  const char* count = "num_experts";  // or num_local_experts
+  const char* per_token = "num_experts_per_tok";
+  const char* width = "moe_intermediate_size";
+};
+
+absl::Status ReadExpertSizes(const ConfigFields& top, ExpertKeys keys, ModelConfig& config);
 
 // Those, and which layers have experts, as Qwen's configs say it.
 absl::Status DescribeQwenExperts(const ConfigFields& top, ModelConfig& config);

@@ -9,9 +9,11 @@
 namespace sfi {
 namespace {
 
-constexpr std::array kFamilies = {&kGemma3, &kGlm4Moe, &kGptOss,   &kLlama,     &kMinistral3, &kMistral,   &kPhi3,
-                                  &kQwen2,  &kQwen3,   &kQwen3Moe, &kQwen3Next, &kQwen35,     &kQwen35Moe, &kSmolLm3};
-constexpr std::array kMultimodals = {&kGemma3Vision, &kMistral3, &kQwen35Vision, &kQwen35MoeVision};
+constexpr std::array kFamilies = {&kGemma3,     &kGemma4,  &kGemma4Unified, &kGlm4Moe, &kGptOss, &kLlama,
+                                  &kMinistral3, &kMistral, &kPhi3,          &kQwen2,   &kQwen3,  &kQwen3Moe,
+                                  &kQwen3Next,  &kQwen35,  &kQwen35Moe,     &kSmolLm3};
+constexpr std::array kMultimodals = {&kGemma3Vision, &kGemma4Vision, &kGemma4UnifiedVision,
+                                     &kMistral3,     &kQwen35Vision, &kQwen35MoeVision};
 
 // `model` is the config of the text model.
 absl::StatusOr<const Family*> FindFamily(const std::string& name, const ConfigFields& model) {

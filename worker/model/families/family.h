@@ -20,8 +20,8 @@ struct Family {
   absl::Status (*describe)(const ConfigFields& top, ModelConfig& config) = nullptr;
 };
 
-extern const Family kGemma3, kGlm4Moe, kGptOss, kLlama, kMinistral3, kMistral, kPhi3, kQwen2, kQwen3, kQwen3Moe,
-    kQwen3Next, kQwen35, kQwen35Moe, kSmolLm3;
+extern const Family kGemma3, kGemma4, kGemma4Unified, kGlm4Moe, kGptOss, kLlama, kMinistral3, kMistral, kPhi3, kQwen2,
+    kQwen3, kQwen3Moe, kQwen3Next, kQwen35, kQwen35Moe, kSmolLm3;
 
 // An architecture that holds a text model beside encoders of images or sound. Only the text model is served, and its
 // config is the member text_config.
@@ -34,7 +34,7 @@ struct Multimodal {
   std::vector<std::string> unused_prefixes;
 };
 
-extern const Multimodal kGemma3Vision, kMistral3, kQwen35Vision, kQwen35MoeVision;
+extern const Multimodal kGemma3Vision, kGemma4Vision, kGemma4UnifiedVision, kMistral3, kQwen35Vision, kQwen35MoeVision;
 
 inline constexpr char kTextConfig[] = "text_config";
 

@@ -26,7 +26,7 @@ absl::Status ReadSigmoidRouter(const ConfigFields& top, ExpertConfig& experts) {
 
 absl::Status DescribeGlm(const ConfigFields& top, ModelConfig& config) {
   ExpertConfig& experts = config.experts;
-  SFI_RETURN_IF_ERROR(ReadExpertSizes(top, "n_routed_experts", config));
+  SFI_RETURN_IF_ERROR(ReadExpertSizes(top, {.count = "n_routed_experts"}, config));
   SFI_RETURN_IF_ERROR(ReadSigmoidRouter(top, experts));
   SFI_ASSIGN_OR_RETURN(const int32_t shared, top.Count("n_shared_experts", kMaxWidth / experts.intermediate_size, 0));
   experts.shared_size = shared * experts.intermediate_size;

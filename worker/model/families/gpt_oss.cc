@@ -7,7 +7,7 @@ namespace sfi {
 namespace {
 
 absl::Status DescribeGptOss(const ConfigFields& top, ModelConfig& config) {
-  SFI_RETURN_IF_ERROR(ReadExpertSizes(top, "num_local_experts", config, "intermediate_size"));
+  SFI_RETURN_IF_ERROR(ReadExpertSizes(top, {.count = "num_local_experts", .width = "intermediate_size"}, config));
   config.experts.router.normalise = true;
   SFI_ASSIGN_OR_RETURN(const double limit, top.Positive("swiglu_limit", kGateLimit));
   if (limit != kGateLimit) return RefuseConfig("a swiglu_limit other than ", kGateLimit, " is not supported");

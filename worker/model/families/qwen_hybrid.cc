@@ -44,7 +44,7 @@ absl::Status DescribeHybridExperts(const ConfigFields& top, ModelConfig& config)
   SFI_RETURN_IF_ERROR(DescribeHybrid(top, config));
   SFI_RETURN_IF_ERROR(DescribeQwenExperts(top, config));
   ExpertConfig& experts = config.experts;
-  experts.shared_name = "shared_expert";
+  experts.shared_name = "mlp.shared_expert";
   SFI_ASSIGN_OR_RETURN(experts.shared_size, top.Size("shared_expert_intermediate_size", kMaxWidth, 512));
   if (experts.shared_size % kWidthMultiple != 0) {
     return RefuseConfig("shared_expert_intermediate_size (", experts.shared_size, ") must be a multiple of ",
