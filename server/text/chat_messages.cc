@@ -164,7 +164,7 @@ const Value& ContentOf(const Value& message) { return *message.AsDict().Find("co
 
 bool HasCalls(const Value& message) { return message.AsDict().Find("tool_calls") != nullptr; }
 
-const Value& FunctionOf(const Value& call) {
+Value FunctionOf(const Value& call) {
   const Value* function = call.AsDict().Find("function");
   return function != nullptr ? *function : call;
 }

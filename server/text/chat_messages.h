@@ -20,7 +20,7 @@ const std::string& RoleOf(const jinja::Value& message);
 const jinja::Value& ContentOf(const jinja::Value& message);
 bool HasCalls(const jinja::Value& message);
 // The name and the arguments of one of its calls, which most clients put under `function`.
-const jinja::Value& FunctionOf(const jinja::Value& call);
+jinja::Value FunctionOf(const jinja::Value& call);
 
 // These may throw jinja::Error.
 jinja::Value EmptyMessage(std::string_view role);

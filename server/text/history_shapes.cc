@@ -76,7 +76,7 @@ std::optional<Value> WithOneSystemMessage(const Value& messages, bool joins_resu
                                   : is_users && RoleOf(given[at]) == "user" && Instructs(given[at - 1]);
     };
     TracedText text = ContentOf(turn).AsTraced();
-    while (++next < given.size() && joins(next)) AppendParagraph(ContentOf(given[next]), text);
+    for (++next; next < given.size() && joins(next); ++next) AppendParagraph(ContentOf(given[next]), text);
     turns.push_back(WithField(turn, "content", Value::String(std::move(text))));
   }
   return Value::FromList(std::move(turns));
