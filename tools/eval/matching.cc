@@ -6,7 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
-#include "server/parse/reply_parser.h"
+#include "server/parse/reasoning_tags.h"
 
 namespace sfi::eval {
 namespace {
@@ -54,10 +54,10 @@ bool HoldsAnswer(const std::string& output, const std::string& answer, Matching 
 }
 
 std::string AfterReasoning(const std::string& text) {
-  if (const size_t close = text.find(kThinkClose); close != std::string::npos) {
-    return text.substr(close + kThinkClose.size());
+  if (const size_t close = text.find(kThinkTags.close); close != std::string::npos) {
+    return text.substr(close + kThinkTags.close.size());
   }
-  return text.find(kThinkOpen) == std::string::npos ? text : "";
+  return text.find(kThinkTags.open) == std::string::npos ? text : "";
 }
 
 }  // namespace sfi::eval
