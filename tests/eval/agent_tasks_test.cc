@@ -138,7 +138,7 @@ Texts ParagraphsOf(const Script& script) { return absl::StrSplit(script.turns.fr
 TEST(LookupTasks, EachAnswerIsInOneEntryAwayFromTheEnds) {
   for (const auto write : {JsonFields, ChineseLookup, Paraphrase}) {
     const Script script = write(RecipeOf(1, 1000));
-    ASSERT_EQ(script.turns.size(), 1);
+    ASSERT_EQ(script.turns.size() % 2, 1);
     EXPECT_EQ(std::set(script.answers.begin(), script.answers.end()).size(), 8);
     const std::string& prompt = script.turns.front();
     for (const std::string& answer : script.answers) {
@@ -163,7 +163,7 @@ TEST(LookupTasks, TheCatalogueIsJsonAndTheObjectThatIsAskedForHasEveryAnswer) {
 
 // Cut to four letters, so that two forms of one word count as the same.
 std::set<std::string> ContentWords(const std::string& text) {
-  static const std::set<std::string> function_words = {"the", "in"};
+  static const std::set<std::string> function_words = {"the", "in", "is"};
   std::set<std::string> words;
   for (const auto word : absl::StrSplit(absl::AsciiStrToLower(text), absl::ByAnyChar(" \n.,:?'-"), absl::SkipEmpty())) {
     if (!function_words.contains(std::string(word))) words.emplace(word.substr(0, 4));
@@ -176,15 +176,16 @@ TEST(LookupTasks, AParaphraseSharesNoContentWordWithItsTarget) {
   for (uint64_t seed = 0; seed < 100; ++seed) {
     const Script script = Paraphrase(RecipeOf(seed, 100));
     const Texts paragraphs = ParagraphsOf(script);
-    const Texts request = absl::StrSplit(paragraphs.back(), '\n');
+    const Texts request = absl::StrSplit(script.turns.back(), '\n');
     ASSERT_EQ(request.size(), script.answers.size() + 1);
     for (size_t i = 0; i < script.answers.size(); ++i) {
       const auto is_target = [&](const std::string& text) { return text.ends_with(" " + script.answers[i] + "."); };
       ASSERT_EQ(std::ranges::count_if(paragraphs, is_target), 1);
       const std::string& target = *std::ranges::find_if(paragraphs, is_target);
-      const std::set<std::string> asked = ContentWords(paragraphs.back());
+      const std::set<std::string> asked = ContentWords(script.turns.back());
       for (const std::string& word : ContentWords(target))
         EXPECT_FALSE(asked.contains(word)) << target << request[i + 1];
+      EXPECT_FALSE(absl::StrContains(script.turns[1], script.answers[i]));
       descriptions.insert(request[i + 1]);
     }
   }

@@ -106,23 +106,24 @@ Script ChineseLookup(const Recipe& recipe) {
           .answers = lookups.answers};
 }
 
-// The request has no word of any entry, so nothing that matches tokens can find one. The number alone is the answer,
-// since the model may call the thing by either name.
+// The request has no word of any entry. An earlier turn shows how to name a thing before its number: without that,
+// SmolLM3-3B finds few, even in 600 tokens. The number alone is the answer, since a thing may have other names.
 Script Paraphrase(const Recipe& recipe) {
   std::set<std::string> taken;
+  Texts example;  // a request and its reply, about the first entry, which is never a target
   const auto write = [&](const std::string& described, const std::string& filler, Writer& writer) {
     const Texts names = absl::StrSplit(described, '=');
     std::string number = writer.Fill("{id}");
     while (!taken.insert(number).second) number = writer.Fill("{id}");
-    const std::string fact = absl::StrCat(writer.Fill("{first_name} put the "), names[0], " in locker ", number, ".");
+    const std::string fact = absl::StrCat("The ", names[0], " is in locker ", number, ".");
+    if (example.empty()) example = {names[1], absl::StrCat("- ", names[1], ": that is the ", names[0], ". ", fact)};
     return Entry{Paragraphs(fact, filler), names[1], number};
   };
   const auto things = static_cast<int32_t>(Choices("described").size());
   const Lookups lookups = WriteLookups(recipe, {"{described}", "{routine}", " ", things}, write);
   return {.turns = {absl::StrCat("Here are an office's notes.\n\n", absl::StrJoin(lookups.entries, "\n\n"),
-                                 "\n\nEach line below describes one object from the notes. Where is it? Repeat each "
-                                 "line, and add a colon and the four digits of that object's place.\n- ",
-                                 absl::StrJoin(lookups.keys, "\n- "))},
+                                 "\n\nName this object from the notes, and say where it is:\n- ", example[0]),
+                    example[1], "Do the same for each of these:\n- " + absl::StrJoin(lookups.keys, "\n- ")},
           .answers = lookups.answers};
 }
 

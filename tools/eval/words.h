@@ -149,26 +149,27 @@ inline constexpr Slot kSlots[] = {
     {"zh_street",
      "青松|长江|和平|朝阳|文化|解放|迎宾|花园|滨河|中山|复兴|延安|白云|湖南|团结|友谊|银杏|望海|"
      "科技|工农|梧桐|黄河|太湖|幸福"},
-    // A thing, and after the sign a description that fits no other and has none of its words.
+    // A thing, and after the sign a description without its words, for which it is the first name to come to mind.
     {"described",
      "umbrella=the thing that keeps the rain off|piano=the musical instrument with black and white keys|"
      "banana=the long yellow fruit|camera=the device that takes photographs|pillow=what a sleeper's head rests on|"
      "hammer=the tool for driving nails|kettle=what boils water for tea|ladder=what you climb to reach a roof|"
-     "sofa=the couch|bicycle=the vehicle with two wheels and pedals|telescope=the instrument for looking at stars|"
-     "toothbrush=what cleans your teeth|scissors=the pair of blades for cutting paper|"
-     "wallet=what holds banknotes in a pocket|candle=the wax stick with a wick|"
-     "mirror=the glass that shows your reflection|helmet=what protects a rider's skull|"
-     "compass=the instrument that points north|thermometer=the instrument that measures temperature|"
-     "dictionary=the book that defines words|carpet=the rug|broom=what sweeps the floor|"
-     "shovel=the tool for digging|tent=the shelter that campers sleep in|"
-     "passport=the document for crossing borders|calendar=what shows the days and months|"
-     "refrigerator=the appliance that keeps food cold|crown=what a king wears|"
-     "anchor=what holds a ship in one spot|parachute=what slows a skydiver's fall|"
-     "honey=the sweet food that bees make|carrot=the orange vegetable|saddle=the seat on a horse|"
-     "towel=what dries you after a bath|envelope=what a letter is mailed in|trumpet=the brass musical instrument|"
-     "gloves=what keeps your hands warm|axe=the tool for chopping wood|kite=the toy that flies on a string|"
-     "stethoscope=what a doctor hears heartbeats with|cradle=the baby's bed|magnet=what attracts iron|"
-     "calculator=the device that does sums|spoon=what soup is eaten with|suitcase=the luggage|"
+     "microscope=what a biologist sees cells with|bicycle=the vehicle with two wheels and pedals|"
+     "telescope=the instrument for looking at stars|toothbrush=what cleans your teeth|"
+     "scissors=the pair of blades for cutting paper|wallet=what holds banknotes in a pocket|"
+     "candle=the wax stick with a wick|mirror=the glass that shows your reflection|"
+     "helmet=what protects a rider's skull|compass=the instrument that points north|"
+     "thermometer=the instrument that measures temperature|dictionary=the book that defines words|"
+     "violin=the small stringed instrument played with a bow|broom=what sweeps the floor|"
+     "shovel=the tool for digging|tent=the shelter that campers sleep in|passport=the document for crossing borders|"
+     "calendar=what shows the days and months|refrigerator=the appliance that keeps food cold|"
+     "crown=what a king wears|anchor=what holds a ship in one spot|parachute=what slows a skydiver's fall|"
+     "honey=the sweet food that bees make|carrot=the crunchy root vegetable that rabbits love|"
+     "saddle=the seat on a horse|towel=what dries you after a bath|envelope=what a letter is mailed in|"
+     "trumpet=the brass instrument with three valves|gloves=what keeps your hands warm|"
+     "axe=the tool for chopping wood|kite=the toy that flies on a string|"
+     "stethoscope=what a doctor hears heartbeats with|crib=the baby's bed|magnet=what attracts iron|"
+     "calculator=the device that does sums|spoon=what soup is eaten with|suitcase=what a traveller packs clothes in|"
      "eraser=what rubs out pencil marks|necklace=the jewellery worn around the throat|"
      "corkscrew=what opens wine bottles"},
     // The records of a tool's results.
