@@ -5,6 +5,7 @@
 #include "kernels/common/delta_net.h"
 #include "kernels/cuda/decode_work.h"
 #include "kernels/cuda/device_views.h"
+#include "kernels/cuda/small_batch_matmul.h"
 #include "kernels/cuda/tiled_chunks.h"
 
 // The kernels of kernels/common/delta_net.h.
@@ -56,8 +57,15 @@ struct DeltaLayer {
   Bf16* output;             // [batch token][value_width]
 };
 
+// Where every row has one token, working out its gates costs less than a kernel for their product would.
+struct GateProduct {
+  WeightMatrix weights{};  // in bf16; without data, DeltaLayer::gates are read
+  DeferredNorm input{};
+};
+
 // The recurrent form, for the step's decode rows. `rows` may be padded past them.
-void DecodeDeltaNet(const DeltaLayer& layer, const Step& step, int32_t rows, cudaStream_t stream);
+void DecodeDeltaNet(const DeltaLayer& layer, const GateProduct& gates, const Step& step, int32_t rows,
+                    cudaStream_t stream);
 
 // The chunked form, on tensor cores. `tiles` is scratch: [tile][value head].
 void PrefillDeltaNet(const DeltaLayer& layer, const TiledChunks& prefill, DeltaTile* tiles, cudaStream_t stream);

@@ -94,12 +94,25 @@ __global__ void __launch_bounds__(kThreads)
   const TiledChunk chunk = ChunkOfTile(prefill, index);
   const int32_t first = (index - chunk.first_tile) * kTokens;
 
-  for (int32_t t = Warp(); t < kTokens; t += kWarps) {
+  // A warp has neighbouring tokens, so it loads each input once, and all of them together.
+  constexpr int kWarpTokens = kTokens / kWarps;
+  const int32_t own_first = first + Warp() * kWarpTokens;
+#pragma unroll 1
+  for (int part = 0; part < kDeltaParts; ++part) {
+    const Bf16* projected = ProjectedPart(layer, chunk.first_token, part, head);
+    uint2 shares[kDeltaTail + kWarpTokens];
 #pragma unroll
-    for (int part = 0; part < kDeltaParts; ++part) {
-      const auto input_of = [&](int back) { return InputOf(layer, chunk, head, first + t - back, part); };
-      const float4 values = first + t < chunk.num_tokens ? Activate(layer, head, part, input_of) : float4{};
-      StoreProducts(values, {1, 1, 1, 1}, 1, &tile.parts[part][t][4 * Lane()]);
+    for (int i = 0; i < kDeltaTail + kWarpTokens; ++i) {
+      const int32_t token = Min(own_first + i - kDeltaTail, chunk.num_tokens - 1);
+      shares[i] = LoadShare(i < kDeltaTail && token < 0 ? InputOf(layer, chunk, head, token, part)
+                                                        : projected + int64_t{token} * layer.shape.projection_width());
+    }
+    const LaneTaps taps = LaneTaps::Load(TapsOf(layer, part, head));
+#pragma unroll
+    for (int i = 0; i < kWarpTokens; ++i) {
+      const float4 values = Activate(taps, part, [&](int back) { return shares[kDeltaTail + i - back]; });
+      StoreProducts(own_first + i < chunk.num_tokens ? values : float4{}, {1, 1, 1, 1}, 1,
+                    &tile.parts[part][own_first - first + i][4 * Lane()]);
     }
   }
   if (Warp() == 0) {
@@ -245,7 +258,8 @@ __global__ void __launch_bounds__(kThreads)
   const int64_t token = first_token + blockIdx.x;
 #pragma unroll 4
   for (int32_t head = Warp(); head < layer.shape.value_heads; head += kWarps) {
-    WriteOutput(layer, token, head, LoadFour(OutputOf(layer, token, head) + 4 * Lane()));
+    WriteOutput(layer, token, head, LoadFour(OutputOf(layer, token, head) + 4 * Lane()),
+                ProjectedPart(layer, token, 3, head), layer.weights.norm);
   }
 }
 

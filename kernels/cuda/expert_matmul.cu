@@ -12,9 +12,15 @@ using namespace small_batch;
 
 // With more choices than this in a step, reading an expert once for all of its tokens gains more.
 constexpr int32_t kMaxChoices = 32;
-// The logits and scores borrow the room of the warps' sums.
-constexpr int32_t kMaxExperts = SharedMemory<1>::kSumBytes / (2 * sizeof(float));
-constexpr int32_t kChoicesOffset = kSharedBytes + sizeof(Ring);
+constexpr int32_t kMaxQuantizedChoices = 16;
+constexpr int32_t kMaxLogits = 512 + kGateLogits;
+
+// In shared memory, after the ring's. Two blocks still fit a multiprocessor.
+struct Choosing {
+  ExpertChoice choices[kMaxChoices];
+  float logits[kMaxLogits];
+};
+constexpr int32_t kChoosingOffset = kSharedBytes + sizeof(Ring);
 
 // See PlainShare.
 template <Ending kEnding>
@@ -31,32 +37,32 @@ struct ExpertShare {
   __device__ float GateFactor() const { return choices->weight; }
 };
 
-// By all threads.
+// By all threads. The scores borrow the room of the warps' sums.
+template <typename Element>
 __device__ const ExpertChoice* ChooseInBlock(const Product& product, const Routing& routing, int32_t token) {
-  float* logits = SharedMemory<1>::Exchange(product);
-  auto* choices = reinterpret_cast<ExpertChoice*>(SharedMemory<1>::Stages() + kChoicesOffset);
-  if (Warp() == 0) {
-#pragma unroll 4
-    for (int32_t expert = Lane(); expert < routing.experts; expert += kWarpSize) {
-      logits[expert] = __ldcg(routing.scratch.logits + token * routing.experts + expert);
-    }
-    __syncwarp();
-    ChooseExperts(routing, logits, logits + kMaxExperts, choices);
+  using Shared = SharedMemory<Element, 1>;
+  static_assert(kMaxLogits * sizeof(float) <= Shared::kSumBytes);
+  Choosing& own = *reinterpret_cast<Choosing*>(Shared::Stages() + kChoosingOffset);
+#pragma unroll 1
+  for (int32_t i = threadIdx.x; i < routing.Logits(); i += kThreads<Element>) {
+    own.logits[i] = __ldcg(routing.scratch.logits + token * routing.Logits() + i);
   }
   __syncthreads();
-  return choices;
+  if (Warp() == 0) ChooseExperts(routing, own.logits, Shared::Exchange(product), own.choices);
+  __syncthreads();
+  return own.choices;
 }
 
 // The first kernel must wait for the logits, and lets the second start only then. So the second can read them at once,
 // and fetch its first weights while the first runs.
 template <typename Element, Ending kEnding>
-__global__ void __launch_bounds__(kThreads, 3)
+__global__ void __launch_bounds__(kThreads<Element>, kBlocksAtOnce<Element>)
     ExpertKernel(const __grid_constant__ Product product, const __grid_constant__ TileMaps maps,
                  const __grid_constant__ Routing routing) {
   constexpr bool kIsGate = kEnding == Ending::kGate;
   PrepareRing<Element, 1>(product, maps);
   const auto blocks = static_cast<int32_t>(gridDim.x);
-  const int32_t token_parts = kIsGate ? routing.per_token : 1;
+  const int32_t token_parts = kIsGate ? routing.Choices() : 1;
   const int32_t parts = routing.tokens * token_parts;
   const int32_t part = blockIdx.x * parts / blocks;
   const int32_t first_block = CeilDiv(part * blocks, parts);
@@ -78,9 +84,9 @@ __global__ void __launch_bounds__(kThreads, 3)
     }
     const ExpertShare<kEnding> share{.first_output = own_block * product.width / part_blocks,
                                      .end_output = (own_block + 1) * product.width / part_blocks,
-                                     .choices = ChooseInBlock(product, routing, token) + part % token_parts,
-                                     .num_choices = routing.per_token,
-                                     .first_row = kIsGate ? token : token * routing.per_token};
+                                     .choices = ChooseInBlock<Element>(product, routing, token) + part % token_parts,
+                                     .num_choices = routing.Choices(),
+                                     .first_row = kIsGate ? token : token * routing.Choices()};
     MultiplyShare<Element, kEnding, 1>(own, maps, share);
   }
   // The block has no outputs of the other tokens, so its parts of their norms are zero.
@@ -92,14 +98,14 @@ __global__ void __launch_bounds__(kThreads, 3)
 template <typename Element, Ending kEnding>
 void MultiplyAs(const Routing& routing, const Operands& operands, cudaStream_t stream) {
   constexpr bool kIsGate = kEnding == Ending::kGate;
-  const int32_t choices = routing.tokens * routing.per_token;
+  const int32_t choices = routing.tokens * routing.Choices();
   const Product product =
       Divide<Element>(operands, RowsPerOutput(kEnding), NumBlocks() / (kIsGate ? choices : routing.tokens),
-                      kIsGate ? 1 : routing.per_token);
-  LaunchShape shape = FullGrid();
-  shape.shared_bytes = kChoicesOffset + kMaxChoices * sizeof(ExpertChoice);
+                      kIsGate ? 1 : routing.Choices());
+  LaunchShape shape = FullGrid<Element>();
+  shape.shared_bytes = kChoosingOffset + sizeof(Choosing);
   Launch(ExpertKernel<Element, kEnding>, shape, stream, product,
-         MapOperands<Element>(product, RowsPerOutput(kEnding), routing.experts, kIsGate ? routing.tokens : choices),
+         MapOperands<Element>(product, RowsPerOutput(kEnding), routing.Groups(), kIsGate ? routing.tokens : choices),
          routing);
 }
 
@@ -112,9 +118,10 @@ void Multiply(const Routing& routing, const Operands& operands, cudaStream_t str
 }  // namespace
 
 bool HasUngroupedProducts(const Routing& routing, const WeightMatrix& gate_up, const WeightMatrix& down) {
-  const int32_t choices = routing.tokens * routing.per_token;
-  return choices <= Min(kMaxChoices, NumBlocks()) && routing.experts <= kMaxExperts &&
-         SuitsRing(gate_up, NumBlocks() / choices) && SuitsRing(down, NumBlocks() / routing.tokens, routing.per_token);
+  const int32_t choices = routing.tokens * routing.Choices();
+  const int32_t most = gate_up.is_quantized() ? kMaxQuantizedChoices : kMaxChoices;
+  return routing.tokens <= kSmallBatchTokens && choices <= Min(most, NumBlocks()) && routing.Logits() <= kMaxLogits &&
+         SuitsRing(gate_up, NumBlocks() / choices) && SuitsRing(down, NumBlocks() / routing.tokens, routing.Choices());
 }
 
 void AddUngroupedExperts(const Routing& routing, const WeightMatrix& gate_up, const WeightMatrix& down, Bf16* gated,

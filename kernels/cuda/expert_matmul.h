@@ -10,7 +10,7 @@ namespace sfi::cuda {
 bool HasUngroupedProducts(const Routing& routing, const WeightMatrix& gate_up, const WeightMatrix& down);
 
 // residual[token][hidden] += the weighted sum of the token's experts. `norm` is read, and then written for the norm
-// with `next_gain`. `gated` is scratch of [token][per_token][an expert's width].
+// with `next_gain`. `gated` is scratch of [token][choice][an expert's width].
 void AddUngroupedExperts(const Routing& routing, const WeightMatrix& gate_up, const WeightMatrix& down, Bf16* gated,
                          float* residual, const Bf16* next_gain, const DeferredNorm& norm, cudaStream_t stream);
 

@@ -6,23 +6,32 @@
 #include "kernels/cuda/instructions.cuh"
 #include "kernels/cuda/weight_matrix.h"
 
-// How FP8 weights become the bf16 operands of a product. Every product does it alike, so batching changes no weight.
+// How FP8 weights become the bf16 operands of a product.
 namespace sfi::cuda {
 
 // A scale as WidenWeights takes it: rounded to bf16, twice. One of 256 or more becomes infinite.
 __device__ __forceinline__ uint32_t WideningFactor(float scale) { return PackBf16(scale * 0x1p120F, scale * 0x1p120F); }
 
-// Two sign-extended e4m3 numbers times their scale. In bf16's fields their bits read 2^120 times too small, which takes
-// fewer and quicker instructions than a conversion. NaN would read as 480, so the loader marks it in the scales.
+// Two sign-extended e4m3 numbers in bf16's fields, where they read 2^120 times too small. That takes fewer and quicker
+// instructions than a conversion. NaN would read as 480, so the loader marks it in the scales.
+__device__ __forceinline__ uint32_t PlaceFp8Pair(uint32_t extended) { return extended << 4 & 0x87F087F0U; }
+
+// The same times their scale.
 __device__ __forceinline__ uint32_t WidenFp8Pair(uint32_t extended, uint32_t factor) {
-  return MultiplyPairs(extended << 4 & 0x87F087F0U, factor);
+  return MultiplyPairs(PlaceFp8Pair(extended), factor);
 }
 
-// The same for eight bytes.
+// Eight bytes. Where they share a scale with the rest of a dot product, its sum can be scaled in their place: tensor
+// cores keep subnormal floats, so a term is still resolved to 2^-29 of a code's unit.
+__device__ __forceinline__ uint4 PlaceWeights(uint2 codes) {
+  return {PlaceFp8Pair(ExtendBytes<0>(codes.x)), PlaceFp8Pair(ExtendBytes<2>(codes.x)),
+          PlaceFp8Pair(ExtendBytes<0>(codes.y)), PlaceFp8Pair(ExtendBytes<2>(codes.y))};
+}
+
 __device__ __forceinline__ uint4 WidenWeights(uint2 codes, uint32_t factor) {
-  const auto widen = [factor](uint32_t extended) { return WidenFp8Pair(extended, factor); };
-  return {widen(ExtendBytes<0>(codes.x)), widen(ExtendBytes<2>(codes.x)), widen(ExtendBytes<0>(codes.y)),
-          widen(ExtendBytes<2>(codes.y))};
+  const uint4 placed = PlaceWeights(codes);
+  return {MultiplyPairs(placed.x, factor), MultiplyPairs(placed.y, factor), MultiplyPairs(placed.z, factor),
+          MultiplyPairs(placed.w, factor)};
 }
 
 // The widening factors for a block's run of outputs, in shared memory: from the GPU's memory each would wait behind the

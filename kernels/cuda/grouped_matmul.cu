@@ -3,6 +3,7 @@
 #include "kernels/common/activation.h"
 #include "kernels/common/fp8.h"
 #include "kernels/cuda/fp8_weights.cuh"
+#include "kernels/cuda/grouped_by_warpgroups.h"
 #include "kernels/cuda/grouped_matmul.h"
 #include "kernels/cuda/int4_weights.cuh"
 
@@ -220,8 +221,8 @@ __global__ void __launch_bounds__(kThreads, Shape<Element, kSize>::kBlocks)
   using Inputs = Sizes::Inputs;
   using Sums = WarpSums<Element, kSize>;
   extern __shared__ __align__(128) char ring[];
-  LetNextStart();
   WaitForPrevious();
+  LetNextStart();  // see GroupedProduct::follows_product
   const auto index = static_cast<int32_t>(blockIdx.x) / row_blocks;
   const TokenTile tile = list.tiles != nullptr ? list.tiles[index] : only;
   if (list.tiles != nullptr && index >= *list.count) return;
@@ -295,6 +296,7 @@ void Multiply(const GroupedProduct& product, const TileList& list, TokenTile onl
 }  // namespace
 
 void MultiplyGroups(const GroupedProduct& product, const TileList& tiles, cudaStream_t stream) {
+  if (HasGroupedByWarpgroups(product)) return MultiplyGroupsByWarpgroups(product, tiles, stream);
   Multiply(product, tiles, {}, stream);
 }
 

@@ -23,6 +23,7 @@ struct TileList {
   const int32_t* count = nullptr;
   int32_t capacity = 0;
   TileSize size = TileSize::kSmall;
+  int32_t groups = 1;  // how many matrices there are
 };
 
 enum class GroupedEnding : uint8_t {
@@ -41,6 +42,8 @@ struct GroupedProduct {
   const int32_t* input_rows = nullptr;  // by row; null if they are the same
   const float* input_scales = nullptr;  // by input row; null for ones
   const Bf16* biases = nullptr;         // [group][outputs], or null
+  // The kernel before is a grouped product with the same tiles, so this one can fetch its weights while that runs.
+  bool follows_product = false;
 };
 
 void MultiplyGroups(const GroupedProduct& product, const TileList& tiles, cudaStream_t stream);

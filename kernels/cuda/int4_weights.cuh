@@ -22,6 +22,9 @@ inline constexpr bool kIsInt4 = std::is_base_of_v<Int4, Element>;
 template <typename Element>
 inline constexpr int32_t kElementBits = kIsInt4<Element> ? 4 : 8 * sizeof(Element);
 
+template <typename Element>
+inline constexpr bool kIsQuantized = kElementBits<Element> < 16;
+
 // The stride of a matrix of so many columns.
 template <typename Element>
 SFI_HOST_DEVICE constexpr int32_t RowElements(int32_t columns) {

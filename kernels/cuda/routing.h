@@ -17,12 +17,20 @@ struct ExpertChoice {
   float weight;
 };
 
+// A shared expert that is shaped like the others can be held after them. It is then every token's last choice.
+enum class SharedChoice : uint8_t {
+  kNone,
+  kPlain,
+  kGated,  // weighted by the sigmoid of the logit after the experts'
+};
+inline constexpr int32_t kGateLogits = 8;  // that logit is repeated, which keeps the next token's aligned
+
 struct RoutingScratch {
-  float* logits;          // [token][experts]: the router's
-  float* scores;          // likewise: what ranks the experts if the router has a bias
-  ExpertChoice* choices;  // [token][per_token], the best first
-  int32_t* row_tokens;    // [token * per_token]
-  float* norm_scales;     // [kSmallBatchTokens]: what a DeferredNorm still lacks
+  float* logits;          // [token][Routing::Logits]: the router's
+  float* scores;          // [token][experts]: what ranks the experts if the router has a bias
+  ExpertChoice* choices;  // [token][Routing::Choices], the best first
+  int32_t* row_tokens;    // [token * Routing::Choices]
+  float* norm_scales;     // [kMediumBatchTokens]: what a DeferredNorm still lacks
   TokenTile* tiles;       // [MaxTiles]
   int32_t* num_tiles;
   int32_t* arrivals;  // zero between launches
@@ -42,7 +50,12 @@ struct Routing {
   int32_t hidden;
   int32_t tokens;
   const StepHeader* padded = nullptr;  // if not null, the tokens past its decode rows go to no expert
+  SharedChoice shared = SharedChoice::kNone;
 
+  // These two are a token's.
+  SFI_HOST_DEVICE int32_t Logits() const { return experts + (shared == SharedChoice::kGated ? kGateLogits : 0); }
+  SFI_HOST_DEVICE int32_t Choices() const { return per_token + (shared != SharedChoice::kNone ? 1 : 0); }
+  SFI_HOST_DEVICE int32_t Groups() const { return experts + (shared != SharedChoice::kNone ? 1 : 0); }
   SFI_HOST_DEVICE int32_t LiveTokens() const { return padded != nullptr ? padded->num_decode_tokens : tokens; }
 };
 

@@ -4,8 +4,8 @@
 
 namespace sfi::cuda::small_batch {
 
-// Turns the sums of a pass into outputs. Warp w has tokens w and w + 8, and lane l outputs l and l + 32.
-template <Ending kEnding, int kTokenTiles>
+// Turns the sums of a pass into outputs. Warp w has tokens w and w + kWarps, and lane l outputs l and l + 32.
+template <typename Element, Ending kEnding, int kTokenTiles>
 class Finisher {
  public:
   __device__ Finisher(const Product& product, int32_t end_output, float gate_factor)
@@ -45,7 +45,9 @@ class Finisher {
 
   __device__ void Finish(int32_t first, const float* exchange) {
     ForEachOutput(first, [&](int tile, int i, int32_t column, int32_t index) {
-      const auto total = [&](int row) { return WarpSums<kTokenTiles>::Total(product_, exchange, Token(tile), row); };
+      const auto total = [&](int row) {
+        return WarpSums<Element, kTokenTiles>::Total(product_, exchange, Token(tile), row);
+      };
       float value = total(column - first);
       if constexpr (kEnding == Ending::kResidual) {
         value += residual_[tile][i];
@@ -80,7 +82,7 @@ class Finisher {
  private:
   static constexpr int kLaneOutputs = kMaxPassRows / RowsPerOutput(kEnding) / kWarpSize;
 
-  __device__ static int Token(int tile) { return tile * kWarps + Warp(); }
+  __device__ static int Token(int tile) { return tile * kWarps<Element> + Warp(); }
 
   template <typename Use>
   __device__ void ForEachOutput(int32_t first, Use use) const {

@@ -8,7 +8,7 @@ namespace {
 using namespace small_batch;
 
 template <typename Element, Ending kEnding, int kTokenTiles>
-__global__ void __launch_bounds__(kThreads, 3)
+__global__ void __launch_bounds__(kThreads<Element>, kBlocksAtOnce<Element>)
     SmallBatchKernel(const __grid_constant__ Product product, const __grid_constant__ TileMaps maps) {
   LetNextStart();
   PrepareRing<Element, kTokenTiles>(product, maps);
@@ -23,7 +23,8 @@ void MultiplyAs(const Operands& operands, cudaStream_t stream) {
   SFI_CHECK(HasSmallBatchProduct(operands.weights));
   const Product product = Divide<Element>(operands, RowsPerOutput(kEnding), NumBlocks());
   Launch(operands.tokens <= 8 ? SmallBatchKernel<Element, kEnding, 1> : SmallBatchKernel<Element, kEnding, 2>,
-         FullGrid(), stream, product, MapOperands<Element>(product, RowsPerOutput(kEnding), 1, operands.tokens));
+         FullGrid<Element>(), stream, product,
+         MapOperands<Element>(product, RowsPerOutput(kEnding), 1, operands.tokens));
 }
 
 template <Ending kEnding>

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <bit>
+
 #include "kernels/cuda/small_batch_block.cuh"
 
 // How the host lays out a small batch's product. `blocks` is the least number that share one product, and `terms` is
@@ -24,11 +26,12 @@ inline bool SuitsRing(const WeightMatrix& weights, int32_t blocks, int32_t terms
 
 template <typename Element>
 Product Divide(const Operands& operands, int32_t rows_per_output, int32_t blocks, int32_t terms = 1) {
-  constexpr int32_t kStageLines = kIsInt4<Element> ? 300 : 160;
+  constexpr int32_t kStageLines = kIsInt4<Element> ? 300 : kIsFp8<Element> ? 200 : 160;
   constexpr int32_t kFewStages = 2;
   const auto even_parts = [](int32_t total, int32_t most) { return CeilDiv(total, CeilDiv(total, most)); };
   const int32_t token_tiles = CeilDiv(operands.tokens, 8);
-  const int32_t sum_bytes = token_tiles == 1 ? SharedMemory<1>::kSumBytes : SharedMemory<2>::kSumBytes;
+  const int32_t sum_bytes =
+      token_tiles == 1 ? SharedMemory<Element, 1>::kSumBytes : SharedMemory<Element, 2>::kSumBytes;
   const int32_t ring_bytes = kSharedBytes - sum_bytes - terms * FactorBytes(operands.weights, rows_per_output, blocks);
   Product product{operands};
   product.width = operands.weights.outputs / rows_per_output;
@@ -38,13 +41,13 @@ Product Divide(const Operands& operands, int32_t rows_per_output, int32_t blocks
   product.factor_rows = FactorTable::RowsPerPart(operands.weights.scales, block_outputs);
   product.pass_outputs = even_parts(block_outputs, kMaxPassRows / rows_per_output);
   product.pass_rows = product.pass_outputs * rows_per_output;
-  product.row_tiles = product.pass_rows <= kTileRows ? 1 : product.pass_rows <= 2 * kTileRows ? 2 : 4;
+  product.row_tiles = CeilDiv(product.pass_rows, kTileRows);
+  product.turns = kWarps<Element> / product.row_tiles;
+  // The few and long stages of 4-bit weights must be shared out evenly.
+  if (kIsInt4<Element>) product.turns = static_cast<int32_t>(std::bit_floor(static_cast<uint32_t>(product.turns)));
   const auto set_stage = [&](int32_t panels) {
-    if constexpr (kIsInt4<Element>) {
-      // A stage has a run for each warp, and whole lines of groups, which takes an even number of panels.
-      const int32_t for_all_warps = kWarps / product.row_tiles * Int4RunQuarters(token_tiles) / kInputPanels<Int4>;
-      panels = RoundUp(Min(Max(panels / for_all_warps, 1) * for_all_warps, product.panels), 2);
-    }
+    // A stage has whole lines of groups, which takes an even number of panels.
+    if constexpr (kIsInt4<Element>) panels = Max(panels / 2, 1) * 2;
     const int32_t groups = kIsInt4<Element> ? panels * kPanelColumns<Int4> >> operands.weights.groups.column_shift : 0;
     product.stage_panels = panels;
     product.group_lines = groups / kLineGroups;
@@ -52,7 +55,7 @@ Product Divide(const Operands& operands, int32_t rows_per_output, int32_t blocks
     product.groups_offset = product.input_offset + panels * input_lines * kLineBytes;
     product.stage_bytes =
         RoundUp(product.groups_offset + product.pass_rows * product.group_lines * kGroupLineBytes, kTileAlignment);
-    product.num_stages = Min(ring_bytes / product.stage_bytes, kMaxStages);
+    product.num_stages = Min(ring_bytes / product.stage_bytes, Min(kMaxStages, kWarps<Element>));
   };
   // Each stage costs a quarter of a microsecond, so a pass that fits the ring whole takes few.
   set_stage(Min(CeilDiv(product.panels, terms > 1 ? 1 : kFewStages), kMaxTilePanels / kInputPanels<Element>));
@@ -79,6 +82,9 @@ TileMaps MapOperands(const Product& product, int32_t parts, int32_t matrices, in
   return maps;
 }
 
-inline LaunchShape FullGrid() { return {dim3(NumBlocks()), kThreads, kSharedBytes + sizeof(Ring), Start::kEarly}; }
+template <typename Element>
+LaunchShape FullGrid() {
+  return {dim3(NumBlocks()), kThreads<Element>, kSharedBytes + sizeof(Ring), Start::kEarly};
+}
 
 }  // namespace sfi::cuda::small_batch

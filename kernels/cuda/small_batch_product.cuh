@@ -6,11 +6,14 @@
 
 // Every multiprocessor has one block, and every block an equal share of the outputs, which it computes in passes of up
 // to 64 weight rows. A pass streams through a ring in shared memory, and each stage of the ring holds some columns of
-// the pass's rows and of the input. One thread keeps the ring full, and eight warps multiply.
+// the pass's rows and of the input. One thread keeps the ring full, and the other warps multiply.
 namespace sfi::cuda::small_batch {
 
-inline constexpr int kWarps = 8;
-inline constexpr int kMultiplyingThreads = kWarps * kWarpSize;
+// Widening is bound by the latency of its instructions, which more warps hide.
+template <typename Element>
+inline constexpr int kWarps = kIsQuantized<Element> ? 12 : 8;
+template <typename Element>
+inline constexpr int kMultiplyingThreads = kWarps<Element>* kWarpSize;
 inline constexpr int kTileRows = 16;
 inline constexpr int kMaxPassRows = 64;
 
@@ -44,7 +47,8 @@ struct Product : Operands {
   int32_t width;  // outputs of a token
   int32_t pass_outputs;
   int32_t pass_rows;
-  int32_t row_tiles;  // 1, 2 or 4: warp w has tile w % row_tiles, and shares its panels with the others that do
+  int32_t row_tiles;  // warp w has tile w % row_tiles
+  int32_t turns;      // how many warps of a tile take turns at its panels; any others stay idle
   int32_t panels;     // of the weights, as are those of a stage
   int32_t stage_panels;
   int32_t input_offset;   // within a stage, after the weights

@@ -6,17 +6,17 @@
 namespace sfi::cuda::small_batch {
 
 // One warp's share of a pass. Rows and tokens that its tile has to spare repeat the last real one.
-template <int kTokenTiles>
+template <typename Element, int kTokenTiles>
 class WarpSums {
  public:
   static constexpr int kFloats = kTokenTiles * 8 * kTileRows;
 
   // 4-bit weights are loaded eight bytes at a time, which is clear of bank conflicts if a half-warp has every other
   // row.
-  __device__ WarpSums(const Product& product, bool is_int4)
-      : first_panel_(Warp() / product.row_tiles),
-        panel_step_(kWarps / product.row_tiles),
-        lane_row_(is_int4 ? Lane() / 4 % 4 * 2 + Lane() / 16 : Lane() / 4) {
+  __device__ explicit WarpSums(const Product& product)
+      : turn_(Warp() / product.row_tiles < product.turns ? Warp() / product.row_tiles : kNever),
+        turns_(product.turns),
+        lane_row_(kIsInt4<Element> ? Lane() / 4 % 4 * 2 + Lane() / 16 : Lane() / 4) {
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       rows_[i] = Min(Warp() % product.row_tiles * kTileRows + i * 8 + lane_row_, product.pass_rows - 1);
@@ -26,8 +26,9 @@ class WarpSums {
   }
 
   __device__ void Add(const Product& product, const char* stage) {
+    int panel = turn_;
 #pragma unroll 2
-    for (int panel = first_panel_; panel < product.stage_panels; panel += panel_step_) {
+    for (; panel < product.stage_panels; panel += turns_) {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         const auto load = [half](const char* tile, int line) {
@@ -42,43 +43,63 @@ class WarpSums {
         }
       }
     }
+    turn_ = panel - product.stage_panels;
   }
 
   // For FP8, before each pass.
   __device__ void FindFactors(const Product& product, const FactorTable& table, int32_t first, int32_t end_output) {
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      factors_[i] =
-          table.Of(rows_[i] / product.pass_outputs, Min(first + rows_[i] % product.pass_outputs, end_output - 1));
+      const int32_t part = rows_[i] >= product.pass_outputs ? 1 : 0;
+      factors_[i] = table.Of(part, Min(first + rows_[i] - part * product.pass_outputs, end_output - 1));
     }
   }
 
-  // A vector of these weights meets two of the input. `first_panel` is the stage's, within the matrix.
-  __device__ void AddFp8(const Product& product, const char* stage, int32_t first_panel) {
-    for (int panel = first_panel_; panel < Min(product.stage_panels, product.panels - first_panel);
-         panel += panel_step_) {
+  // A vector of these weights meets two of the input. `first_panel` is the stage's, within the matrix. With
+  // kWholePanels a panel has one scale, which multiplies its sums and not each weight.
+  template <bool kWholePanels>
+  __device__ void AddFp8(const Product& product, uint32_t stage, int32_t first_panel) {
+    // Half of the lanes take their two vectors in the other order, which keeps the input clear of bank conflicts.
+    const uint32_t quad = Lane() % 4;
+    const uint32_t first_vector = quad * 2 + quad / 2;
+    const int end = Min(product.stage_panels, product.panels - first_panel);
+    int panel = turn_;
+    for (; panel < end; panel += turns_) {
+      const auto factor = [&](int row, uint32_t vector) {
+        const uint32_t column = (first_panel + panel) * kPanelColumns<Fp8> + vector * kScaledVectorColumns;
+        return factors_[row][column >> product.weights.scales.column_shift];
+      };
+      float panel_sums[2][kTokenTiles][4] = {};
 #pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        const int vector = Lane() % 4 * 2 + half;
-        const int block = ((first_panel + panel) * kPanelColumns<Fp8> + vector * kScaledVectorColumns) >>
-                          product.weights.scales.column_shift;
+      for (uint32_t half = 0; half < 2; ++half) {
         uint4 weights[2][2];  // [row][eight columns]
 #pragma unroll
         for (int i = 0; i < 2; ++i) {
-          const uint4 codes =
-              *reinterpret_cast<const uint4*>(stage + TileOffset(panel * product.pass_rows + rows_[i], vector));
-          weights[i][0] = WidenWeights({codes.x, codes.y}, factors_[i][block]);
-          weights[i][1] = WidenWeights({codes.z, codes.w}, factors_[i][block]);
+          const uint32_t line = stage + (panel * product.pass_rows + rows_[i]) * kLineBytes;
+          const auto codes = LoadShared<uint4>(Swizzle(line + first_vector * 16) ^ half * 16);
+          const auto widen = [&](uint2 eight) {
+            return kWholePanels ? PlaceWeights(eight) : WidenWeights(eight, factor(i, first_vector ^ half));
+          };
+          weights[i][0] = widen({codes.x, codes.y});
+          weights[i][1] = widen({codes.z, codes.w});
         }
 #pragma unroll
-        for (int i = 0; i < 2 * kTokenTiles; ++i) {
-          const int line = (2 * panel + vector / 4) * product.tokens + tokens_[i / 2];
-          const char* input = stage + product.input_offset + TileOffset(line, vector % 4 * 2 + i % 2);
-          MultiplyAddVectors(sums_[i % 2][i / 2], weights[0][i % 2], weights[1][i % 2],
-                             *reinterpret_cast<const uint4*>(input));
+        for (uint32_t i = 0; i < 2 * kTokenTiles; ++i) {
+          const uint32_t line =
+              stage + product.input_offset + ((2 * panel + quad / 2) * product.tokens + tokens_[i / 2]) * kLineBytes;
+          MultiplyAddVectors((kWholePanels ? panel_sums : sums_)[kTokenTiles == 1 ? i % 2 : 0][i / 2],
+                             weights[0][i % 2], weights[1][i % 2],
+                             LoadShared<uint4>(Swizzle(line + first_vector % 4 * 32) ^ (half * 2 + i % 2) * 16));
         }
       }
+#pragma unroll
+      for (int i = 0; kWholePanels && i < 4 * kTokenTiles; ++i) {
+        const float sum = panel_sums[0][i / 4][i % 4];
+        sums_[0][i / 4][i % 4] +=
+            (kTokenTiles == 1 ? sum + panel_sums[1][0][i % 4] : sum) * HighFloat(factor(i % 4 / 2, 0));
+      }
     }
+    turn_ = panel - end;
   }
 
   // Each quarter of a panel meets a panel of the input, of whose columns a lane has 16. Warps share out runs of
@@ -89,7 +110,8 @@ class WarpSums {
     constexpr uint32_t kQuarters = kInputPanels<Int4>;
     constexpr uint32_t kRun = Int4RunQuarters(kTokenTiles);
     const uint32_t end = kQuarters * Min(product.stage_panels, product.panels - first_panel);
-    for (uint32_t first = kRun * first_panel_; first < end; first += kRun * panel_step_) {
+    uint32_t first = kRun * turn_;
+    for (; first < end; first += kRun * turns_) {
 #pragma unroll
       for (uint32_t half = 0; half < kRun; half += 2) {
         if constexpr (kWholeGroups) {
@@ -113,6 +135,7 @@ class WarpSums {
         }
       }
     }
+    turn_ = static_cast<int>((first - end) / kRun);
   }
 
   // To exchange[warp][token][row of the tile].
@@ -131,14 +154,16 @@ class WarpSums {
   __device__ static float Total(const Product& product, const float* exchange, int token, int row) {
     float total = 0;
 #pragma unroll
-    for (int i = 0; i < kWarps; ++i) {
+    for (int i = 0; i < kWarps<Element>; ++i) {
       const int warp = row / kTileRows + i * product.row_tiles;
-      if (warp < kWarps) total += exchange[warp * kFloats + token * kTileRows + row % kTileRows];
+      if (warp < kWarps<Element>) total += exchange[warp * kFloats + token * kTileRows + row % kTileRows];
     }
     return total;
   }
 
  private:
+  static constexpr int kNever = 1 << 28;
+
   // Group `first + next` of the stage for one of the lane's rows. Both must lie in one line.
   __device__ __forceinline__ Int4Group LoadGroup(const Product& product, uint32_t stage, int row, uint32_t first,
                                                  uint32_t next = 0) const {
@@ -173,8 +198,9 @@ class WarpSums {
     }
   }
 
-  int first_panel_;
-  int panel_step_;
+  // The warp's first panel, or run, in the next stage. Turns carry over, so that short stages keep all warps busy.
+  int turn_;
+  int turns_;
   int lane_row_;  // within eight
   int rows_[2];
   int tokens_[kTokenTiles];

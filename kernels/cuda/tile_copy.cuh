@@ -35,6 +35,12 @@ class CopyBarrier {
       asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(SharedAddress(this)) : "memory");
     }
   }
+  // Arrives once this thread's CopyAsync calls so far have landed.
+  __device__ void ArriveAfterCopies() {
+    if constexpr (kHasTma) {
+      asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(SharedAddress(this)) : "memory");
+    }
+  }
   // For the end of the latest phase of this parity.
   __device__ void Wait(uint32_t parity) {
     if constexpr (kHasTma) {
@@ -65,6 +71,18 @@ class CopyBarrier {
   uint64_t state_;
 };
 
+// A place in a ring of stages.
+struct RingPlace {
+  int32_t stage = 0;
+  uint32_t parity = 0;  // of the turns around the ring
+
+  __device__ void Advance(int32_t num_stages) {
+    if (++stage < num_stages) return;
+    stage = 0;
+    parity ^= 1U;
+  }
+};
+
 __device__ __forceinline__ void PrefetchTileMap(const CUtensorMap& tiles) {
   if constexpr (kHasTma) asm volatile("prefetch.tensormap [%0];" ::"l"(&tiles) : "memory");
 }
@@ -75,6 +93,11 @@ __device__ __forceinline__ void PrefetchTileToL2(const CUtensorMap& tiles, TileC
                  "r"(0), "r"(corner.row), "r"(corner.part), "r"(corner.panel), "l"(policy)
                  : "memory");
   }
+}
+
+// Both are multiples of 16.
+__device__ __forceinline__ void PrefetchRunToL2(const void* data, uint32_t bytes) {
+  if constexpr (kHasTma) asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(data), "r"(bytes) : "memory");
 }
 
 // A panel is the run of a matrix's columns that fills one 128-byte line, which is the width of TMA's swizzle.
@@ -99,8 +122,8 @@ __device__ __forceinline__ int TileOffset(int line, int vector) {
 // The same for the shared address that a byte would have without the swizzle.
 __device__ __forceinline__ uint32_t Swizzle(uint32_t address) { return address ^ (address / kLineBytes & 7) * 16; }
 
-// For data[matrices][parts][rows][columns]. A row's last line runs on into what follows it, if it is not whole. Lines
-// shorter than kLineBytes are not swizzled.
+// For data[matrices][parts][rows][columns]. A row's last line runs on into what follows it, if it is not whole. In
+// lines of half kLineBytes the vectors are swizzled by line / 2 % 4, and in shorter ones not at all.
 template <int32_t kBytes = kLineBytes, typename Element>
 CUtensorMap MapTiles(const Element* data, int32_t rows, int32_t columns, TileShape tile, int32_t matrices = 1) {
   // Found at run time, so that the program starts on a machine without a driver.
@@ -120,7 +143,9 @@ CUtensorMap MapTiles(const Element* data, int32_t rows, int32_t columns, TileSha
   const auto type = sizeof(Element) == 1   ? CU_TENSOR_MAP_DATA_TYPE_UINT8
                     : sizeof(Element) == 2 ? CU_TENSOR_MAP_DATA_TYPE_BFLOAT16
                                            : CU_TENSOR_MAP_DATA_TYPE_UINT32;
-  const auto swizzle = kBytes == kLineBytes ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_NONE;
+  const auto swizzle = kBytes == kLineBytes       ? CU_TENSOR_MAP_SWIZZLE_128B
+                       : kBytes == kLineBytes / 2 ? CU_TENSOR_MAP_SWIZZLE_64B
+                                                  : CU_TENSOR_MAP_SWIZZLE_NONE;
   CUtensorMap map;
   SFI_CHECK(encode(&map, type, 4, const_cast<Element*>(data), sizes, strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
                    swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS);

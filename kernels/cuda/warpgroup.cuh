@@ -29,11 +29,22 @@ __device__ __forceinline__ void BeginProducts() {
   if constexpr (kHasWarpgroups) asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 }
 
+// Ends a group of products, and waits for all but the latest kPending groups.
+template <int kPending = 0>
 __device__ __forceinline__ void WaitForProducts() {
   if constexpr (kHasWarpgroups) {
-    asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" ::: "memory");
+    asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
   }
 }
+
+// In units of 16 bytes: the address, the distance between groups of eight lines, and the permutation of TileOffset.
+// It begins at the lines' `step`-th 16 columns.
+__device__ __forceinline__ uint64_t DescribeLines(uint32_t address, uint32_t step = 0) {
+  return ((address & 0x3FFFFU) / 16 + (1U << 16) + 2 * step) | uint64_t{kTileAlignment / 16} << 32 | uint64_t{1} << 62;
+}
+
+// The same in all lanes, as the compiler must know for a descriptor that depends on it.
+__device__ __forceinline__ int Warpgroup() { return __shfl_sync(kAllLanes, threadIdx.x / kWarpgroupThreads, 0); }
 
 #define SFI_TILE_REGISTERS                                                                           \
   "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, " \
@@ -60,7 +71,7 @@ struct WarpgroupTile {
             "{.reg .pred p; setp.ne.b32 p, %34, 0; "
             "wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 " SFI_TILE_REGISTERS ", %32, %33, p, 1, 1, 0, 0;}"
             : SFI_TILE_SUMS
-            : "l"(Describe(rows) + 2 * step), "l"(Describe(columns) + 2 * step), "r"(int{keeps || step > 0}));
+            : "l"(DescribeLines(rows) + 2 * step), "l"(DescribeLines(columns) + 2 * step), "r"(int{keeps || step > 0}));
       }
     }
   }
@@ -75,21 +86,7 @@ struct WarpgroupTile {
                      ", {%32, %33, %34, %35}, %36, 1, 1, 1, 1;"
                      : SFI_TILE_SUMS
                      : "r"(pairs[4 * step]), "r"(pairs[4 * step + 1]), "r"(pairs[4 * step + 2]),
-                       "r"(pairs[4 * step + 3]), "l"(Describe(lines) + step * kLineBytes));
-      }
-    }
-  }
-
-  // AddDotProducts with the rows in registers, as AddWeightedLines has them.
-  __device__ __forceinline__ void AddDotProducts(const uint32_t (&pairs)[kSums / 2], uint32_t columns) {
-    if constexpr (kHasWarpgroups) {
-#pragma unroll
-      for (int step = 0; step < 4; ++step) {
-        asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 " SFI_TILE_REGISTERS
-                     ", {%32, %33, %34, %35}, %36, 1, 1, 1, 0;"
-                     : SFI_TILE_SUMS
-                     : "r"(pairs[4 * step]), "r"(pairs[4 * step + 1]), "r"(pairs[4 * step + 2]),
-                       "r"(pairs[4 * step + 3]), "l"(Describe(columns) + 2 * step));
+                       "r"(pairs[4 * step + 3]), "l"(DescribeLines(lines) + step * kLineBytes));
       }
     }
   }
@@ -98,12 +95,6 @@ struct WarpgroupTile {
   __device__ __forceinline__ void Pin() { asm volatile("" : SFI_TILE_SUMS::"memory"); }
 
   float sums[kSums];
-
- private:
-  // In units of 16 bytes: the address, the distance between groups of eight lines, and the permutation of TileOffset.
-  __device__ static uint64_t Describe(uint32_t address) {
-    return (address & 0x3FFFFU) / 16 | uint64_t{1} << 16 | uint64_t{kTileAlignment / 16} << 32 | uint64_t{1} << 62;
-  }
 };
 
 #undef SFI_TILE_SUMS

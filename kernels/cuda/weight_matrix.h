@@ -10,7 +10,7 @@ namespace sfi::cuda {
 
 // Kernels load a quantised matrix in vectors of this many columns, and a vector has one scale.
 inline constexpr int32_t kScaledVectorColumns = 16;
-inline constexpr int32_t kFp8Overrun = 64;
+inline constexpr int32_t kFp8Overrun = 128;
 
 // The factors of an FP8 matrix: one for each block of 2^row_shift rows and 2^column_shift columns.
 struct ScaleGrid {

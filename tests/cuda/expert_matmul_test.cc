@@ -11,18 +11,20 @@ namespace {
 struct MixtureCase {
   int32_t tokens, live_tokens, per_token, hidden, width;
   Format format{};
+  SharedChoice shared = SharedChoice::kNone;
 };
 
 class UngroupedMatmulTest : public MatrixTest, public testing::WithParamInterface<MixtureCase> {};
 
 TEST_P(UngroupedMatmulTest, TheResidualAndItsNormMatchDoublePrecision) {
   constexpr int32_t kExperts = 9;
-  const auto [tokens, live, per_token, hidden, width, format] = GetParam();
+  constexpr int32_t kMatrices = kExperts + 1;
+  const auto [tokens, live, per_token, hidden, width, format, shared] = GetParam();
   if (!HasDeepPipelines(Gpu().code_architecture)) GTEST_SKIP() << "needs a Hopper GPU and a build for 90a";
-  Matrix gate_up = RandomMatrix(kExperts * 2 * width, hidden, format);
-  Matrix down = RandomMatrix(kExperts * hidden, width, format);
-  gate_up.on_device.outputs /= kExperts;
-  down.on_device.outputs /= kExperts;
+  Matrix gate_up = RandomMatrix(kMatrices * 2 * width, hidden, format);
+  Matrix down = RandomMatrix(kMatrices * hidden, width, format);
+  gate_up.on_device.outputs /= kMatrices;
+  down.on_device.outputs /= kMatrices;
 
   const std::vector<Bf16> input = RandomBf16(size_t{1} * tokens * hidden, 1);
   std::vector<float> square_sums(size_t{1} * tokens * kSquareSumParts);
@@ -30,27 +32,27 @@ TEST_P(UngroupedMatmulTest, TheResidualAndItsNormMatchDoublePrecision) {
     square_sums[token * kSquareSumParts + 5] = static_cast<float>(hidden * (token + 1) * (token + 1));
   }
   const DeferredNorm norm{memory_.Copy<Bf16>(input), memory_.Copy<float>(square_sums), 0};
-  const ExpertConfig experts{.count = kExperts, .per_token = per_token};
+  const ExpertConfig experts{.count = kExperts, .per_token = per_token, .shared_size = width};
   const RoutingScratch scratch = AllocateMixture({.experts = experts}, tokens, memory_).routing;
-  std::vector<float> logits(size_t{1} * tokens * kExperts);
+  std::vector<float> logits(size_t{1} * tokens * (kExperts + kGateLogits));
   for (float& logit : logits) logit = std::normal_distribution<float>()(random_);
   Upload(scratch.logits, logits);
   const StepHeader* header = memory_.Copy<StepHeader>(std::vector<StepHeader>{{.num_decode_tokens = live}});
-  const Routing routing{scratch, kExperts, per_token, {}, nullptr, hidden, tokens, header};
+  const Routing routing{scratch, kExperts, per_token, {}, nullptr, hidden, tokens, header, shared};
   const std::vector<Bf16> gain = RandomBf16(hidden, 1);
   auto* residual = Poisoned<float>(tokens, hidden);
   Upload(residual, std::vector<float>(size_t{1} * live * hidden, 0.01F));
-  AddUngroupedExperts(routing, gate_up.on_device, down.on_device, Poisoned<Bf16>(tokens * per_token, width), residual,
-                      memory_.Copy<Bf16>(gain), norm, nullptr);
+  AddUngroupedExperts(routing, gate_up.on_device, down.on_device, Poisoned<Bf16>(tokens * routing.Choices(), width),
+                      residual, memory_.Copy<Bf16>(gain), norm, nullptr);
 
   const auto of_expert = [](const Matrix& all, int32_t expert) {
     return std::span(all.values).subspan(expert * all.on_device.size(), all.on_device.size());
   };
   RouteTokens(routing, nullptr, nullptr);  // routing_test.cc checks its choices
-  const std::vector<ExpertChoice> choices = Download(scratch.choices, size_t{1} * live * per_token);
+  const std::vector<ExpertChoice> choices = Download(scratch.choices, size_t{1} * live * routing.Choices());
   std::vector<double> expected(size_t{1} * live * hidden, 0.01);
-  for (int32_t row = 0; row < live * per_token; ++row) {
-    const int32_t token = row / per_token;
+  for (int32_t row = 0; row < live * routing.Choices(); ++row) {
+    const int32_t token = row / routing.Choices();
     const int32_t expert = choices[row].expert;
     std::vector<double> normed(hidden);
     for (int32_t i = 0; i < hidden; ++i) normed[i] = Widen(input[token * hidden + i]) / (token + 1.0);
@@ -76,7 +78,10 @@ INSTANTIATE_TEST_SUITE_P(Awkward, UngroupedMatmulTest,
                                          MixtureCase{4, 3, 3, 576, 192}, MixtureCase{2, 2, 7, 1152, 640, Fp8Squares(7)},
                                          MixtureCase{2, 1, 5, 576, 704, kFp8Rows},
                                          MixtureCase{1, 1, 8, 2048, 768, Int4Groups(7)},
-                                         MixtureCase{2, 2, 8, 576, 704, Int4Groups(5)}),
+                                         MixtureCase{2, 2, 8, 576, 704, Int4Groups(5)},
+                                         MixtureCase{1, 1, 8, 2048, 512, Fp8Squares(7), SharedChoice::kGated},
+                                         MixtureCase{4, 3, 3, 640, 384, Fp8Squares(7), SharedChoice::kGated},
+                                         MixtureCase{3, 3, 4, 576, 192, {}, SharedChoice::kPlain}),
                          [](const testing::TestParamInfo<MixtureCase>& test) {
                            return std::to_string(test.param.tokens) + "x" + std::to_string(test.param.hidden) + "_" +
                                   NameOf(test.param.format);

@@ -33,7 +33,7 @@ TEST_P(GroupedMatmulTest, GatheredGroupsMatchDoublePrecision) {
   std::vector<float> scales(kTokens);
   for (float& scale : scales) scale = static_cast<float>(1 + random_() % 4) / 4;
 
-  const TileList list{memory_.Copy<TokenTile>(tiles), memory_.Copy<int32_t>(std::vector{4}), 5, size};
+  const TileList list{memory_.Copy<TokenTile>(tiles), memory_.Copy<int32_t>(std::vector{4}), 5, size, kGroups};
   GroupedProduct product{all.on_device,         memory_.Copy<Bf16>(input),         Poisoned<Bf16>(rows, kOutputs),
                          GroupedEnding::kStore, memory_.Copy<int32_t>(input_rows), memory_.Copy<float>(scales)};
   GroupedProduct gated = product;
@@ -44,6 +44,7 @@ TEST_P(GroupedMatmulTest, GatheredGroupsMatchDoublePrecision) {
   gelu_gated.output = Poisoned<Bf16>(rows, kOutputs / 2);
   MultiplyGroups(gelu_gated, list, nullptr);
   MultiplyGroups(product, list, nullptr);
+  gated.follows_product = true;
   MultiplyGroups(gated, list, nullptr);
 
   const std::vector<double> wide_input = Widened(input);

@@ -13,6 +13,8 @@ namespace {
 struct RoutingCase {
   int32_t tokens, live_tokens, experts, per_token;
   RouterRule rule;
+  SharedChoice shared = SharedChoice::kNone;
+  bool biases_softmax = false;
 };
 
 struct Expectation {
@@ -26,7 +28,7 @@ Expectation Expect(std::span<const float> logits, std::span<const float> bias, i
   std::vector<double> weights;
   std::vector<double> scores;
   for (size_t i = 0; i < logits.size(); ++i) {
-    weights.push_back(sigmoid ? 1 / (1 + std::exp(-double{logits[i]})) : std::exp(double{logits[i]}));
+    weights.push_back(sigmoid ? 1 / (1 + std::exp(-double{logits[i]})) : std::exp(double{logits[i]} + bias[i]));
     scores.push_back(weights[i] + (sigmoid ? bias[i] : 0));
   }
   const size_t size = logits.size() / rule.groups;
@@ -52,38 +54,43 @@ Expectation Expect(std::span<const float> logits, std::span<const float> bias, i
 class RoutingTest : public GpuTest, public testing::WithParamInterface<RoutingCase> {};
 
 TEST_P(RoutingTest, EachLiveTokenGetsARowOfEachOfItsBestExperts) {
-  const auto [tokens, live, experts, per_token, rule] = GetParam();
+  const auto [tokens, live, experts, per_token, rule, shared, biases_softmax] = GetParam();
   DeviceArena memory;
-  const ExpertConfig config{.count = experts, .per_token = per_token};
+  const ExpertConfig config{
+      .count = experts, .per_token = per_token, .shared_size = shared != SharedChoice::kNone ? 8 : 0};
   const RoutingScratch scratch = AllocateMixture({.experts = config}, tokens, memory).routing;
-  std::vector<float> logits(size_t{1} * tokens * experts);
+  const bool has_bias = biases_softmax || rule.scoring == RouterScoring::kSigmoid;
+  std::vector<float> bias(experts);
+  for (float& value : bias) value = has_bias ? std::uniform_real_distribution<float>(-0.3F, 0.3F)(random_) : 0;
+  const StepHeader* header = memory.Copy<StepHeader>(std::vector<StepHeader>{{.num_decode_tokens = live}});
+  const float* own_bias = has_bias ? memory.Copy<float>(bias) : nullptr;
+  const Routing routing{scratch, experts, per_token, rule, own_bias, 8, tokens, live < tokens ? header : nullptr,
+                        shared};
+  std::vector<float> logits(size_t{1} * tokens * routing.Logits());
   for (float& logit : logits) logit = static_cast<float>(random_() % 41) / 8 - 3;  // with many ties
   Upload(scratch.logits, logits);
-  std::vector<float> bias(experts);
-  for (float& value : bias) value = std::uniform_real_distribution<float>(-0.3F, 0.3F)(random_);
-  const StepHeader* header = memory.Copy<StepHeader>(std::vector<StepHeader>{{.num_decode_tokens = live}});
-  const float* own_bias = rule.scoring == RouterScoring::kSigmoid ? memory.Copy<float>(bias) : nullptr;
-  const Routing routing{scratch, experts, per_token, rule, own_bias, 8, tokens, live < tokens ? header : nullptr};
   RouteTokens(routing, nullptr, nullptr);
   const TileList list = RouteTokens(routing, nullptr, nullptr);  // with what the first left behind
 
   const int32_t num_tiles = Download(list.count, 1)[0];
   ASSERT_LE(num_tiles, list.capacity);
-  ASSERT_LE(list.capacity, RoutingScratch::MaxTiles(int64_t{tokens} * per_token, experts));
+  ASSERT_LE(list.capacity, RoutingScratch::MaxTiles(int64_t{tokens} * routing.Choices(), routing.Groups()));
   std::vector<int32_t> row_experts;
   for (const TokenTile& tile : Download(list.tiles, num_tiles)) {
     ASSERT_EQ(tile.first, std::ssize(row_experts));
     ASSERT_TRUE(tile.count > 0 && tile.count <= static_cast<int32_t>(list.size));
     row_experts.insert(row_experts.end(), tile.count, tile.group);
   }
-  ASSERT_EQ(std::ssize(row_experts), live * per_token);
+  ASSERT_EQ(std::ssize(row_experts), live * routing.Choices());
   const std::vector<int32_t> row_tokens = Download(scratch.row_tokens, row_experts.size());
   const std::vector<ExpertChoice> choices = Download(scratch.choices, row_experts.size());
   for (int32_t token = 0; token < live; ++token) {
-    const std::span own = std::span(logits).subspan(size_t{1} * token * experts, experts);
-    const auto [ranking, weights] = Expect(own, bias, per_token, rule);
-    for (int32_t place = 0; place < per_token; ++place) {
-      const ExpertChoice& choice = choices[token * per_token + place];
+    const std::span own = std::span(logits).subspan(size_t{1} * token * routing.Logits(), routing.Logits());
+    auto [ranking, weights] = Expect(own.first(experts), bias, per_token, rule);
+    ranking.insert(ranking.begin() + per_token, experts);  // the shared one
+    weights.push_back(shared == SharedChoice::kGated ? 1 / (1 + std::exp(-double{own[experts]})) : 1);
+    for (int32_t place = 0; place < routing.Choices(); ++place) {
+      const ExpertChoice& choice = choices[token * routing.Choices() + place];
       ASSERT_EQ(choice.expert, ranking[place]);
       ASSERT_NEAR(choice.weight, weights[choice.expert], 1e-5);
       ASSERT_EQ(row_experts.at(choice.row), choice.expert);
@@ -102,7 +109,12 @@ INSTANTIATE_TEST_SUITE_P(Awkward, RoutingTest,
                                          RoutingCase{20, 20, 1100, 40, kNormalised},
                                          RoutingCase{5, 3, 160, 8, {kSigmoid, true, 2.5F}},
                                          RoutingCase{40, 40, 256, 8, {kSigmoid, true, 2.5F, 8, 4}},
-                                         RoutingCase{33, 33, 64, 6, {kSigmoid, false, 1, 32, 3}}),
+                                         RoutingCase{33, 33, 64, 6, {kSigmoid, false, 1, 32, 3}},
+                                         RoutingCase{7, 7, 32, 4, kNormalised, SharedChoice::kNone, true},
+                                         RoutingCase{19, 18, 300, 4, {}, SharedChoice::kNone, true},
+                                         RoutingCase{32, 29, 256, 8, kNormalised, SharedChoice::kGated},
+                                         RoutingCase{300, 300, 512, 32, {}, SharedChoice::kGated},
+                                         RoutingCase{6, 6, 128, 8, {kSigmoid, true, 2.5F}, SharedChoice::kPlain}),
                          [](const testing::TestParamInfo<RoutingCase>& test) {
                            return std::to_string(test.param.tokens) + "x" + std::to_string(test.param.experts);
                          });

@@ -182,12 +182,13 @@ void ExecutorTest::SetUp() {
              .quantization = {.scheme = shape.weights}};
   if (shape.like_glm) {
     config_.rotary = PlainRotary(shape.head_dim / 2, 1e5);
-    config_.experts.shared_size = 2 * shape.mlp_width;
+    config_.experts.shared_size = shape.mlp_width;
     config_.experts.router = {RouterScoring::kSigmoid, /*normalise=*/true, /*scale=*/2.5F, /*groups=*/3,
                               /*kept_groups=*/2};
     for (LayerSpec& layer : config_.layers) layer.router_bias = true;
   }
   if (shape.hybrid) MakeHybrid(config_);
+  config_.experts.shared_size *= shape.shared_widths;
   if (shape.like_gemma || shape.like_gemma4) AddWindows(config_);
   if (shape.like_gemma4) MakeLikeGemma4(config_);
   if (shape.like_gpt_oss) AddSinksAndClamps(config_);

@@ -37,6 +37,7 @@ struct ModelShape {
   bool like_gemma = false;    // a window layer before each full one, sandwich norms and GELU
   bool like_gemma4 = false;   // also smaller heads in window layers, norms of values and branches, and capped logits
   bool like_gpt_oss = false;  // windows too, with sinks, biases and clamped experts
+  int32_t shared_widths = 1;  // of a shared expert, in routed ones; a GPU holds it with them only if it is 1
   int32_t ranks = 1;
 };
 

@@ -115,14 +115,15 @@ PrefillShape PrefillShapeOf(const ModelConfig& config, int32_t num_pages) {
 
 MixtureScratch AllocateMixture(const ModelConfig& config, int64_t tokens, DeviceArena& memory) {
   const ExpertConfig& experts = config.experts;
-  const int64_t rows = tokens * experts.per_token;
+  const int32_t shared = experts.shared_size > 0 ? 1 : 0;  // see SharedChoice
+  const int64_t rows = tokens * (experts.per_token + shared);
   return {
-      .routing = {.logits = memory.Allocate<float>(tokens * experts.count),
+      .routing = {.logits = memory.Allocate<float>(tokens * (experts.count + shared * kGateLogits)),
                   .scores = memory.Allocate<float>(tokens * experts.count),
                   .choices = memory.Allocate<ExpertChoice>(rows),
                   .row_tokens = memory.Allocate<int32_t>(rows),
-                  .norm_scales = memory.Allocate<float>(kSmallBatchTokens),
-                  .tiles = memory.Allocate<TokenTile>(RoutingScratch::MaxTiles(rows, experts.count)),
+                  .norm_scales = memory.Allocate<float>(kMediumBatchTokens),
+                  .tiles = memory.Allocate<TokenTile>(RoutingScratch::MaxTiles(rows, experts.count + shared)),
                   .num_tiles = memory.Allocate<int32_t>(1),
                   .arrivals = memory.Allocate<int32_t>(1)},
       .gated = memory.Allocate<Bf16>(rows * experts.intermediate_size),

@@ -1,6 +1,7 @@
 #include "worker/cuda/device_weights.h"
 
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "worker/cuda/weight_uploader.h"
@@ -26,7 +27,33 @@ DeviceMlp PlaceMlps(std::span<const MlpWeights> mlps, WeightUploader& upload) {
   return first;
 }
 
-DeviceLayer PlaceLayer(const ModelConfig& config, const LayerWeights& layer, WeightUploader& upload) {
+// Whether the shared expert can be one more of the routed ones, which saves a small step three kernels.
+bool JoinsExperts(const LayerSpec& spec, const LayerWeights& layer) {
+  const auto is_like = [](const WeightTensor& a, const WeightTensor& b) {
+    return a.rows == b.rows && a.columns == b.columns && a.is_fp8() == b.is_fp8() && a.is_int4() == b.is_int4() &&
+           a.scheme == b.scheme && !a.scheme.act_order;
+  };
+  const MlpWeights& shared = layer.shared_expert;
+  const MlpWeights& routed = layer.mlps.front();
+  return shared.gate.size() > 0 && !spec.norms_each_branch && is_like(shared.gate, routed.gate) &&
+         is_like(shared.up, routed.up) && is_like(shared.down, routed.down);
+}
+
+DeviceLayer PlaceWithSharedChoice(const ModelConfig& config, LayerWeights layer, WeightUploader& upload) {
+  const bool is_gated = layer.shared_gate.size() > 0;
+  TensorParts router{std::exchange(layer.router, {})};
+  if (is_gated) router.insert(router.end(), kGateLogits, std::exchange(layer.shared_gate, {}));
+  layer.mlps.push_back(layer.shared_expert);
+  DeviceLayer device{DeviceLayer::Load(config, layer, upload)};
+  device.router = upload.Bf16Matrix(router);
+  device.experts = PlaceMlps(layer.mlps, upload);
+  device.shared_choice = is_gated ? SharedChoice::kGated : SharedChoice::kPlain;
+  return device;
+}
+
+DeviceLayer PlaceLayer(const ModelConfig& config, const LayerSpec& spec, const LayerWeights& layer,
+                       WeightUploader& upload) {
+  if (JoinsExperts(spec, layer)) return PlaceWithSharedChoice(config, layer, upload);
   DeviceLayer device{DeviceLayer::Load(config, layer, upload)};
   (device.router.outputs > 0 ? device.experts : device.dense) = PlaceMlps(layer.mlps, upload);
   if (layer.shared_expert.gate.size() > 0) device.dense = PlaceMlps({&layer.shared_expert, 1}, upload);
@@ -35,7 +62,9 @@ DeviceLayer PlaceLayer(const ModelConfig& config, const LayerWeights& layer, Wei
 
 DeviceWeights Place(const ModelConfig& config, const ModelWeights& weights, WeightUploader& upload) {
   DeviceWeights device{.embedding = upload.Matrix({weights.embedding})};
-  for (const LayerWeights& layer : weights.layers) device.layers.push_back(PlaceLayer(config, layer, upload));
+  for (size_t i = 0; i < weights.layers.size(); ++i) {
+    device.layers.push_back(PlaceLayer(config, config.layers[i], weights.layers[i], upload));
+  }
   device.final_norm = upload.Vector({weights.final_norm});
   device.lm_head = weights.lm_head.size() == 0 ? device.embedding : upload.Matrix({weights.lm_head});
   return device;

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "kernels/cuda/routing.h"
 #include "kernels/cuda/weight_matrix.h"
 #include "worker/cuda/resources.h"
 #include "worker/model/joined_layer.h"
@@ -21,6 +22,7 @@ struct DeviceMlp {
 struct DeviceLayer : JoinedLayer<const Bf16*, const float*, WeightMatrix> {
   DeviceMlp dense{};    // what all tokens go through: the layer's one MLP, or its shared expert
   DeviceMlp experts{};  // the first expert's matrices; the other experts' follow them in memory
+  SharedChoice shared_choice = SharedChoice::kNone;  // any other leaves `dense` and `shared_gate` empty
 };
 
 // In memory that a DeviceArena owns.

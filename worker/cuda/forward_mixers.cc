@@ -23,7 +23,8 @@ void ForwardPass::RunAttention(const BatchShape& batch, int32_t layer) const {
 void ForwardPass::Recur(const BatchShape& batch, int32_t layer) const {
   const StateBuffers& buffers = state_.unpaged;
   const DeviceLayer& weights = weights_.layers[layer];
-  ProjectToLogits(batch, weights.gates, batch.num_tokens(), buffers.gates);
+  const bool projects_gates = IsFused(batch) && !batch.is_wide;  // see GateProduct
+  if (!projects_gates) ProjectToLogits(batch, weights.gates, batch.num_tokens(), buffers.gates);
   Project(batch, weights.qkv, nullptr, buffers.projections);
   const DeltaLayer delta{.shape = config_.delta,
                          .weights = {weights.convolution, weights.log_rates, weights.decay_biases, weights.delta_norm,
@@ -34,7 +35,8 @@ void ForwardPass::Recur(const BatchShape& batch, int32_t layer) const {
                          .projections = buffers.projections,
                          .gates = buffers.gates,
                          .output = state_.activations.attended};
-  if (batch.decode_rows > 0) DecodeDeltaNet(delta, state_.step, batch.decode_rows, stream_);
+  const GateProduct gates = projects_gates ? GateProduct{weights.gates, state_.activations.norm} : GateProduct{};
+  if (batch.decode_rows > 0) DecodeDeltaNet(delta, gates, state_.step, batch.decode_rows, stream_);
   if (batch.prefill != nullptr) PrefillDeltaNet(delta, batch.prefill->tiled(), buffers.tiles, stream_);
 }
 

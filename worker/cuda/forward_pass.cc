@@ -14,8 +14,7 @@ int32_t MostFusedTokens(const DeviceLayer& layer) {
            (!layer.dense.exists() || (has(layer.dense.gate_up) && has(layer.dense.down)));
   };
   if (!all_have(HasSmallBatchProduct)) return 0;
-  const bool takes_more =
-      !layer.experts.exists() && layer.output.outputs <= kMediumBatchHidden && all_have(HasMediumBatchProduct);
+  const bool takes_more = layer.output.outputs <= kMediumBatchHidden && all_have(HasMediumBatchProduct);
   return takes_more ? kMediumBatchTokens : kSmallBatchTokens;
 }
 
@@ -183,7 +182,8 @@ void ForwardPass::RunExperts(const BatchShape& batch, const DeviceLayer& layer, 
                         .bias = layer.router_bias,
                         .hidden = config_.hidden_size,
                         .tokens = batch.num_tokens(),
-                        .padded = batch.may_be_padded() ? state_.step.header : nullptr};
+                        .padded = batch.may_be_padded() ? state_.step.header : nullptr,
+                        .shared = layer.shared_choice};
   const auto& [gate_up, down, gate_up_bias, down_bias] = layer.experts;
   if (norm != nullptr && activation == Activation::kSilu && HasUngroupedProducts(routing, gate_up, down)) {
     return AddUngroupedExperts(routing, gate_up, down, scratch.gated, x.residual, next_gain, *norm, stream_);
@@ -193,8 +193,9 @@ void ForwardPass::RunExperts(const BatchShape& batch, const DeviceLayer& layer, 
   MultiplyGroups({gate_up, x.norm.scaled, scratch.gated, EndingOf(activation), scratch.routing.row_tokens,
                   norm != nullptr ? scratch.routing.norm_scales : nullptr, gate_up_bias},
                  tiles, stream_);
-  MultiplyGroups({down, scratch.gated, scratch.outputs, GroupedEnding::kStore, nullptr, nullptr, down_bias}, tiles,
-                 stream_);
+  MultiplyGroups({down, scratch.gated, scratch.outputs, GroupedEnding::kStore, nullptr, nullptr, down_bias,
+                  /*follows_product=*/true},
+                 tiles, stream_);
   AddExpertOutputs(routing, scratch.outputs, x.residual, norm != nullptr ? next_gain : nullptr, x.norm, stream_);
 }
 

@@ -22,14 +22,14 @@ static_assert(kLeastScaleColumns == kScaledVectorColumns);
 
 int16_t Log2(int64_t power) { return static_cast<int16_t>(std::countr_zero(static_cast<uint64_t>(power))); }
 
-int64_t CommonBlockColumns(const WeightUploader::Parts& parts) {
+int64_t CommonBlockColumns(const TensorParts& parts) {
   int64_t columns = kWholeAxis;
   for (const WeightTensor& part : parts) columns = std::gcd(columns, part.scale_block_columns());
   return columns;
 }
 
 // The largest blocks that have one scale each in all the parts, without their values.
-ScaleGrid CommonGrid(const WeightUploader::Parts& parts) {
+ScaleGrid CommonGrid(const TensorParts& parts) {
   int64_t rows = kFp8Block;
   for (const WeightTensor& part : parts) rows = std::gcd(std::gcd(rows, part.scale_block_rows()), part.rows);
   const int64_t columns = CommonBlockColumns(parts);
@@ -39,7 +39,7 @@ ScaleGrid CommonGrid(const WeightUploader::Parts& parts) {
 }
 
 // One product has one input, so its parts must agree on the order of their columns.
-std::optional<std::vector<int32_t>> CommonOrder(const WeightUploader::Parts& parts) {
+std::optional<std::vector<int32_t>> CommonOrder(const TensorParts& parts) {
   std::optional<std::vector<int32_t>> order = ColumnsByGroup(parts.front());
   const auto agrees = [&order](const WeightTensor& part) { return ColumnsByGroup(part) == order; };
   if (!std::all_of(parts.begin() + 1, parts.end(), agrees)) return std::nullopt;
@@ -58,8 +58,14 @@ bool HasNan(std::span<const Fp8> codes) {
          std::memchr(codes.data(), 0xFF, codes.size()) != nullptr;
 }
 
-int64_t CountElements(const WeightUploader::Parts& parts) {
+int64_t CountElements(const TensorParts& parts) {
   return std::transform_reduce(parts.begin(), parts.end(), int64_t{0}, std::plus(), std::mem_fn(&WeightTensor::size));
+}
+
+// The parts' matrix, without its arrays.
+WeightMatrix ShapeOf(const TensorParts& parts) {
+  const auto inputs = static_cast<int32_t>(parts.front().columns);
+  return {nullptr, static_cast<int32_t>(CountElements(parts) / inputs), inputs};
 }
 
 }  // namespace
@@ -72,7 +78,7 @@ WeightUploader::~WeightUploader() {
   if (target_ != nullptr) Report(target_ + total_bytes_);
 }
 
-const Bf16* WeightUploader::Vector(const Parts& parts) {
+const Bf16* WeightUploader::Vector(const TensorParts& parts) {
   const int64_t size = CountElements(parts);
   Bf16* const start = Reserve<Bf16>(size);
   if (start == nullptr || size == 0) return nullptr;
@@ -88,22 +94,22 @@ const float* WeightUploader::Floats(const WeightTensor& vector) {
   return start;
 }
 
-WeightMatrix WeightUploader::Matrix(const Parts& parts) {
-  const auto inputs = static_cast<int32_t>(parts.front().columns);
-  const auto outputs = static_cast<int32_t>(CountElements(parts) / inputs);
+WeightMatrix WeightUploader::Matrix(const TensorParts& parts) {
   if (std::ranges::all_of(parts, &WeightTensor::suits_gpu_kernels)) {
-    if (parts.front().is_fp8()) return Fp8Matrix(parts, {nullptr, outputs, inputs});
-    if (const auto order = CommonOrder(parts)) return Int4Matrix(parts, *order, {nullptr, outputs, inputs});
+    if (parts.front().is_fp8()) return Fp8Matrix(parts);
+    if (const auto order = CommonOrder(parts)) return Int4Matrix(parts, *order);
   }
   return Bf16Matrix(parts);
 }
 
-WeightMatrix WeightUploader::Bf16Matrix(const Parts& parts) {
-  const auto inputs = static_cast<int32_t>(parts.front().columns);
-  return {Vector(parts), static_cast<int32_t>(CountElements(parts) / inputs), inputs};
+WeightMatrix WeightUploader::Bf16Matrix(const TensorParts& parts) {
+  WeightMatrix matrix = ShapeOf(parts);
+  matrix.data = Vector(parts);
+  return matrix;
 }
 
-WeightMatrix WeightUploader::Fp8Matrix(const Parts& parts, WeightMatrix matrix) {
+WeightMatrix WeightUploader::Fp8Matrix(const TensorParts& parts) {
+  WeightMatrix matrix = ShapeOf(parts);
   const ScaleGrid grid = CommonGrid(parts);
   Fp8* const start = Reserve<Fp8>(matrix.size() + kFp8Overrun);
   auto* const scales = Reserve<float>(int64_t{matrix.outputs >> grid.row_shift} * grid.across);
@@ -122,7 +128,8 @@ WeightMatrix WeightUploader::Fp8Matrix(const Parts& parts, WeightMatrix matrix) 
   return matrix;
 }
 
-WeightMatrix WeightUploader::Int4Matrix(const Parts& parts, std::span<const int32_t> order, WeightMatrix matrix) {
+WeightMatrix WeightUploader::Int4Matrix(const TensorParts& parts, std::span<const int32_t> order) {
+  WeightMatrix matrix = ShapeOf(parts);
   const int64_t group_columns = CommonBlockColumns(parts);
   const int64_t row_words = Int4RowWords(matrix.inputs);
   const int64_t across = Int4RowGroups(matrix.inputs, group_columns);

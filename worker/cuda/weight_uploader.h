@@ -4,11 +4,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
-#include <vector>
 
 #include "kernels/cuda/weight_matrix.h"
 #include "worker/cuda/resources.h"
-#include "worker/model/model_weights.h"
+#include "worker/model/joined_layer.h"
 
 namespace sfi::cuda {
 
@@ -16,8 +15,6 @@ namespace sfi::cuda {
 // piece overlaps the copy of the one before. All have arrived once it is destroyed.
 class WeightUploader {
  public:
-  using Parts = std::vector<WeightTensor>;
-
   // Reads nothing, and only counts the bytes.
   WeightUploader() = default;
   WeightUploader(std::byte* target, int64_t total_bytes, LoadProgressCallback on_progress);
@@ -26,12 +23,12 @@ class WeightUploader {
   WeightUploader& operator=(const WeightUploader&) = delete;
 
   // In bf16. Null if the parts have no elements.
-  const Bf16* Vector(const Parts& parts);
+  const Bf16* Vector(const TensorParts& parts);
   // Likewise, for a vector that must not be rounded.
   const float* Floats(const WeightTensor& vector);
   // The parts, one below the other. It stays quantised if they all are, and their scales suit the kernels.
-  WeightMatrix Matrix(const Parts& parts);
-  WeightMatrix Bf16Matrix(const Parts& parts);
+  WeightMatrix Matrix(const TensorParts& parts);
+  WeightMatrix Bf16Matrix(const TensorParts& parts);
 
   int64_t placed_bytes() const { return placed_bytes_; }
 
@@ -41,8 +38,8 @@ class WeightUploader {
     Event copied = CreateEvent();
   };
 
-  WeightMatrix Fp8Matrix(const Parts& parts, WeightMatrix matrix);
-  WeightMatrix Int4Matrix(const Parts& parts, std::span<const int32_t> order, WeightMatrix matrix);
+  WeightMatrix Fp8Matrix(const TensorParts& parts);
+  WeightMatrix Int4Matrix(const TensorParts& parts, std::span<const int32_t> order);
   // Null while counting.
   template <typename T>
   T* Reserve(int64_t count);
