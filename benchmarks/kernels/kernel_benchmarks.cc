@@ -139,6 +139,23 @@ void Prefill(benchmark::State& state) {
   SetRate(state, "bytes", 2.0 * sizeof(Bf16) * scene.config().kv_width() * length);
 }
 
+// Sparse prefill's choice for a chunk, at a quarter of the context.
+void PageChoice(benchmark::State& state) {
+  const int32_t tokens = Argument(state, 0);
+  const int32_t length = Argument(state, 1);
+  const Scene scene(Config(1), {{length}}, tokens);
+  const DeviceState& device = scene.state();
+  const PrefillShape shape = PrefillShapeOf(scene.config(), device.pool.layout.num_pages);
+  const SparseSpan span{SparseBlocksOf({.prefill_share = 0.25F}, 2 * length, length - tokens, length), 0, 0};
+  const PrefillOperands operands{.page_table = device.slots.context_pages,
+                                 .layer_elements = device.pool.Key<Bf16>(0, 0),
+                                 .queries = device.activations.qkv[0],
+                                 .query_stride = scene.config().qkv_width()};
+  const Stream stream = CreateStream();
+  TimeLaunches(state, stream.get(),
+               [&](int32_t) { ChoosePages(shape, span, operands, device.page_choice, stream.get()); });
+}
+
 void Sampling(benchmark::State& state) {
   const int32_t rows = Argument(state, 0);
   ModelConfig config = Config(1);
@@ -175,6 +192,7 @@ void RegisterAll() {
       ->Args({8192, 8192})
       ->Args({8192, 32'768})
       ->ArgsProduct({{16, 32, 50, 64, 200, 500, 1100}, {32'768, 131'072}});
+  Register("PageChoice", PageChoice, {"tokens", "context"})->ArgsProduct({{512, 8192}, {32'768, 131'072}});
   Register("Sampling", Sampling, {"rows", "top_k", "top_p"})->ArgsProduct({{1, 32}, {0, 20}, {100, 95}});
 }
 

@@ -1,8 +1,8 @@
 find_package(hwy REQUIRED GLOBAL)
 
 sfi_library(sfi_kernels_cpu
-  SOURCES attention_kernel.cc delta_net.cc echo.cc kv_pool.cc matmul.cc packed_matrix.cc paged_attention.cc sampler.cc
-          selector.cc summary.cc thread_pool.cc vector_math.cc window_attention.cc
+  SOURCES attention_kernel.cc delta_net.cc echo.cc kv_pool.cc matmul.cc packed_matrix.cc page_choice.cc
+          paged_attention.cc sampler.cc selector.cc summary.cc thread_pool.cc vector_math.cc window_attention.cc
   PUBLIC sfi_base sfi_kernels_common absl::function_ref Threads::Threads
   PRIVATE hwy::hwy)
 # Highway includes each file once for every instruction set.

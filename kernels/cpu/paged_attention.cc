@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "kernels/cpu/attention_kernel.h"
+#include "kernels/cpu/page_choice.h"
 
 namespace sfi {
 namespace {
@@ -47,24 +48,39 @@ void QueryBatch::Gather(int32_t first_token, int32_t count, int32_t head, int32_
 
 void PagedAttention::Plan(std::span<const AttentionRow> rows) {
   tasks_.clear();
+  choices_.clear();
   merges_.clear();
   num_partials_ = 0;
-  const int32_t run = Max(kPrefillRunRows / group_, 1);
   for (const AttentionRow& row : rows) {
     if (row.decodes || row.num_tokens == 1) {
       PlanDecode(row);
       continue;
     }
-    for (int32_t first = 0; first < row.num_tokens; first += run) {
-      const int32_t count = Min(run, row.num_tokens - first);
-      tasks_.push_back({&row, first, count, Source::kContext, 0, row.length - row.num_tokens + first + count, -1});
+    int32_t next = row.length - row.num_tokens;
+    for (int32_t block = 0; block < row.sparse.count(); ++block) {
+      const int32_t begin = row.sparse.PagesBefore(block) * kPageTokens;
+      PlanPrefill(row, next, begin);
+      next = begin + kQueryBlockTokens;
+      PlanPrefill(row, begin, next, static_cast<int32_t>(choices_.size()));
+      choices_.push_back({&row, block, std::vector<std::vector<int32_t>>(pool_.layout().num_kv_heads)});
     }
+    PlanPrefill(row, next, row.length);
   }
   // The longest first, so that the threads finish together.
   std::ranges::stable_sort(tasks_, std::greater(),
                            [](const Task& task) { return int64_t{task.num_queries} * (task.end - task.begin); });
   partial_log_sums_.resize(num_partials_ * num_heads());
   partial_outputs_.resize(partial_log_sums_.size() * pool_.layout().head_dim);
+}
+
+void PagedAttention::PlanPrefill(const AttentionRow& row, int32_t begin, int32_t end, int32_t choice) {
+  const int32_t run = Max(kPrefillRunRows / group_, 1);
+  const int32_t context_begin = choice < 0 ? 0 : begin;  // the chosen pages stand for what comes before
+  for (int32_t first = begin; first < end; first += run) {
+    const int32_t count = Min(run, end - first);
+    tasks_.push_back({&row, first - (row.length - row.num_tokens), count, Source::kContext, context_begin,
+                      first + count, -1, choice});
+  }
 }
 
 void PagedAttention::PlanDecode(const AttentionRow& row) {
@@ -88,6 +104,8 @@ void PagedAttention::PlanDecode(const AttentionRow& row) {
 
 void PagedAttention::Run(int32_t layer, const QueryBatch& queries, float* out, float* log_sums) {
   const int32_t kv_heads = pool_.layout().num_kv_heads;
+  threads_.ForEach(static_cast<int32_t>(choices_.size()) * kv_heads,
+                   [&](int32_t index) { RunChoice(choices_[index / kv_heads], layer, index % kv_heads, queries); });
   threads_.ForEach(static_cast<int32_t>(tasks_.size()) * kv_heads, [&](int32_t index) {
     RunTask(tasks_[index / kv_heads], layer, index % kv_heads, queries, out, log_sums);
   });
@@ -95,11 +113,29 @@ void PagedAttention::Run(int32_t layer, const QueryBatch& queries, float* out, f
                    [&](int32_t index) { RunMerge(merges_[index], out, log_sums); });
 }
 
+void PagedAttention::RunChoice(Choice& choice, int32_t layer, int32_t head, const QueryBatch& queries) const {
+  const AttentionRow& row = *choice.row;
+  const int32_t head_dim = pool_.layout().head_dim;
+  const int32_t first_token =
+      row.first_token + row.sparse.PagesBefore(choice.block) * kPageTokens - (row.length - row.num_tokens);
+  const QueryBatch last_of_pages{queries.values + (first_token + kPageTokens - 1) * queries.stride,
+                                 kPageTokens * queries.stride, group_};
+  std::vector<float> probes;
+  last_of_pages.Gather(0, kQueryBlockPages, head, head_dim, probes);
+  choice.pages[head] = ChoosePages(row.sparse, choice.block, {probes.data(), kQueryBlockPages * group_, head_dim},
+                                   {pool_, row.context_pages, layer, head});
+}
+
 void PagedAttention::ListCells(const Task& task, int32_t layer, int32_t head, std::vector<MaskedCell>& cells) const {
   const AttentionRow& row = *task.row;
   const HeadView context{pool_, row.context_pages, layer, head};
   const HeadView packed{pool_, row.packed_pages, layer, head};
   cells.clear();
+  if (task.choice >= 0) {
+    for (const int32_t page : choices_[task.choice].pages[head]) {
+      context.AppendCells(page * kPageTokens, (page + 1) * kPageTokens, cells);
+    }
+  }
   if (task.source == Source::kSummary) {
     cells.push_back(pool_.Masked(packed.CellOf(task.begin), static_cast<uint16_t>(1U << task.begin % kPageTokens)));
     return;
@@ -129,7 +165,8 @@ void PagedAttention::RunTask(const Task& task, int32_t layer, int32_t head, cons
   const int32_t end_visible = task.source == Source::kContext ? first_length : task.end;
   results.resize(gathered.size() + rows.count);
   float* own_log_sums = &results[gathered.size()];
-  AttendToCells(rows, cells, {end_visible - task.begin / kPageTokens * kPageTokens, group_}, results.data(),
+  const auto chosen = static_cast<int32_t>(task.choice < 0 ? 0 : choices_[task.choice].pages[head].size());
+  AttendToCells(rows, cells, {end_visible + (chosen - task.begin / kPageTokens) * kPageTokens, group_}, results.data(),
                 own_log_sums);
 
   const bool summarises = task.source == Source::kSummary;

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "kernels/common/sparse_prefill.h"
 #include "kernels/common/trigger.h"
 #include "kernels/cpu/kv_pool.h"
 #include "kernels/cpu/thread_pool.h"
@@ -31,6 +32,7 @@ struct AttentionRow {
   bool decodes = false;             // it has few tokens, however long it is
   std::optional<FastView> fast;     // for a fast step; otherwise attention is dense. Both are causal.
   std::vector<int32_t> echo_pages;  // of a fast step, as indices into context_pages
+  SparseBlocks sparse;              // of a prefill
 };
 
 // Divides one layer's attention among threads: a prefill by ranges of queries, and a decode row by ranges of pages
@@ -54,7 +56,13 @@ class PagedAttention {
     Source source;
     int32_t begin;  // token range of the context or the packed buffer
     int32_t end;
-    int32_t partial;  // index of its first query's partial result, or -1 if it gives the whole
+    int32_t partial;      // index of its first query's partial result, or -1 if it gives the whole
+    int32_t choice = -1;  // index of its query block's Choice, if that is sparse
+  };
+  struct Choice {
+    const AttentionRow* row;
+    int32_t block;
+    std::vector<std::vector<int32_t>> pages;  // by KV head, for the current layer: see ChoosePages
   };
   struct Merge {
     int32_t token;
@@ -63,7 +71,10 @@ class PagedAttention {
     int32_t stride;  // from one of its partial results to the next
   };
 
+  // Of the queries at positions [begin, end).
+  void PlanPrefill(const AttentionRow& row, int32_t begin, int32_t end, int32_t choice = -1);
   void PlanDecode(const AttentionRow& row);
+  void RunChoice(Choice& choice, int32_t layer, int32_t head, const QueryBatch& queries) const;
   void ListCells(const Task& task, int32_t layer, int32_t head, std::vector<MaskedCell>& cells) const;
   void RunTask(const Task& task, int32_t layer, int32_t head, const QueryBatch& queries, float* out, float* log_sums);
   void RunMerge(const Merge& merge, float* out, float* log_sums) const;
@@ -73,6 +84,7 @@ class PagedAttention {
   int32_t group_;
   ThreadPool& threads_;
   std::vector<Task> tasks_;  // each runs once for every KV head
+  std::vector<Choice> choices_;
   std::vector<Merge> merges_;
   int32_t num_partials_ = 0;
   std::vector<float> partial_outputs_;   // [partial][query head][head_dim]

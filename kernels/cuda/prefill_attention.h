@@ -26,6 +26,7 @@ struct PrefillShape {
   PrefillKernel kernel;
   int32_t num_heads;
   KvLayout layout;
+  int32_t head_pages = 0;  // from one KV head's page table to the next; zero if they have one for all
 
   int32_t group_size() const { return num_heads / layout.num_kv_heads; }
 };

@@ -14,7 +14,7 @@ namespace {
 constexpr int64_t kSplitOverhead = 1536;  // three more launches
 constexpr int64_t kWaveOverhead = 640;    // a tile's start and end, and the copies of its queries and outputs
 constexpr int32_t kShortestPrefix = 1024;
-constexpr int32_t kPieceStep = 192;  // whole pages, and whole KV tiles of either kernel
+constexpr int32_t kPieceStep = 128;  // whole pages, and whole KV tiles of either kernel
 
 // Zero if it is too short to split.
 int32_t PrefixOf(const PrefillSpan& span) {

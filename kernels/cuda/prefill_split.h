@@ -31,7 +31,7 @@ struct SplitSpans {
 
 // How the kernel sees the pieces.
 inline PrefillShape PieceShape(const PrefillShape& shape) {
-  return {shape.kernel, shape.layout.num_kv_heads, shape.layout};
+  return {shape.kernel, shape.layout.num_kv_heads, shape.layout, shape.head_pages};
 }
 
 // Splits the long prefixes if that is estimated to be quicker, and otherwise none.

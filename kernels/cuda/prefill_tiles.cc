@@ -38,6 +38,7 @@ std::vector<std::vector<HopperTile>> DealHopperTiles(const PrefillShape& shape, 
   for (size_t block = 0; block < blocks.size(); ++block) loads.emplace(0, block);
   for (int32_t first_head = 0; first_head < shape.num_heads; first_head += group) {
     for (auto [cost, tile] : by_cost) {
+      tile[kFirstPage] += first_head / group * shape.head_pages;
       for (tile[kHead] = first_head; tile[kHead] < first_head + group; ++tile[kHead]) {
         const auto [load, block] = loads.top();
         loads.pop();

@@ -7,6 +7,7 @@
 #include <variant>
 
 #include "absl/strings/str_cat.h"
+#include "common/kv_salt.h"
 #include "server/dispatch/prefix_memory.h"
 #include "server/dispatch/worker_choice.h"
 #include "server/pool/worker_process.h"
@@ -119,7 +120,7 @@ absl::Status WorkerPool::Submit(TokenRequest request, std::shared_ptr<UpdateSink
 
 std::vector<uint64_t> WorkerPool::PrefixesOf(const TokenRequest& request) const {
   if (workers_.size() == 1 || !options_.worker.prefix_caching) return {};
-  return PrefixHashes(request.cache_salt, request.prompt);
+  return PrefixHashes(KvSalt(request), request.prompt);
 }
 
 absl::Status WorkerPool::Place(const PooledRequest& request, const std::vector<uint64_t>& prefixes) {

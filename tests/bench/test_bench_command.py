@@ -18,6 +18,7 @@ TINY = {
 POLICIES = """policies:
   small: {base: fast, selected: 59, recent: 32, echo_pages: 2}
   drafts: {base: exact, selected: 59, recent: 32, echo_pages: 2, always_draft: true}
+  skim: {base: dense, prefill_share: 0.25, prefill_floor: 0, prefill_tail: 16}
 """
 
 
@@ -41,6 +42,13 @@ def bench(bin_dir, tmp_path):
 def results_of(process):
     assert process.returncode == 0, process.stderr
     return process.report["results"]
+
+
+def test_a_policy_with_sparse_prefill_is_timed_on_prompts_of_its_own(bench):
+    run = bench("--case 1x1K --policy dense --policy small --policy skim --steps 8")
+    dense, small, skim = (result["prefill_s"] for result in results_of(run))
+    assert dense == small != skim
+    assert re.findall(r"prefilled (\d+) tokens in", run.stderr) == ["1024", "1024"]
 
 
 def test_runs_the_grid_and_prefills_each_prompt_once(bench):

@@ -1,6 +1,7 @@
 #include "tests/sched/fake_executor.h"
 
 #include <algorithm>
+#include <bit>
 #include <stdexcept>
 #include <utility>
 
@@ -10,6 +11,13 @@ namespace {
 uint64_t KvOf(uint64_t attended, int32_t token) { return RandomBits(attended, static_cast<uint64_t>(token)); }
 uint64_t Attend(uint64_t attended, uint64_t kv) { return attended * 31 + kv; }
 int32_t TokenOf(uint64_t attended) { return static_cast<int32_t>(MixBits(attended) % kFakeVocabulary); }
+
+// Zero for dense prefill.
+uint64_t PrefillSetting(const Policy& policy) {
+  if (!policy.PrefillsSparsely()) return 0;
+  return RandomBits(RandomBits(std::bit_cast<uint32_t>(policy.prefill_share), policy.prefill_floor),
+                    policy.prefill_tail);
+}
 
 }  // namespace
 
@@ -124,6 +132,7 @@ void FakeExecutor::Start(const SlotStart& start) {
   Require(start.stop_tokens == slot.request->stop_tokens && start.logit_biases == slot.request->logit_biases &&
               start.sampling == slot.request->sampling && start.return_logits == slot.request->return_logits,
           "a start carries the request's settings");
+  Require(PrefillSetting(start.policy) == PrefillSetting(slot.request->policy), "a request prefills as it asked");
 }
 
 void FakeExecutor::Assign(const PageAssignment& assignment, std::vector<int32_t> Slot::*table) {
@@ -144,6 +153,7 @@ FakeExecutor::Slot& FakeExecutor::BeginRow(int32_t index) {
 RowResult FakeExecutor::Prefill(const PrefillChunk& chunk) {
   Slot& slot = BeginRow(chunk.slot);
   const int32_t length = slot.start.prefill_length;
+  const uint64_t setting = PrefillSetting(slot.request->policy);
   if (slot.computed < 0) {
     Require(chunk.begin == 0 || (chunk.begin % kPageTokens == 0 && chunk.begin <= length - kPromptQueries),
             "a prefix hit ends on a page boundary, before the last prompt queries");
@@ -152,26 +162,33 @@ RowResult FakeExecutor::Prefill(const PrefillChunk& chunk) {
       const Page& page = pages_.at(slot.context_pages.at(slot.computed / kPageTokens));
       Require(page.writer != nullptr && page.exact, "only exact KV is served from the cache");
       Require(page.writer->cache_salt == slot.request->cache_salt, "salts keep prefixes apart");
+      Require(page.skimmed == 0 || page.skimmed == setting, "sparse prefill's KV is served only to those who ask");
+      slot.skimmed |= page.skimmed;
       slot.poisoned = slot.poisoned || slot.start.tokens[slot.computed] == kFakePoison;
       slot.expected_kv.push_back(KvOf(attended, slot.start.tokens[slot.computed]));
       attended = Attend(attended, slot.expected_kv.back());
     }
+    skimmed_hits_ += slot.skimmed != 0 ? 1 : 0;
   }
   Require(chunk.begin == slot.computed && chunk.begin < chunk.end && chunk.end <= length, "chunks follow each other");
   step_tokens_ += chunk.end - chunk.begin;
-  last_load_.AddPrefill(chunk.begin, chunk.end);
+  const SparseBlocks sparse = SparseBlocksOf(slot.start.policy, slot.start.prompt_length, chunk.begin, chunk.end);
+  last_load_.AddPrefill(chunk.begin, chunk.end, sparse);
   prefilled_tokens_ += chunk.end - chunk.begin;
   uint64_t attended = ReadContext(slot);
   uint64_t& state = slot_states_[chunk.slot];
-  Require(limits_.num_snapshots == 0 || chunk.begin == 0 || state == attended, "a chunk begins with its own state");
+  Require(limits_.num_snapshots == 0 || chunk.begin == 0 || state == attended || state == (attended ^ setting),
+          "a chunk begins with its own state");
+  if (limits_.num_snapshots > 0 && chunk.begin > 0) slot.skimmed |= state ^ attended;
   RowResult row{.slot = chunk.slot};
   while (slot.computed < chunk.end) {
+    if (sparse.count() > 0 && slot.computed == sparse.begin) slot.skimmed = setting;
     attended = Forward(slot, attended);
     if (!slot.start.scores_prompt || slot.computed == length) continue;
     ++step_samples_;
     Sample(slot, attended, StepKind::kPrefill, row);
   }
-  state = attended;
+  state = attended ^ slot.skimmed;
 
   if (chunk.end < length) return row;
   if (slot.start.policy.PrefillSelectsAt(length)) {
@@ -305,6 +322,7 @@ uint64_t FakeExecutor::Forward(Slot& slot, uint64_t attended) {
   slot.poisoned = slot.poisoned || token == kFakePoison;
   Page& page = Use(slot, slot.context_pages, position / kPageTokens, /*write=*/true);
   page.exact = slot.exact;
+  page.skimmed = slot.skimmed;
   slot.expected_kv.push_back(page.kv[position % kPageTokens] = KvOf(attended, token));
   return Attend(attended, slot.expected_kv.back());
 }

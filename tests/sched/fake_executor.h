@@ -43,6 +43,7 @@ class FakeExecutor : public Executor {
   bool has_transfers() const { return !transfers_.empty(); }
   int32_t used_host_pages() const { return used_host_pages_; }
   int64_t prefilled_tokens() const { return prefilled_tokens_; }
+  int64_t skimmed_hits() const { return skimmed_hits_; }
 
   const WorkerLimits& limits() const override { return limits_; }
   int preferred_steps_in_flight() const override { return kMaxStepsInFlight; }
@@ -60,6 +61,7 @@ class FakeExecutor : public Executor {
     int32_t selected_at = 0;
     int32_t drafts_forwarded = 0;  // since the last verify row
     bool exact = true;
+    uint64_t skimmed = 0;  // names the sparse prefill that its KV depends on, if any
     bool poisoned = false;
     int64_t last_step = 0;
     std::vector<uint64_t> expected_kv;
@@ -69,6 +71,7 @@ class FakeExecutor : public Executor {
   struct Page {
     std::vector<uint64_t> kv = std::vector<uint64_t>(kPageTokens);
     bool exact = true;
+    uint64_t skimmed = 0;
     const TokenRequest* writer = nullptr;
     int64_t last_step = 0;
     int64_t last_tenancy = 0;
@@ -115,6 +118,7 @@ class FakeExecutor : public Executor {
   int64_t collected_ = 0;
   int64_t tenancies_ = 0;
   int64_t prefilled_tokens_ = 0;
+  int64_t skimmed_hits_ = 0;  // that found the KV of a sparse prefill
   int32_t step_tokens_ = 0;
   int32_t step_samples_ = 0;
   int64_t step_selector_tokens_ = 0;

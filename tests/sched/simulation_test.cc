@@ -19,8 +19,9 @@ using Coverage = std::map<std::string, int64_t>;
 
 class Simulation {
  public:
-  Simulation(uint64_t seed, Coverage& coverage)
-      : random_(seed), options_(RandomOptions()), harness_(options_, seed), coverage_(coverage) {}
+  // With `skims`, prompts are long enough for sparse prefill, and some ask for it.
+  Simulation(uint64_t seed, bool skims, Coverage& coverage)
+      : random_(seed), skims_(skims), options_(RandomOptions()), harness_(options_, seed), coverage_(coverage) {}
 
   void Run() {
     const int32_t requests = Between(1, 14);
@@ -50,6 +51,7 @@ class Simulation {
     coverage_["pages restored"] += harness_.executor().CopiesFrom(Store::kHostPages);
     coverage_["states saved"] += harness_.executor().CopiesFrom(Store::kSlotStates);
     coverage_["states restored"] += harness_.executor().CopiesFrom(Store::kSnapshots);
+    if (skims_) coverage_["hits of sparse prefills"] += harness_.executor().skimmed_hits();
     CheckWholePoolIsUsable();
   }
 
@@ -58,10 +60,11 @@ class Simulation {
   bool OneIn(int32_t odds) { return Between(1, odds) == 1; }
 
   SchedulerOptions RandomOptions() {
-    const int32_t pages = OneIn(5) ? kAmplePages : Between(6, OneIn(4) ? 80 : 20);
+    const int32_t pages = skims_ ? Between(60, 130) : OneIn(5) ? kAmplePages : Between(6, OneIn(4) ? 80 : 20);
     const int32_t slots = Between(1, 20);
     SchedulerOptions options = OptionsFor(pages, slots, OneIn(3) ? Between(16, 20) : Between(16, 150));
-    options.limits.max_model_len = std::min(options.limits.max_model_len, Between(200, 300));
+    if (skims_) options.limits.max_num_batched_tokens += Between(100, 300);
+    options.limits.max_model_len = std::min(options.limits.max_model_len, Between(200, 300) * (skims_ ? 4 : 1));
     if (OneIn(2)) options.limits.selector_tokens = RoundUp(options.limits.max_model_len, kPageTokens);
     options.prefix_caching = !OneIn(8);
     options.patience_steps = Between(0, 20);
@@ -84,7 +87,7 @@ class Simulation {
 
   TokenRequest RandomRequest() {
     const int32_t longest = options_.limits.max_model_len;
-    const int32_t prompt_length = Between(1, OneIn(2) ? 40 : longest * 3 / 4);
+    const int32_t prompt_length = skims_ ? Between(400, longest - 100) : Between(1, OneIn(2) ? 40 : longest * 3 / 4);
     const int32_t room = longest - prompt_length;
     const int32_t max_tokens = Between(1, OneIn(10) ? longest : std::min(OneIn(3) ? room : 120, room));
     TokenRequest request = MakeRequest(++added_, prompt_length, max_tokens, Between(0, 2));
@@ -121,6 +124,11 @@ class Simulation {
     }
     if (OneIn(4)) request.replayed_drafts.resize(request.forced_tokens.size());
     request.scores_prompt = !request.policy.sparse && request.grammar.empty() && OneIn(4);
+    if (skims_ && !request.scores_prompt && !OneIn(3)) {
+      request.policy.prefill_share = OneIn(5) ? 0.5F : 0.25F;
+      request.policy.prefill_floor = OneIn(8) ? 400 : 0;
+      request.policy.prefill_tail = OneIn(8) ? 100 : kPromptQueries;
+    }
     for (DraftOutcome& outcome : request.replayed_drafts) outcome = {static_cast<float>(Between(0, 5)), !OneIn(5)};
     return request;
   }
@@ -211,6 +219,7 @@ class Simulation {
   }
 
   std::mt19937_64 random_;
+  bool skims_;
   SchedulerOptions options_;
   Harness harness_;
   Coverage& coverage_;
@@ -223,10 +232,10 @@ class Simulation {
   std::map<RequestId, int32_t> steps_without_row_;
 };
 
-void Simulate(uint64_t first_seed, uint64_t seeds, Coverage& coverage) {
+void Simulate(uint64_t first_seed, uint64_t seeds, Coverage& coverage, bool skims = false) {
   for (uint64_t seed = first_seed; seed < first_seed + seeds; ++seed) {
     try {
-      Simulation(seed, coverage).Run();
+      Simulation(seed, skims, coverage).Run();
     } catch (const std::logic_error& broken) {
       FAIL() << "seed " << seed << " broke the rule: " << broken.what();
     }
@@ -237,6 +246,14 @@ TEST(SchedulerSimulation, KeepsItsInvariantsOverThousandsOfSeeds) {
   Coverage coverage;
   ASSERT_NO_FATAL_FAILURE(Simulate(0, 5000, coverage));
   for (const auto& [hard_case, count] : coverage) EXPECT_GE(count, 50) << "the runs hardly reach " << hard_case;
+}
+
+TEST(SchedulerSimulation, KeepsSparsePrefillsApart) {
+  Coverage coverage;
+  ASSERT_NO_FATAL_FAILURE(Simulate(0, 300, coverage, /*skims=*/true));
+  for (const char* hard_case : {"hits of sparse prefills", "preemptions", "pages restored", "states restored"}) {
+    EXPECT_GE(coverage[hard_case], 20) << "the runs hardly reach " << hard_case;
+  }
 }
 
 // Few enough for the quick sanitized run, which leaves out the test above.

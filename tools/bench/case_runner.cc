@@ -7,6 +7,7 @@
 #include "absl/strings/str_format.h"
 #include "base/check.h"
 #include "base/status_macros.h"
+#include "common/kv_salt.h"
 
 namespace sfi::bench {
 namespace {
@@ -60,7 +61,10 @@ absl::Status CaseRunner::Prefill(const Case& size, const Policy& policy) {
         PrefillRequest(workload_, policy, std::min(size.context, kFirstUseTokens), prompts_.text, /*row=*/0);
     SFI_RETURN_IF_ERROR(Execute({first_use}, [](const RunRecorder&) { return true; }).status());
   }
-  if (prompts_.context != size.context) prompts_ = {.context = size.context, .text = prompts_.text + 1};
+  const std::string method = PrefillMethod(policy, size.context);
+  if (prompts_.context != size.context || prompts_.method != method) {
+    prompts_ = {.context = size.context, .method = method, .text = prompts_.text + 1};
+  }
 
   std::vector<TokenRequest> requests;
   for (; prompts_.rows < size.rows; ++prompts_.rows) {

@@ -29,6 +29,7 @@ class CaseRunner {
   // Rows [0, rows) of the text `text` have been prefilled, in `seconds` altogether.
   struct Prompts {
     int32_t context = 0;
+    std::string method;  // see PrefillMethod
     uint64_t text = 0;
     int32_t rows = 0;
     int64_t tokens = 0;

@@ -240,7 +240,8 @@ class CpuExecutor final : public Executor {
   PendingRow AddPrefill(const PrefillChunk& chunk, Batch& batch) {
     Slot& slot = SlotAt(chunk.slot);
     SFI_CHECK(chunk.end <= slot.request.prefill_length);
-    const AttentionRow& row = AddRow(slot, chunk.begin, chunk.end, batch);
+    AttentionRow& row = AddRow(slot, chunk.begin, chunk.end, batch);
+    row.sparse = SparseBlocksOf(slot.request.policy, slot.request.prompt_length, chunk.begin, chunk.end);
     RequestState& state = slot_states_[chunk.slot];
     if (chunk.begin == 0) state = {std::vector<DeltaHead>(state_heads_), std::vector<float>(ring_elements_)};
     SFI_CHECK(state.heads.size() == state_heads_ && state.rings.size() == ring_elements_);

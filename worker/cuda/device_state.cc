@@ -97,6 +97,14 @@ PrefillScratch AllocatePrefillScratch(const ModelConfig& config, int64_t tokens,
           memory.Allocate<float>(vectors)};
 }
 
+ChoiceScratch AllocateChoiceScratch(const ModelConfig& config, int32_t blocks, int32_t pages, DeviceArena& memory) {
+  const int32_t round_blocks = ChoiceScratch::RoundBlocks(blocks, pages);
+  const int64_t round_pages = int64_t{round_blocks} * pages;
+  return {round_blocks, memory.Allocate<ProbeLogits>(round_pages * config.num_heads),
+          memory.Allocate<float>(round_pages * config.num_kv_heads),
+          memory.Allocate<int32_t>(int64_t{blocks} * pages * config.num_kv_heads)};
+}
+
 int32_t GatheredScoresPerToken(int32_t ranks) { return ranks > 1 ? ranks : 0; }
 
 const uint8_t* CopyBoundaryTable(const ModelConfig& config, const WorkerOptions& options, DeviceArena& memory) {
@@ -145,8 +153,11 @@ DeviceState AllocateFixedState(const ModelConfig& config, const WorkerOptions& o
   if (config.has_slot_state()) state.unpaged = AllocateStates(config, limits, tokens, memory);
   if (options.kv_type == KvType::kFp8) state.widened = AllocateWidenedPages(config, limits, memory);
   state.contexts_to_widen = memory.Allocate<ContextToWiden>(rows);
-  state.prefill_schedules = memory.Allocate<int32_t>(
-      MaxPrefillScheduleWords(PrefillShapeOf(config, 0), limits.max_num_seqs, limits.max_num_batched_tokens));
+  // A sparse query block is a span, and may cut a chunk's dense queries in two.
+  const int32_t blocks = limits.max_num_batched_tokens / kQueryBlockTokens;
+  state.prefill_schedules = memory.Allocate<int32_t>(MaxPrefillScheduleWords(
+      PrefillShapeOf(config, 0), limits.max_num_seqs + 2 * blocks, limits.max_num_batched_tokens));
+  state.page_choice = AllocateChoiceScratch(config, blocks, state.slots.max_context_pages, memory);
   state.prefill = AllocatePrefillScratch(config, tokens, memory);
   state.attention = {memory.Allocate<uint32_t>(AttentionScratch::Words(config.head_dim))};
   state.wide_partials = memory.Allocate<float>(WidePartialFloats(samples, config.num_heads, LayoutOf(config, 0)));

@@ -7,7 +7,7 @@
 #include "kernels/cuda/decode_attention.h"
 #include "kernels/cuda/delta_net.h"
 #include "kernels/cuda/echo.h"
-#include "kernels/cuda/prefill_attention.h"
+#include "kernels/cuda/prefill_choice.h"
 #include "kernels/cuda/routing.h"
 #include "kernels/cuda/sampler.h"
 #include "kernels/cuda/selector.h"
@@ -76,6 +76,7 @@ struct DeviceState {
   float* gathered_logits;  // see JoinLogits
   int32_t* prefill_schedules;
   PrefillScratch prefill;
+  ChoiceScratch page_choice;
   WidenedPages widened;  // only for an FP8 pool
   ContextToWiden* contexts_to_widen;
   AttentionScratch attention;

@@ -128,7 +128,8 @@ void StepRunner::StartSlot(const SlotStart& start, PinnedArena& memory) {
   SFI_CHECK(start.logit_biases.size() <= kMaxLogitBiases && start.policy.echo_pages <= kMaxEchoPages);
   const auto banned = start.sampling.min_tokens > 0 ? std::span(start.stop_tokens) : std::span<const int32_t>();
   SFI_CHECK(banned.size() <= kMaxStopTokens);
-  slots_[start.slot] = {start.policy, start.prefill_length, start.return_logits, start.scores_prompt};
+  slots_[start.slot] = {start.policy, start.prompt_length, start.prefill_length, start.return_logits,
+                        start.scores_prompt};
   const SlotState state{
       .policy = start.policy,
       .sampling = start.sampling,
@@ -225,7 +226,11 @@ void StepRunner::Forward(const StepPlan& plan, BatchShape batch, PinnedArena& me
   if (graphs_.has_value() && only_decodes && !batch.is_wide) return graphs_->Run(batch.decode_rows);
   std::optional<PrefillBatch> prefill;
   if (!plan.prefills.empty()) {
-    batch.prefill = &prefill.emplace(config_, state_, plan.prefills, batch.num_tokens(), memory, stream_);
+    std::vector<SparseBlocks> sparse;
+    for (const auto& [slot, begin, end] : plan.prefills) {
+      sparse.push_back(SparseBlocksOf(slots_[slot].policy, slots_[slot].prompt_length, begin, end));
+    }
+    batch.prefill = &prefill.emplace(config_, state_, plan.prefills, sparse, batch.num_tokens(), memory, stream_);
   }
   if (ranks_ != nullptr) {
     const StepHeader header = ReadHeader(memory);

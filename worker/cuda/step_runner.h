@@ -32,6 +32,7 @@ class StepRunner {
   // The little that the host must remember of a slot.
   struct SlotInfo {
     Policy policy;
+    int32_t prompt_length = 0;
     int32_t prefill_length = 0;
     bool return_logits = false;
     bool scores_prompt = false;

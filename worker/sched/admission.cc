@@ -48,7 +48,7 @@ Sequence* Scheduler::AdmitNext(int32_t longest_prefill) {
   if (blocked_by_ != Obstacle::kNone || sequence.residency.resident()) return nullptr;
 
   RunDenseIfCramped(sequence);
-  PrefixHit hit = cache_.AcquirePrefix(sequence.request.cache_salt, Reusable(sequence));
+  PrefixHit hit = cache_.AcquirePrefix(sequence.kv_salt, Reusable(sequence));
   if (NextPageIsComing(sequence, hit)) {
     blocked_by_ = Obstacle::kComingPrefix;
   } else if (pages_short_ = PagesShortFor(sequence, hit); pages_short_ > 0) {
@@ -77,7 +77,7 @@ bool Scheduler::HasEnoughOnItsWay() const {
 Sequence* Scheduler::AdmitCachedTurn(int32_t longest_prefill) {
   Sequence& head = **waiting_.begin();
   const int32_t heads_prefill = head.length() - head.cached_when_queued;
-  if (head.turn || head.times_passed == kMostCachedPassers || !IsWorthPassing(head.cached_when_queued, head.length()))
+  if (head.turn || head.times_passed == kMostCachedPassers || !IsWorthPassing(head, head.cached_when_queued))
     return nullptr;
   if (free_slots_.size() < 2 || blocked_by_ == Obstacle::kPages) return nullptr;
   const int32_t longest = std::min(longest_prefill, heads_prefill / kShortPromptRatio);
@@ -88,7 +88,7 @@ Sequence* Scheduler::AdmitCachedTurn(int32_t longest_prefill) {
     if (next->tier != head.tier || next->rank != head.rank) break;
     if (!is_cached_turn(next)) continue;
     if (PagesShortFor(head, PrefixHit()) + next->PagesWantedAt(next->length() + kHeadroomSteps) > 0) break;
-    PrefixHit hit = cache_.AcquirePrefix(next->request.cache_salt, Reusable(*next));
+    PrefixHit hit = cache_.AcquirePrefix(next->kv_salt, Reusable(*next));
     next->cached_when_queued = hit.num_pages() * kPageTokens;
     if (is_cached_turn(next) && !NextPageIsComing(*next, hit)) {
       ++head.times_passed;
@@ -113,7 +113,7 @@ Sequence* Scheduler::AdmitPastBlockedHead(int32_t longest_prefill) {
     // Judged without its cached prefix, since to look that up in every step would be slow.
     if (next->length() > longest_prefill || PagesShortFor(*next, PrefixHit()) > 0) continue;
     RunDenseIfCramped(*next);
-    return Admit(*next, cache_.AcquirePrefix(next->request.cache_salt, Reusable(*next)));
+    return Admit(*next, cache_.AcquirePrefix(next->kv_salt, Reusable(*next)));
   }
   return nullptr;
 }
@@ -124,7 +124,7 @@ Sequence* Scheduler::Admit(Sequence& sequence, PrefixHit hit) {
   const bool saves_state = options_.prefix_caching && options_.limits.num_snapshots > 0;
   std::vector<PlannedSnapshot> snapshots = saves_state ? PlanSnapshots(sequence, hit) : std::vector<PlannedSnapshot>();
   if (!sequence.turn) {
-    sequence.turn = cache_.BeginTurn(sequence.request.cache_salt, sequence.tokens);
+    sequence.turn = cache_.BeginTurn(sequence.kv_salt, sequence.tokens);
     updates_.push_back({.id = sequence.request.id,
                         .cached_tokens = cached_tokens,
                         .host_cached_tokens = static_cast<int32_t>(hit.host_pages.size()) * kPageTokens});
@@ -153,7 +153,7 @@ void Scheduler::RunDenseIfCramped(Sequence& sequence) const {
   const int64_t room = int64_t{options_.limits.num_pages - policy.PackedPages()} * kPageTokens;
   if (policy.Verifies() || room >= sequence.last_context()) return;
   if (room < sequence.length() + kShortestSparseRun || !policy.SelectsAt(static_cast<int32_t>(room))) {
-    policy = kDensePolicy;
+    policy = policy.WithDenseDecode();
   }
 }
 
@@ -168,8 +168,8 @@ bool Scheduler::NextPageIsComing(const Sequence& sequence, const PrefixHit& hit)
   return std::ranges::any_of(running_, [&](const Sequence* other) {
     const Residency& theirs = other->residency;
     if (theirs.exact_length >= end || theirs.prefill_length < end) return false;
-    const bool same_parent = pages.empty() ? other->request.cache_salt == sequence.request.cache_salt
-                                           : theirs.context_pages[pages.size() - 1] == pages.back();
+    const bool same_parent =
+        pages.empty() ? other->kv_salt == sequence.kv_salt : theirs.context_pages[pages.size() - 1] == pages.back();
     return same_parent &&
            std::equal(sequence.tokens.begin() + begin, sequence.tokens.begin() + end, other->tokens.begin() + begin);
   });
@@ -180,7 +180,7 @@ bool Scheduler::SnapshotIsComing(const Sequence& sequence, const PrefixHit& hit)
   const std::span<const int32_t> reusable = Reusable(sequence);
   return std::ranges::any_of(running_, [&](const Sequence* other) {
     const Residency& theirs = other->residency;
-    return other->request.cache_salt == sequence.request.cache_salt &&
+    return other->kv_salt == sequence.kv_salt &&
            std::ranges::any_of(theirs.snapshots, [&](const PlannedSnapshot& snapshot) {
              const int32_t end = snapshot.at;
              const bool is_unsaved = theirs.prefill_planned <= end || (snapshot.saved && theirs.exact_length <= end);
@@ -196,7 +196,7 @@ int64_t Scheduler::PagesShortFor(const Sequence& sequence, const PrefixHit& hit)
   if (running_.empty()) return sequence.PagesAt(sequence.length()) - on_device - cache_.available();
 
   // The others go on growing while this one prefills.
-  const auto prefill_steps = static_cast<int32_t>(PrefillSteps(hit.num_pages() * kPageTokens, sequence.length()));
+  const auto prefill_steps = static_cast<int32_t>(PrefillSteps(sequence, hit.num_pages() * kPageTokens));
   const auto pages_after = [this](const Sequence& grown, int32_t steps) {
     return grown.PagesWantedAt(std::min(grown.ContextToReserve() + steps, grown.last_context()));
   };

@@ -72,7 +72,8 @@ bool Scheduler::ReserveDecodePages() {
     const int32_t context = sequence.ContextToReserve();
     if (sequence.PagesAt(context) + std::ssize(sequence.residency.duplicate_pages) > options_.limits.num_pages) {
       // It has grown into the room of its duplicates or its packed pages. A slot's policy is fixed, so it starts again.
-      if (sequence.PagesAt(context) > options_.limits.num_pages) sequence.request.policy = kDensePolicy;
+      Policy& policy = sequence.request.policy;
+      if (sequence.PagesAt(context) > options_.limits.num_pages) policy = policy.WithDenseDecode();
       Preempt(sequence);
       --i;
       continue;

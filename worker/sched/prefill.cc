@@ -10,12 +10,13 @@ bool Scheduler::IsAnyDecoding() const {
   return !std::ranges::all_of(running_, [](const Sequence* s) { return s->residency.prefilling(); });
 }
 
-// About how many steps the positions [begin, end) would take as things are.
-double Scheduler::PrefillSteps(int32_t begin, int32_t end) const {
+// About how many steps its prefill would take from `begin` on, as things are.
+double Scheduler::PrefillSteps(const Sequence& sequence, int32_t begin) const {
   constexpr double kPrefillShare = 0.75;  // of a step's time
+  const int32_t end = sequence.length();
+  const double seconds = costs_.Prefill(begin, end, sequence.SparseIn(begin, end));
   const double tokens = end - begin;
-  const double by_time =
-      IsAnyDecoding() ? costs_.Prefill(begin, end) / (kPrefillShare * options_.longest_step_seconds) : 0;
+  const double by_time = IsAnyDecoding() ? seconds / (kPrefillShare * options_.longest_step_seconds) : 0;
   return std::max(tokens / options_.limits.max_num_batched_tokens, std::min(by_time, tokens / options_.least_prefill));
 }
 
@@ -46,7 +47,7 @@ bool Scheduler::IsReadyToPrefill(const Sequence* sequence) const {
 
 // Spends the rest of the step on prompts, running or waiting, in order of importance.
 void Scheduler::PlanPrefills(bool may_admit) {
-  while (AffordableTokens(0) > 0) {
+  while (AffordableTokens() > 0) {
     const auto found = std::ranges::find_if(running_, std::bind_front(&Scheduler::IsReadyToPrefill, this));
     Sequence* next = found == running_.end() ? nullptr : *found;
     if (may_admit && !waiting_.empty() && (next == nullptr || MoreImportant()(*waiting_.begin(), next))) {
@@ -56,7 +57,7 @@ void Scheduler::PlanPrefills(bool may_admit) {
     if (!IsReadyToPrefill(next)) continue;
     const Residency& residency = next->residency;
     // Another client's short prompt should not wait for even one step.
-    if (IsWorthPassing(residency.prefill_planned, residency.prefill_length) ||
+    if (IsWorthPassing(*next, residency.prefill_planned) ||
         (open_requests_.size() > 1 && residency.prefill_left() > LongestChunk(*next))) {
       LetShortPromptsPass(*next, may_admit);
     }
@@ -79,7 +80,7 @@ void Scheduler::LetShortPromptsPass(const Sequence& leader, bool may_admit) {
   const double kept_seconds = budget_.prefill_seconds /= 2;
   budget_.tokens -= kept_tokens;
   budget_.untimed_tokens -= kept_untimed;
-  while (AffordableTokens(0) > 0) {
+  while (AffordableTokens() > 0) {
     const auto found = std::ranges::find_if(running_, is_short);
     Sequence* next = found == running_.end() ? nullptr : *found;
     if (next == nullptr && may_admit && !waiting_.empty() && (*waiting_.begin())->tier <= leader.tier) {
@@ -92,20 +93,30 @@ void Scheduler::LetShortPromptsPass(const Sequence& leader, bool may_admit) {
   budget_.prefill_seconds = std::max(budget_.prefill_seconds, 0.0) + kept_seconds;
 }
 
-// The longest chunk from `begin` on that the step has room and time for. The time goes in multiples of a quarter of
-// least_prefill, since a sliver would read the whole context for a few tokens.
-int32_t Scheduler::AffordableTokens(int32_t begin) const {
-  const int32_t unit = CeilDiv(options_.least_prefill, 4);
+// The longest chunk of `sequence`, or else of a new prompt, that the step has room and time for. The time goes in
+// multiples of a quarter of least_prefill, since a sliver would read the whole context for a few tokens.
+int32_t Scheduler::AffordableTokens(const Sequence* sequence) const {
+  const int32_t begin = sequence != nullptr ? sequence->residency.prefill_planned : 0;
+  const auto sparse_until = [&](int32_t end) {
+    return sequence != nullptr ? sequence->SparseIn(begin, end) : SparseBlocks();
+  };
+  const bool is_sparse = sparse_until(begin + budget_.tokens).count() > 0;
+  const int32_t unit = RoundUp(CeilDiv(options_.least_prefill, 4), is_sparse ? kQueryBlockTokens : 1);
   const auto counts = std::views::iota(1, CeilDiv(budget_.tokens, unit) + 1);
   const auto fits = [&](int32_t units) {
-    return costs_.Prefill(begin, begin + units * unit) <= budget_.prefill_seconds;
+    const int32_t end = begin + units * unit;
+    return costs_.Prefill(begin, end, sparse_until(end)) <= budget_.prefill_seconds;
   };
   const auto timed = static_cast<int32_t>(std::ranges::partition_point(counts, fits) - counts.begin()) * unit;
   return std::min(budget_.tokens, std::max(timed, budget_.untimed_tokens));
 }
 
 int32_t Scheduler::LongestChunk(const Sequence& sequence) const {
-  const int32_t tokens = AffordableTokens(sequence.residency.prefill_planned);
+  const int32_t tokens = AffordableTokens(&sequence);
+  // A query block that is cut in two runs dense.
+  const int32_t begin = sequence.residency.prefill_planned;
+  const int32_t cut = (begin + tokens) / kQueryBlockTokens * kQueryBlockTokens;
+  if (cut > begin && sequence.SparseIn(cut, cut + kQueryBlockTokens).count() > 0) return cut - begin;
   return sequence.request.scores_prompt ? std::min(tokens, budget_.samples) : tokens;
 }
 
@@ -136,14 +147,17 @@ bool Scheduler::PlanChunk(Sequence& sequence) {
   }
   budget_.tokens -= size;
   budget_.untimed_tokens -= size;
-  budget_.prefill_seconds -= costs_.Prefill(begin, begin + size);
+  budget_.prefill_seconds -= costs_.Prefill(begin, begin + size, sequence.SparseIn(begin, begin + size));
   budget_.samples -= scores ? size : static_cast<int32_t>(last);
   if (last) budget_.selector_tokens -= selector_tokens;
   residency.prefill_planned += size;
   AwaitTransfers(std::span(residency.context_pages).first(PagesFor(residency.prefill_planned)));
   AwaitTransfers(residency.packed_pages);
   plan_.prefills.push_back({.slot = residency.slot, .begin = begin, .end = residency.prefill_planned});
-  AddRow({.sequence = &sequence, .max_tokens = last ? 1 : 0, .prefill_end = residency.prefill_planned});
+  AddRow({.sequence = &sequence,
+          .max_tokens = last ? 1 : 0,
+          .prefill_begin = begin,
+          .prefill_end = residency.prefill_planned});
   return last || (pause != residency.snapshots.end() && pause->at == residency.prefill_planned);
 }
 

@@ -36,7 +36,7 @@ void Scheduler::Add(TokenRequest request) {
   waiting_.insert(&sequence);
   // Its other choices have the same prompt.
   if (ChoiceOf(id) == 0)
-    sequence.cached_when_queued = cache_.Await(sequence.arrival, sequence.request.cache_salt, sequence.tokens);
+    sequence.cached_when_queued = cache_.Await(sequence.arrival, sequence.kv_salt, sequence.tokens);
   if (*waiting_.begin() == &sequence) blocked_by_ = Obstacle::kNone;
 }
 
@@ -47,7 +47,8 @@ absl::Status Scheduler::CheckFits(const TokenRequest& request) const {
   if (!request.replayed_drafts.empty() && request.replayed_drafts.size() != request.forced_tokens.size()) {
     return absl::InvalidArgumentError("a request that replays drafts needs one for each forced token");
   }
-  if (request.scores_prompt && (request.policy.sparse || request.sampling.HasPenalties() || !request.grammar.empty())) {
+  const bool is_dense = !request.policy.sparse && !request.policy.PrefillsSparsely();
+  if (request.scores_prompt && (!is_dense || request.sampling.HasPenalties() || !request.grammar.empty())) {
     return absl::InvalidArgumentError("a request that scores its prompt must be dense, with no penalty or grammar");
   }
   const int64_t total = std::ssize(request.prompt) + request.max_tokens;
@@ -208,7 +209,7 @@ void Scheduler::CommitDrafts(const Row& row, RowResult& result) {
 void Scheduler::PublishExactPages(Sequence& sequence) {
   if (!options_.prefix_caching) return;
   Residency& residency = sequence.residency;
-  const std::string& salt = sequence.request.cache_salt;
+  const std::string& salt = sequence.kv_salt;
   std::vector<int32_t>& pages = residency.context_pages;
   for (int32_t& next = residency.published_pages; next < residency.exact_length / kPageTokens; ++next) {
     if (cache_.Publish(salt, sequence.tokens, pages, next)) continue;
@@ -259,7 +260,7 @@ void Scheduler::ReleaseIfDrained(Sequence& sequence) {
       cache_.Release(residency.context_pages, sequence.turn.value_or(ReturnOdds::Turn()));
     } else {
       cache_.Release(residency.context_pages);
-      cache_.Await(sequence.arrival, sequence.request.cache_salt, sequence.tokens);
+      cache_.Await(sequence.arrival, sequence.kv_salt, sequence.tokens);
     }
     cache_.Release(residency.duplicate_pages);
     cache_.Release(residency.packed_pages);

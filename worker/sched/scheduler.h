@@ -87,7 +87,8 @@ class Scheduler {
  private:
   struct Row {
     Sequence* sequence;
-    int32_t max_tokens;   // the most that the row can return
+    int32_t max_tokens;  // the most that the row can return
+    int32_t prefill_begin = 0;
     int32_t prefill_end;  // zero for a decode row
     DecodeRole role;
     std::vector<Guess> guesses;  // the drafts that this row adds without a draft step
@@ -116,7 +117,7 @@ class Scheduler {
   int32_t PagesForRowsToGrow() const { return (PagesFor(kMaxDrafts) + 1) * static_cast<int32_t>(running_.size()); }
   // A prefill with more than four whole steps to go may be passed by one that is kShortPromptRatio times shorter.
   static constexpr int32_t kShortPromptRatio = 4;
-  bool IsWorthPassing(int32_t begin, int32_t end) const { return PrefillSteps(begin, end) > 4; }
+  bool IsWorthPassing(const Sequence& sequence, int32_t begin) const { return PrefillSteps(sequence, begin) > 4; }
 
   // Whether a finished or preempted request still holds a slot and pages, which the next commits will free.
   bool draining() const { return std::ssize(running_) + std::ssize(free_slots_) < options_.limits.max_num_seqs; }
@@ -143,12 +144,12 @@ class Scheduler {
 
   // prefill.cc: the chunks of a step.
   bool IsAnyDecoding() const;
-  double PrefillSteps(int32_t begin, int32_t end) const;
+  double PrefillSteps(const Sequence& sequence, int32_t begin) const;
   void LimitPrefillTime();
   bool IsReadyToPrefill(const Sequence* sequence) const;
   void PlanPrefills(bool may_admit);
   void LetShortPromptsPass(const Sequence& leader, bool may_admit);
-  int32_t AffordableTokens(int32_t begin) const;
+  int32_t AffordableTokens(const Sequence* sequence = nullptr) const;
   int32_t LongestChunk(const Sequence& sequence) const;
   bool PlanChunk(Sequence& sequence);
 

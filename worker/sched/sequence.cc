@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "common/kv_salt.h"
+
 namespace sfi {
 namespace {
 
@@ -37,11 +39,13 @@ SlotStart StartOf(const Sequence& sequence) {
 
 Sequence::Sequence(TokenRequest accepted, int64_t arrival_order)
     : request(std::move(accepted)),
+      kv_salt(KvSalt(request)),
       tokens(std::move(request.prompt)),
       prompt_length(length()),
       arrival(arrival_order),
       tier(request.priority) {
-  if (!request.policy.Verifies() && !request.policy.SelectsAt(last_context())) request.policy = kDensePolicy;
+  Policy& policy = request.policy;
+  if (!policy.Verifies() && !policy.SelectsAt(last_context())) policy = policy.WithDenseDecode();
 }
 
 int32_t Sequence::PagesMissingAt(int32_t context) const {

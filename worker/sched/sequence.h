@@ -2,11 +2,13 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <tuple>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "common/generation.h"
+#include "kernels/common/sparse_prefill.h"
 #include "worker/kv/return_odds.h"
 #include "worker/sched/drafter.h"
 #include "worker/step/step_plan.h"
@@ -40,7 +42,7 @@ struct Residency {
   int64_t last_step = 0;         // the latest step with a row of this sequence
 
   // What has been committed.
-  int32_t exact_length = 0;        // positions whose KV is what a prefill would give
+  int32_t exact_length = 0;        // positions whose KV is what its own prefill would give
   bool exact = true;               // false from the first fast step on, or after logits that were not finite
   double last_token_seconds = 0;   // on the scheduler's clock
   int32_t published_pages = 0;     // leading context pages that are in the prefix index
@@ -66,6 +68,10 @@ struct Sequence {
   int32_t num_drafts() const { return residency.drafter ? residency.drafter->num_drafts() : 0; }
   // The longest context that its next row can see, unless that takes more drafts.
   int32_t ContextToReserve() const { return length_bound() + num_drafts(); }
+
+  SparseBlocks SparseIn(int32_t begin, int32_t end) const {
+    return SparseBlocksOf(request.policy, prompt_length, begin, end);
+  }
 
   // The packed pages that the request must have at this context. Under a policy that verifies that is none, since it
   // can decode densely.
@@ -101,6 +107,7 @@ struct Sequence {
   void SendSlotChanges(StepPlan& plan);
 
   TokenRequest request;         // without its prompt, and with the policy that it really runs under
+  std::string kv_salt;          // see KvSalt
   std::vector<int32_t> tokens;  // the prompt, then the output so far
   int32_t prompt_length;
   int64_t arrival;

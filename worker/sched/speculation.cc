@@ -197,10 +197,12 @@ void Scheduler::VerifyIfStepIsLong() {
 
 StepLoad Scheduler::LoadOfPlan() const {
   StepLoad load{.awaited = uncommitted_.empty()};
-  for (const PrefillChunk& chunk : plan_.prefills) load.AddPrefill(chunk.begin, chunk.end);
   for (const Row& row : rows_) {
-    if (row.prefill_end > 0) continue;
     const Sequence& sequence = *row.sequence;
+    if (row.prefill_end > 0) {
+      load.AddPrefill(row.prefill_begin, row.prefill_end, sequence.SparseIn(row.prefill_begin, row.prefill_end));
+      continue;
+    }
     const Policy& policy = sequence.request.policy;
     const std::optional<Drafter>& drafter = sequence.residency.drafter;
     if (row.role.mode == DecodeMode::kDraft && drafter) {

@@ -16,10 +16,18 @@ constexpr double kDrift = 1e-4;          // the share of the first uncertainty t
 constexpr double kLeastCorrection = 0.02;
 constexpr double kSlownessMemory = 50;  // steps
 
+// What a sparse block saves against a dense one, in keys for each query. Its probes meet every key, but no value.
+double KeysSaved(const SparseBlocks& sparse, int32_t block) {
+  constexpr double kProbeShare = 0.05;
+  return kPageTokens * ((1 - kProbeShare) * sparse.PagesBefore(block) - sparse.PagesRead(block));
+}
+
 // A very short chunk costs a read of its context all the same.
-double PairsOf(int32_t begin, int32_t end) {
+double PairsOf(int32_t begin, int32_t end, const SparseBlocks& sparse) {
   constexpr int32_t kFewestQueries = 32;
-  return 0.5 * std::max(end - begin, kFewestQueries) * (end + begin);
+  const double dense = 0.5 * std::max(end - begin, kFewestQueries) * (end + begin);
+  if (sparse.count() == 0) return dense;
+  return dense - 0.5 * (sparse.end - sparse.begin) * (KeysSaved(sparse, 0) + KeysSaved(sparse, sparse.count() - 1));
 }
 
 // For a device that has not measured its own.
@@ -38,9 +46,9 @@ void StepLoad::AddDecode(int32_t context, int32_t tokens, bool dense) {
   crowded_context += 1.0 * context * std::max(tokens - kUncrowdedTokens, 0);
 }
 
-void StepLoad::AddPrefill(int32_t begin, int32_t end) {
+void StepLoad::AddPrefill(int32_t begin, int32_t end, const SparseBlocks& sparse) {
   prefill_tokens += end - begin;
-  prefill_pairs += PairsOf(begin, end);
+  prefill_pairs += PairsOf(begin, end, sparse);
 }
 
 StepCosts::StepCosts(const WorkerLimits& limits) {
@@ -130,8 +138,8 @@ double StepCosts::Products(int32_t tokens) const {
   return seconds;
 }
 
-double StepCosts::Prefill(int32_t begin, int32_t end) const {
-  return (end - begin) * Price(kPrefillTokens) + PairsOf(begin, end) * Price(kPrefillPairs);
+double StepCosts::Prefill(int32_t begin, int32_t end, const SparseBlocks& sparse) const {
+  return (end - begin) * Price(kPrefillTokens) + PairsOf(begin, end, sparse) * Price(kPrefillPairs);
 }
 
 double StepCosts::Attention(int32_t context, int32_t tokens, bool dense) const {

@@ -4,13 +4,14 @@
 #include <cstdint>
 
 #include "common/worker_options.h"
+#include "kernels/common/sparse_prefill.h"
 
 namespace sfi {
 
 // The features of a step that its time depends on. Contexts are in tokens, summed over the rows.
 struct StepLoad {
   void AddDecode(int32_t context, int32_t tokens, bool dense);
-  void AddPrefill(int32_t begin, int32_t end);
+  void AddPrefill(int32_t begin, int32_t end, const SparseBlocks& sparse);
 
   bool awaited = false;  // the device was idle while the host planned it
   bool wide = false;     // a decode row has several tokens
@@ -39,7 +40,7 @@ class StepCosts {
   // What a row of `tokens` tokens adds to a step for its attention.
   double Attention(int32_t context, int32_t tokens, bool dense) const;
   // What the chunk [begin, end) adds to a step.
-  double Prefill(int32_t begin, int32_t end) const;
+  double Prefill(int32_t begin, int32_t end, const SparseBlocks& sparse) const;
   double Selection(int32_t context) const { return context * Price(kSelecting); }
   double Awaiting() const { return Price(kAwaited); }
   double Widening() const { return Price(kWide); }

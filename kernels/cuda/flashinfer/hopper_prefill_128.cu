@@ -1,3 +1,6 @@
+// Without this, CUTLASS makes the product for a tile of 176 keys out of eleven small ones.
+#define CUTE_SM90_EXTENDED_MMA_SHAPES_ENABLED
+
 #include "kernels/cuda/flashinfer/hopper_prefill.cuh"
 
 namespace sfi::cuda {

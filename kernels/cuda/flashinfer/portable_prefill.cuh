@@ -18,6 +18,14 @@ struct PortableParams : flashinfer::BatchPrefillPagedParams<nv_bfloat16, nv_bflo
   __host__ __device__ uint32_t get_kv_len(uint32_t span) const { return lengths[span]; }
 };
 
+template <typename Traits>
+__global__ void __launch_bounds__(Traits::NUM_THREADS) PortableKernel(PortableParams params, int32_t head_pages) {
+  extern __shared__ uint8_t shared[];
+  params.paged_kv.indices += blockIdx.z * head_pages;
+  flashinfer::BatchPrefillWithPagedKVCacheDevice<Traits, /*SAME_KV_STRIDES=*/true>(
+      params, reinterpret_cast<typename Traits::SharedStoragePaged&>(shared));
+}
+
 template <int kHeadDim, flashinfer::MaskMode kMask>
 void RunPortableKernel(const PrefillLaunch& launch, cudaStream_t stream) {
   const PrefillShape& shape = launch.shape;
@@ -64,10 +72,11 @@ void RunPortableKernel(const PrefillLaunch& launch, cudaStream_t stream) {
   params.sm_scale = 1.0F / std::sqrt(float{kHeadDim});
   params.padded_batch_size = pass.num_tiles;
 
-  const auto kernel = flashinfer::BatchPrefillWithPagedKVCacheKernel</*SAME_KV_STRIDES=*/true, Traits, PortableParams>;
+  const auto kernel = PortableKernel<Traits>;
   constexpr int kSharedBytes = sizeof(typename Traits::SharedStoragePaged);
   SFI_CUDA_CHECK(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kSharedBytes));
-  kernel<<<dim3(pass.num_tiles, 1, layout.num_kv_heads), dim3(32, 4, 1), kSharedBytes, stream>>>(params);
+  kernel<<<dim3(pass.num_tiles, 1, layout.num_kv_heads), dim3(32, 4, 1), kSharedBytes, stream>>>(params,
+                                                                                                 shape.head_pages);
   SFI_CUDA_CHECK(cudaGetLastError());
 }
 

@@ -40,15 +40,19 @@ class SetRunner {
     const size_t first_result = report_.results.size();
     for (size_t first = 0; first < set.prompts.size(); first += rows) {
       const Batch batch = BatchAt(set, first, rows);
-      SFI_RETURN_IF_ERROR(At(set.name, Prefill(set.name, batch)));
+      std::optional<Policy> prefilled;
       dense_replies_.clear();
       bool recorded = false;
       for (size_t index = 0; index < plan_.policies.size(); ++index) {
         const auto& [name, policy] = plan_.policies[index];
+        // Policies share their prompts' KV only if they compute it alike.
+        if (const Policy prefill = policy.WithDenseDecode(); std::exchange(prefilled, prefill) != prefill) {
+          SFI_RETURN_IF_ERROR(At(set.name, Prefill(set.name, batch, prefill)));
+        }
         // A result reaches the report only once it is complete for this batch.
-        SetResult result = first == 0
-                               ? SetResult{.set = set.name, .policy = name, .is_dense = !policy.sparse, .batch = rows}
-                               : report_.results[first_result + index];
+        SetResult result =
+            first == 0 ? SetResult{.set = set.name, .policy = name, .is_dense = policy == kDensePolicy, .batch = rows}
+                       : report_.results[first_result + index];
         const absl::StatusOr<std::vector<Reply>> replies = Measure(batch, policy, result);
         SFI_RETURN_IF_ERROR(At(absl::StrCat(set.name, " ", name), replies.status()));
         (first == 0 ? report_.results.emplace_back() : report_.results[first_result + index]) = std::move(result);
@@ -60,8 +64,8 @@ class SetRunner {
   }
 
  private:
-  absl::Status Prefill(const std::string& name, const Batch& batch) {
-    Requests requests = RequestsOf(batch, kDensePolicy);
+  absl::Status Prefill(const std::string& name, const Batch& batch, const Policy& policy) {
+    Requests requests = RequestsOf(batch, policy);
     for (TokenRequest& request : requests) Shorten(request, 1);
     const auto start = std::chrono::steady_clock::now();
     prefilled_tokens_ = 0;
@@ -93,7 +97,7 @@ class SetRunner {
       }
     }
     // A replayed output is forced, so its agreement would mean nothing.
-    if (!policy.sparse && !plan_.replayed) dense_replies_ = replies;
+    if (policy == kDensePolicy && !plan_.replayed) dense_replies_ = replies;
     session_.Show(absl::StrFormat("%s: %s tokens/s steady, %s over the whole run", name,
                                   Fixed(steady.timing().TokensPerSecond(), 1),
                                   Fixed(whole.timing().TokensPerSecond(), 1)));
@@ -180,7 +184,7 @@ class SetRunner {
 
 absl::Status RunSets(SetPlan plan, const SetCallbacks& callbacks) {
   // The other policies are compared with dense's replies.
-  std::ranges::stable_partition(plan.policies, [](const auto& named) { return !named.second.sparse; });
+  std::ranges::stable_partition(plan.policies, [](const auto& named) { return named.second == kDensePolicy; });
   SetReport report{.model = plan.model,
                    .replayed = plan.replayed,
                    .worker = BenchOptions(plan.worker, plan.policies),
