@@ -1,11 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "kernels/common/kv_layout.h"
+#include "kernels/common/policy.h"
 
 namespace sfi {
 
@@ -30,6 +31,7 @@ struct WorkerOptions {
   KvType kv_type = KvType::kBf16;
   int32_t num_pages_override = 0;
   int32_t max_packed_pages = 0;  // the largest Policy::MaxPackedPages that a request may bring; zero means zero
+  bool layer_budgets = false;    // whether one may bring a policy that DiffersByLayer
   bool prefix_caching = true;
   bool cuda_graphs = true;
   bool overlap_selection = true;         // select and pack on a second stream
@@ -40,6 +42,11 @@ struct WorkerOptions {
   // Host memory for pages that the pool evicts, over all ranks. Zero means none, and unset leaves it to the device.
   std::optional<double> kv_offloading_gib;
   bool is_restart = false;  // an earlier process of this worker has been up
+
+  void MakeRoomFor(const Policy& policy) {
+    max_packed_pages = std::max(max_packed_pages, policy.MaxPackedPages());
+    layer_budgets = layer_budgets || policy.DiffersByLayer();
+  }
 
   bool operator==(const WorkerOptions&) const = default;
 };

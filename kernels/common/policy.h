@@ -15,15 +15,20 @@ inline constexpr int32_t kMaxDrafts = 31;
 inline constexpr int32_t kMaxSelectionScale = 4;  // a policy that verifies may select this many times its `selected`
 inline constexpr int32_t kPromptQueries = 16;     // the last prompt tokens, whose queries make the first selection
 
+// How the selected tokens are shared among the layers: see kernels/common/layer_budget.h.
+enum class Allocation : int32_t { kEven, kPyramid, kAdaptive };
+inline constexpr const char* kAllocationNames[] = {"even", "pyramid", "adaptive"};
+
 // What a request attends to, and when it selects again. docs/algorithm.md defines each field.
 // The defaults are the `fast` policy.
 struct Policy {
   bool sparse = true;  // false: every decode step is dense, and only the prefill_ fields are used
   bool anchored = true;
   bool summary = true;
+  bool trail = true;
   int32_t sink = 4;
-  int32_t selected = 1536;
-  int32_t recent = 512;  // at least kPromptQueries
+  int32_t selected = 1536;  // the mean over the layers
+  int32_t recent = 512;     // at least kPromptQueries
   int32_t echo_pages = 16;
   int32_t min_gap = 32;
   int32_t max_gap = 64;
@@ -32,6 +37,8 @@ struct Policy {
   float nms = 0.5F;
   float exclusivity = 0.0F;
   float memory = 0.5F;
+  Allocation allocation = Allocation::kEven;
+  int32_t layer_cap = 4;      // with kAdaptive, a layer has at most this many times `selected`
   int32_t max_drafts = 0;     // above zero, fast steps only draft and a slow step verifies them; the gaps are unused
   bool always_draft = false;  // with max_drafts: draft even where the cost model says that it does not pay
   // See docs/sparse-prefill.md.
@@ -60,9 +67,15 @@ struct Policy {
   SFI_HOST_DEVICE constexpr int32_t NumSummaries(int32_t length) const {
     return summary && NumCandidates(length) > selected ? 1 : 0;
   }
-  SFI_HOST_DEVICE constexpr int32_t PackedPages() const {
-    return sparse ? PagesFor(sink + selected + (summary ? 1 : 0)) : 0;
+  SFI_HOST_DEVICE constexpr bool DiffersByLayer() const { return sparse && allocation != Allocation::kEven; }
+  SFI_HOST_DEVICE constexpr int32_t MostSelectedInALayer() const {
+    return selected * (allocation == Allocation::kAdaptive ? layer_cap : allocation == Allocation::kPyramid ? 2 : 1);
   }
+  // A page spans all layers, so each has room for the largest selection.
+  SFI_HOST_DEVICE constexpr int32_t PackedPages() const {
+    return sparse ? PagesFor(sink + MostSelectedInALayer() + (summary ? 1 : 0)) : 0;
+  }
+  SFI_HOST_DEVICE constexpr int32_t TrailPages() const { return trail ? echo_pages / 2 : 0; }
 
   SFI_HOST_DEVICE constexpr Policy WithSelected(int32_t count) const {
     Policy sized = *this;
@@ -94,6 +107,7 @@ inline constexpr Policy kDensePolicy{.sparse = false};
 inline constexpr Policy kExactPolicy{.max_drafts = kMaxDrafts};
 inline constexpr Policy kPaperPolicy{.anchored = false,
                                      .summary = false,
+                                     .trail = false,
                                      .selected = 2048,
                                      .recent = 256,
                                      .echo_pages = 0,

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "base/check.h"
+#include "kernels/common/layer_budget.h"
 #include "kernels/common/selector_math.h"
 #include "kernels/cpu/attention_kernel.h"
 #include "kernels/cpu/vector_math.h"
@@ -15,6 +16,12 @@ namespace {
 
 constexpr int32_t kQueriesAtOnce = 12;  // bounds the logits that a thread holds
 constexpr int32_t kCandidatesPerTask = 2048;
+
+void AddSoftmax(std::span<const float> logits, float weight, std::vector<float>& sums) {
+  const auto log_sum = static_cast<float>(LogSumExp(logits));
+  sums.resize(logits.size());
+  for (size_t i = 0; i < logits.size(); ++i) sums[i] += weight * std::exp(logits[i] - log_sum);
+}
 
 // The largest of values[j - before] to values[j + after] for every j, by doubling the window's width.
 std::vector<float> SlidingMax(std::span<const float> values, int32_t before, int32_t after) {
@@ -55,6 +62,7 @@ Selector::Selector(KvPool& pool, ThreadPool& threads, const Policy& policy, int3
       row_(row),
       candidates_(policy.NumCandidates(row.length)),
       scores_(int64_t{pool.layout().num_kv_heads} * candidates_),
+      attention_(pool.layout().num_kv_heads),
       coverages_(pool.layout().num_kv_heads),
       summaries_(pool.layout().num_kv_heads) {
   SFI_CHECK(std::ssize(row.packed_pages) >= policy.PackedPages());
@@ -79,17 +87,27 @@ void Selector::AddEvidenceFromQueries(const QueryBatch& queries, int32_t count, 
       for (int32_t i = 0; i < rows.count; ++i) {
         const std::span<const float> row = std::span(logits).subspan(i * stride, end);
         AddEvidence(head, row.data());
-        if (outgoing) coverages_[head] += ShareInView(head, row, *outgoing) / num_rows;
+        if (outgoing) AddSoftmax(row, 1.0F / static_cast<float>(num_rows), attention_[head]);
       }
     }
+    if (outgoing) coverages_[head] = ShareInView(head, *outgoing);
   });
 }
 
-double Selector::ShareInView(int32_t head, std::span<const float> logits, const FastView& view) const {
+double Selector::ShareInView(int32_t head, const FastView& view) const {
   const HeadView packed{pool_, row_.packed_pages, layer_, head};
-  std::vector<float> seen(logits.begin() + view.window_start, logits.end());
-  for (int32_t i = 0; i < view.packed_tokens; ++i) seen.push_back(logits[packed.TagOf(i).packed.position]);
-  return Min(std::exp(LogSumExp(seen) - LogSumExp(logits)), 1.0);
+  const std::vector<float>& attention = attention_[head];
+  double share = std::accumulate(attention.begin() + view.window_start, attention.end(), 0.0);
+  for (int32_t i = 0; i < view.packed_tokens; ++i) share += attention[packed.TagOf(i).packed.position];
+  return Min(share, 1.0);
+}
+
+void Selector::UpdateDrifts(std::span<float> drifts) const {
+  const FastView view = ViewOfFastStep(policy_, row_.length, row_.length);
+  for (int32_t head = 0; head < std::ssize(drifts); ++head) {
+    drifts[head] =
+        NextDrift(drifts[head], static_cast<float>(ShareInView(head, view)), static_cast<float>(coverages_[head]));
+  }
 }
 
 double Selector::coverage() const {

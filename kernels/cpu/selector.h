@@ -35,6 +35,9 @@ class Selector {
   void ApplyExclusivity(std::span<const float> layer_scores);
   void Pack();
 
+  // After Pack, if there was an outgoing selection: see NextDrift. `drifts` are by KV head.
+  void UpdateDrifts(std::span<float> drifts) const;
+
   const Policy& policy() const { return policy_; }
   // The share of attention that fell on the outgoing view, as a mean over the query heads.
   double coverage() const;
@@ -45,7 +48,7 @@ class Selector {
   std::span<float> ScoresOf(int32_t head) {
     return std::span(scores_).subspan(int64_t{head} * candidates_, candidates_);
   }
-  double ShareInView(int32_t head, std::span<const float> logits, const FastView& view) const;
+  double ShareInView(int32_t head, const FastView& view) const;
   void ScoreHead(int32_t head);
   void PackHead(int32_t head);
 
@@ -56,8 +59,9 @@ class Selector {
   const AttentionRow& row_;
   int32_t candidates_;
   int32_t outgoing_tokens_ = 0;
-  std::vector<float> scores_;      // until ScoreHead, the sums over queries of the roots of their probabilities
-  std::vector<double> coverages_;  // by KV head
+  std::vector<float> scores_;  // until ScoreHead, the sums over queries of the roots of their probabilities
+  std::vector<std::vector<float>> attention_;      // by KV head and position: the mean over its queries, for coverage
+  std::vector<double> coverages_;                  // by KV head
   std::vector<std::optional<Summary>> summaries_;  // by KV head
 };
 

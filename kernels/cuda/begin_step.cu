@@ -27,6 +27,14 @@ __device__ StepKind KindOf(const PlannedRow& planned, const Slots& slots, int32_
   return DecideStep(state.policy, length, state.selected_at, is_boundary[slots.Tokens(planned.slot)[length - 1]] != 0);
 }
 
+__device__ void SetView(const FastView& view, const Slots& slots, StepRow& row) {
+  row.packed_tokens = view.packed_tokens;
+  row.summaries = view.summaries;
+  // An earlier step filled this entry of the table.
+  if (view.summaries > 0) row.summary_page = slots.PackedPages(row.slot)[view.packed_tokens / kPageTokens];
+  row.window_start = view.window_start;
+}
+
 // After a verify of drafts it is AcceptDrafts that sets the slot's length.
 __device__ StepRow AdvanceRow(const PlannedRow& planned, const Slots& slots, const uint8_t* is_boundary) {
   SlotState& state = slots.states[planned.slot];
@@ -44,12 +52,9 @@ __device__ StepRow AdvanceRow(const PlannedRow& planned, const Slots& slots, con
   if (IsRefresh(row.kind)) state.selected_at = length;
   if (row.kind == StepKind::kFast && place.offset == 0) {
     const FastView view = ViewOfFastStep(state.policy, length, state.selected_at);
-    row.packed_tokens = view.packed_tokens;
-    row.summaries = view.summaries;
-    // An earlier step filled this entry of the table.
-    if (view.summaries > 0) row.summary_page = slots.PackedPages(row.slot)[view.packed_tokens / kPageTokens];
-    row.window_start = view.window_start;
+    SetView(view, slots, row);
     row.echo_entries = state.policy.echo_pages;
+    row.trail_entries = state.policy.TrailPages();
   }
   if (planned.prefill_length == 0 && place.offset == 0) {
     row.unfolded = state.length - state.folded_length;
@@ -111,7 +116,8 @@ __device__ void PlanRows(const StepInput& input, const Slots& slots, const Step&
                   scratch_pages * kPageTokens, any_exclusivity};
 }
 
-__device__ void PlanAttention(const StepInput& input, const Step& step, int32_t multiprocessors) {
+// A layer's copy of the plan keeps the step's is_long, by which the graph has chosen its grid.
+__device__ void PlanAttention(const StepInput& input, const Step& step, int32_t multiprocessors, bool is_copy) {
   const int32_t num_rows = input.num_decode_rows;
   const int32_t segments_per_row = input.SegmentsPerRow();
   int32_t pages = 0;
@@ -123,7 +129,7 @@ __device__ void PlanAttention(const StepInput& input, const Step& step, int32_t 
   }
   pages = BlockReduce<kThreads>(pages, Add{});
   longest = BlockReduce<kThreads>(longest, Larger{});
-  const bool is_long = pages * segments_per_row >= kLongStepItems * multiprocessors;
+  const bool is_long = is_copy ? step.header->is_long : pages * segments_per_row >= kLongStepItems * multiprocessors;
   const int32_t blocks = (is_long ? kLongStepBlocks : 1) * multiprocessors;
   const WorkSplit split = SplitWork(num_rows * segments_per_row, longest, pages * segments_per_row, blocks);
 
@@ -137,7 +143,7 @@ __device__ void PlanAttention(const StepInput& input, const Step& step, int32_t 
   }
   if (threadIdx.x == 0) {
     step.first_item[num_rows] = items;
-    step.header->is_long = is_long;
+    if (!is_copy) step.header->is_long = is_long;
   }
   __syncthreads();
   for (int32_t block = threadIdx.x; block < kLongStepBlocks * multiprocessors; block += kThreads) {
@@ -168,6 +174,14 @@ __device__ void PlanWideAttention(const StepInput& input, const Step& step, int3
   step.header->units_per_block = Max(CeilDiv(units, WideBlocks(multiprocessors, input.SegmentsPerRow())), kRowUnits);
 }
 
+__device__ void PlanEitherAttention(const StepInput& input, const Step& step, int32_t multiprocessors, bool is_copy) {
+  if (input.num_decode_tokens > input.num_decode_rows) {
+    PlanWideAttention(input, step, multiprocessors);
+  } else if (input.num_decode_rows > 0) {
+    PlanAttention(input, step, multiprocessors, is_copy);
+  }
+}
+
 // Block 0 plans, and the others fill the page tables.
 __global__ void __launch_bounds__(kThreads)
     BeginStepKernel(StepInput input, Slots slots, Step step, int32_t multiprocessors) {
@@ -180,11 +194,50 @@ __global__ void __launch_bounds__(kThreads)
     return;
   }
   PlanRows(input, slots, step);
-  if (input.num_decode_tokens > input.num_decode_rows) {
-    PlanWideAttention(input, step, multiprocessors);
-  } else if (input.num_decode_rows > 0) {
-    PlanAttention(input, step, multiprocessors);
+  PlanEitherAttention(input, step, multiprocessors, /*is_copy=*/false);
+}
+
+// Gives the job its layer's size, and records that. No block writes a drift that another reads.
+__device__ void SizeJob(SelectorJob& job, const Slots& slots, const Step& step, int32_t layer, int32_t kv_heads) {
+  const int32_t num_layers = step.layer_copies;
+  float* drifts = slots.drifts + int64_t{job.slot} * num_layers * kv_heads;
+  const auto drift_of = [&](int32_t index) {
+    if (!job.has_outgoing) return step.first_drifts[index];
+    float sum = 0;
+    for (int32_t head = 0; head < kv_heads; ++head) sum += drifts[index * kv_heads + head];
+    return sum / kv_heads;
+  };
+  job.adapts = job.policy.allocation == Allocation::kAdaptive;
+  job.policy = PolicyOfLayer(job.policy, layer, num_layers, drift_of);
+  PackedSize& size = slots.packed_sizes[int64_t{job.slot} * num_layers + layer];
+  job.outgoing = size.View(job.outgoing.window_start);
+  size = PackedSize::Of(job.policy, job.length);
+  for (int32_t head = 0; !job.has_outgoing && head < kv_heads; ++head)
+    drifts[layer * kv_heads + head] = drift_of(layer);
+}
+
+// Each block writes one layer's copy of the plan. A slot has one row, so none both selects and reads a selection.
+__global__ void __launch_bounds__(kThreads)
+    PlanLayersKernel(StepInput input, Slots slots, Step step, int32_t multiprocessors) {
+  const int32_t layer = blockIdx.x;
+  const Step own = step.OfLayer(layer);
+  if (threadIdx.x == 0) *own.header = *step.header;
+  for (int32_t index = threadIdx.x; index < input.num_decode_rows; index += kThreads)
+    own.spans[index] = step.spans[index];
+  for (int32_t index = threadIdx.x; index < input.num_decode_tokens; index += kThreads) {
+    StepRow row = step.rows[index];
+    if (row.kind == StepKind::kFast && row.place.offset == 0 && slots.states[row.slot].policy.DiffersByLayer()) {
+      SetView(slots.packed_sizes[int64_t{row.slot} * step.layer_copies + layer].View(row.window_start), slots, row);
+    }
+    own.rows[index] = row;
   }
+  for (int32_t index = threadIdx.x; index < step.header->num_jobs; index += kThreads) {
+    SelectorJob job = step.jobs[index];
+    if (job.policy.DiffersByLayer()) SizeJob(job, slots, step, layer, input.num_kv_heads);
+    own.jobs[index] = job;
+  }
+  __syncthreads();
+  PlanEitherAttention(input, own, multiprocessors, /*is_copy=*/true);
 }
 
 __global__ void SetConditionKernel(cudaGraphConditionalHandle condition, const StepHeader* header) {
@@ -201,6 +254,8 @@ void CountSlotTokens(const Slots& slots, int32_t slot, int32_t prefill_length, c
 void BeginStep(const StepInput& input, const Slots& slots, const Step& step, cudaStream_t stream) {
   Launch(BeginStepKernel, {dim3(1 + CeilDiv(input.num_entries, kThreads)), kThreads}, stream, input, slots, step,
          Gpu().multiprocessors);
+  if (step.layer_copies == 0) return;
+  Launch(PlanLayersKernel, {dim3(step.layer_copies), kThreads}, stream, input, slots, step, Gpu().multiprocessors);
 }
 
 void SetIfHeavy(cudaGraphConditionalHandle condition, const Step& step, cudaStream_t stream) {

@@ -113,9 +113,9 @@ template <int kHeadDim, typename Element>
 __device__ void PutNewestInPage(const Bf16* vectors, int32_t token, char* page) {
   using Layout = SharedLayout<kHeadDim, Element>;
   using Stream = Layout::Stream;
-  const int vector = Lane() % Stream::kRowVectors;
-  for (int key_or_value = Lane() / Stream::kRowVectors; key_or_value < 2;
-       key_or_value += kWarpSize / Stream::kRowVectors) {
+  for (int i = Lane(); i < 2 * Stream::kRowVectors; i += kWarpSize) {
+    const int key_or_value = i / Stream::kRowVectors;
+    const int vector = i % Stream::kRowVectors;
     const Bf16* staged = vectors + key_or_value * Layout::kVectorStride;
     *reinterpret_cast<uint4*>(page + Stream::Offset(key_or_value * kPageTokens + token, vector)) =
         reinterpret_cast<const uint4*>(staged)[vector];
@@ -197,10 +197,17 @@ __global__ void __launch_bounds__(kThreads, kHeadDim > 128 ? 2 : 3)
 
 }  // namespace
 
+size_t DecodeSharedBytes(const KvPool& pool, int32_t num_heads) {
+  size_t bytes = 0;
+  WithPoolFormat(pool, [&]<int kHeadDim, typename Element>() {
+    bytes = SharedLayout<kHeadDim, Element>::Bytes(Gpu().code_architecture, num_heads / pool.layout.num_kv_heads);
+  });
+  return bytes;
+}
+
 void DecodeAttention(const DecodeLayer& layer, bool may_be_long, cudaStream_t stream) {
+  const size_t shared_bytes = DecodeSharedBytes(layer.pool, layer.num_heads);
   WithPoolFormat(layer.pool, [&]<int kHeadDim, typename Element>() {
-    const size_t shared_bytes = SharedLayout<kHeadDim, Element>::Bytes(
-        Gpu().code_architecture, layer.num_heads / layer.pool.layout.num_kv_heads);
     Launch(DecodeKernel<kHeadDim, Element>,
            {dim3(Gpu().multiprocessors * (may_be_long ? kLongStepBlocks : 1)), kThreads, shared_bytes, Start::kEarly},
            stream, layer, Gpu().multiprocessors);

@@ -51,6 +51,9 @@ struct DecodeLayer {
   int32_t layer;
 };
 
+// Of one block. Heads of 512 need more than some GPUs have.
+size_t DecodeSharedBytes(const KvPool& pool, int32_t num_heads);
+
 // Attention, sparse or dense, for a step whose decode rows have one token each. The kernel also applies QK-norm and
 // RoPE, and appends the new key and value to the cache. `may_be_long` must be true if StepHeader::is_long could be.
 void DecodeAttention(const DecodeLayer& layer, bool may_be_long, cudaStream_t stream);

@@ -83,7 +83,7 @@ struct WarpRing {
   static constexpr int kScaleBytes = kIsFp8<Element> ? kPageTokens * sizeof(TokenScales) : 0;
   static constexpr int kStageBytes = kCellBytes + kScaleBytes;
   static constexpr int Stages(int32_t architecture) {
-    return (HasDeepPipelines(architecture) && kHeadDim <= 128 ? 24 : 16) * 1024 / kCellBytes;
+    return Max((HasDeepPipelines(architecture) && kHeadDim <= 128 ? 24 : 16) * 1024 / kCellBytes, 1);
   }
   static constexpr int kStages = Stages(kCompiledArchitecture);
 
@@ -142,11 +142,11 @@ class PageStream : public Ring {
         CopyAsync(target + kCellBytes + Lane() * 16, scales_ + cell * kScaleBytes + Lane() * 16, true, policy_);
       }
       const auto copy = [&](uint32_t tokens) {
-        constexpr int kRowsAtOnce = kWarpSize / kRowVectors;
 #pragma unroll
-        for (int row = 0; row < 2 * kPageTokens; row += kRowsAtOnce) {
-          CopyAsync(target + Offset(row + Lane() / kRowVectors, Lane() % kRowVectors), source + row * kRowVectors * 16,
-                    (tokens >> (row % kPageTokens) & 1U) != 0, policy_);
+        for (int first = 0; first < 2 * kPageTokens * kRowVectors; first += kWarpSize) {
+          const int row = first / kRowVectors;
+          CopyAsync(target + Offset(row + Lane() / kRowVectors, first % kRowVectors + Lane() % kRowVectors),
+                    source + first * 16, (tokens >> (row % kPageTokens) & 1U) != 0, policy_);
         }
       };
       // Most pages are whole, and then take half the instructions.

@@ -25,10 +25,8 @@ inline constexpr int32_t kLongStepItems = 200;  // for each multiprocessor
 inline constexpr int32_t kMaxColumns = 128;
 inline constexpr int32_t kMaxRowTokens = 32;
 
-// The sums of the largest heads take twice the registers.
-SFI_HOST_DEVICE constexpr int32_t MostColumns(int32_t head_dim) {
-  return head_dim > 128 ? kMaxColumns / 2 : kMaxColumns;
-}
+// The sums of larger heads take more registers.
+SFI_HOST_DEVICE constexpr int32_t MostColumns(int32_t head_dim) { return kMaxColumns * 128 / Max(head_dim, 128); }
 
 SFI_HOST_DEVICE constexpr int32_t MostRowTokens(int32_t group_size, int32_t head_dim) {
   return Min(MostColumns(head_dim) / Min(group_size, kTileHeads), kMaxRowTokens);

@@ -5,6 +5,7 @@
 #include "kernels/common/drafts.h"
 #include "kernels/common/head_size.h"
 #include "kernels/common/kv_layout.h"
+#include "kernels/common/layer_budget.h"
 #include "kernels/common/policy.h"
 #include "kernels/common/sampling.h"
 #include "kernels/common/trigger.h"
@@ -70,6 +71,9 @@ struct Slots {
   uint32_t* token_counts;  // [vocab_size], kept only for slots with penalties
   LogitBias* biases;       // [kMaxLogitBiases]
   int32_t* stop_tokens;    // [kMaxStopTokens]
+  // Kept only for a policy that DiffersByLayer.
+  PackedSize* packed_sizes;  // [layer]
+  float* drifts;             // [layer][KV head]
   int32_t max_tokens;
   int32_t max_context_pages;
   int32_t max_packed_pages;
@@ -116,7 +120,8 @@ struct StepRow {
   TokenPlace place;
   int32_t mask;  // its index in SamplerScratch::masks, or -1
   int32_t packed_tokens;
-  int32_t echo_entries;  // the policy's number; those past echo_found are masked out
+  int32_t echo_entries;   // the policy's number; those past echo_found are masked out
+  int32_t trail_entries;  // the most of them that the trail takes
   int32_t echo_found;
   int32_t window_start;
   // For a row that selects: its candidates' positions, and where its share of the Selector's scratch begins.
@@ -172,6 +177,7 @@ struct SelectorJob {
   int64_t scratch_token;
   bool has_outgoing;  // an earlier selection, whose coverage it measures and whose scores it remembers
   FastView outgoing;  // if so, what a fast step would have read
+  bool adapts;        // whether it updates the slot's drifts
 
   // Candidates lie from the policy's sink up to here.
   SFI_HOST_DEVICE int32_t EndCandidate() const {
@@ -219,7 +225,32 @@ struct Step {
   int32_t* echo_pages;       // [max rows][kMaxEchoPages]: indices into the row's context pages
   int32_t* echo_pool_pages;  // the same, as pages of the pool
   uint16_t* echo_masks;      // [max rows][layer][KV head][kMaxEchoPages]: bit i is set if token i is to be read
+  // With WorkerOptions::layer_budgets, the arrays from `header` to `jobs`, but for `tokens`, are followed by a copy for
+  // each layer. In those, rows and jobs have that layer's sizes.
+  int32_t layer_copies;
+  int32_t max_rows;
+  int32_t max_samples;
+  int32_t max_splits;
+  const float* first_drifts;  // [layer]
 
+  // As that layer's attention sees it.
+  SFI_HOST_DEVICE Step OfLayer(int32_t layer) const {
+    const int64_t copy = layer_copies > 0 ? layer + 1 : 0;
+    Step own = *this;
+    own.header += copy;
+    own.rows += copy * max_samples;
+    own.spans += copy * max_rows;
+    own.first_item += copy * (max_rows + 1);
+    own.kv_splits += copy * max_splits;
+    own.jobs += copy * max_rows;
+    return own;
+  }
+  // As its Selector does, which adds to the coverage in the step's own rows.
+  SFI_HOST_DEVICE Step WithJobsOfLayer(int32_t layer) const {
+    Step own = *this;
+    own.jobs = OfLayer(layer).jobs;
+    return own;
+  }
   SFI_HOST_DEVICE int32_t* EchoPages(int32_t row) const { return echo_pages + int64_t{row} * kMaxEchoPages; }
   SFI_HOST_DEVICE int32_t* EchoPoolPages(int32_t row) const { return echo_pool_pages + int64_t{row} * kMaxEchoPages; }
   SFI_HOST_DEVICE uint16_t* EchoMasks(const KvLayout& layout, int32_t row, int32_t layer, int32_t head) const {

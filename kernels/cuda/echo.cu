@@ -17,6 +17,73 @@ __device__ bool HasEcho(const Step& step, int32_t row) {
   return row < step.header->num_decode_rows && FirstToken(step, row).echo_entries > 0;
 }
 
+struct Phrase {
+  int32_t tokens[kPhraseTokens];
+
+  // A phrase that would start before `begin` matches nothing.
+  __device__ static Phrase EndingAt(const int32_t* text, int32_t end, int32_t begin) {
+    Phrase phrase;
+#pragma unroll
+    for (int i = 0; i < kPhraseTokens; ++i) phrase.tokens[i] = end - i >= begin ? text[end - i] : -2;
+    return phrase;
+  }
+  __device__ uint32_t Hash() const {
+    uint32_t hash = 0;
+#pragma unroll
+    for (const int32_t token : tokens) hash = hash * 0x9E3779B1U + token;
+    return hash;
+  }
+  __device__ Phrase OfLane(int lane) const {
+    Phrase theirs;
+#pragma unroll
+    for (int i = 0; i < kPhraseTokens; ++i) theirs.tokens[i] = __shfl_sync(kAllLanes, tokens[i], lane);
+    return theirs;
+  }
+  __device__ bool operator==(const Phrase& other) const {
+    bool same = true;
+#pragma unroll
+    for (int i = 0; i < kPhraseTokens; ++i) same &= tokens[i] == other.tokens[i];
+    return same;
+  }
+};
+
+// Adds a warp's share of the context, which is `staged` and starts at position `first`, to the row's `phrases`.
+__device__ void CountPhrases(const int32_t* tokens, int32_t length, const int32_t* staged, int32_t first,
+                             PhraseCount* phrases) {
+  static_assert(kTrailTokens == kWarpSize, "a lane holds each of the latest phrases");
+  const auto staged_at = [staged](int i) { return Phrase::EndingAt(staged, i * kWarpSize + Lane(), -kWarpSize); };
+  const Phrase own = Phrase::EndingAt(tokens, length - 1 - Lane(), 0);
+  const uint32_t own_hash = own.Hash();
+  uint32_t hashes[kLaneTokens];
+#pragma unroll
+  for (int i = 0; i < kLaneTokens; ++i) hashes[i] = staged_at(i).Hash();
+#pragma unroll 4
+  for (int back = 0; back < kTrailTokens; ++back) {
+    const uint32_t hash = __shfl_sync(kAllLanes, own_hash, back);
+    bool may_occur = false;
+#pragma unroll
+    for (const uint32_t other : hashes) may_occur |= other == hash;
+    if (!__any_sync(kAllLanes, may_occur)) continue;
+
+    const Phrase wanted = own.OfLane(back);
+    uint32_t count = 0;
+    uint32_t latest = 0;
+    uint32_t sum = 0;
+#pragma unroll
+    for (int i = 0; i < kLaneTokens; ++i) {
+      if (hashes[i] != hash || staged_at(i) != wanted) continue;
+      ++count;
+      sum += latest = first + i * kWarpSize + Lane();
+    }
+    const PhraseCount found{__reduce_add_sync(kAllLanes, count), __reduce_max_sync(kAllLanes, latest),
+                            __reduce_add_sync(kAllLanes, sum)};
+    if (Lane() != 0) continue;
+    atomicAdd(&phrases[back].count, found.count);
+    atomicMax(&phrases[back].latest_end, found.latest_end);
+    atomicAdd(&phrases[back].sum_of_ends, found.sum_of_ends);
+  }
+}
+
 __global__ void __launch_bounds__(kThreads) ScanKernel(Slots slots, Step step, EchoScratch scratch) {
   static_assert(kMaxEchoMatch == kWarpSize, "one lane compares each token of a match");
   LetNextStart();
@@ -38,6 +105,10 @@ __global__ void __launch_bounds__(kThreads) ScanKernel(Slots slots, Step step, E
 #pragma unroll
   for (int i = 0; i <= kLaneTokens; ++i) staged[Warp()][i * kWarpSize + Lane()] = own[i];
   __syncwarp();
+
+  if (row.trail_entries > 0) {
+    CountPhrases(tokens, row.length, staged[Warp()] + kWarpSize, first, scratch.phrases + blockIdx.y * kTrailTokens);
+  }
 
   const int32_t current = __shfl_sync(kAllLanes, recent, 0);
   uint32_t matches[kLaneTokens] = {};
@@ -81,6 +152,28 @@ __global__ void __launch_bounds__(kThreads) PickKernel(Slots slots, Step step, E
 
   int32_t own_page = -1;
   int32_t found = 0;
+  const auto take = [&](int32_t position, int32_t most) {
+    if (position < 0 || position >= row.window_start || found >= most) return;
+    if (__syncthreads_or(own_page == position / kPageTokens)) return;
+    if (threadIdx.x == found++) own_page = position / kPageTokens;
+  };
+
+  static_assert(kRareOccurrences == 2, "the latest end and the sum give two");
+  PhraseCount* phrases = scratch.phrases + blockIdx.x * kTrailTokens;
+  const PhraseCount own = phrases[Lane()];
+  // The phrases of a copied passage mostly lead to the pages of the one before.
+  const int32_t latest = own.latest_end / kPageTokens;
+  const int32_t earlier = own.count == 2 ? (own.sum_of_ends - own.latest_end) / kPageTokens : latest;
+  const bool is_rare = own.count > 0 && own.count <= kRareOccurrences;
+  const uint32_t alike = __match_any_sync(kAllLanes, is_rare ? int64_t{latest} << 32 | earlier : -1);
+  for (uint32_t left = __ballot_sync(kAllLanes, is_rare && __ffs(alike) - 1 == Lane());
+       left != 0 && found < row.trail_entries; left &= left - 1) {
+    for (const int32_t own_first : {latest, earlier}) {
+      const int32_t page = __shfl_sync(kAllLanes, own_first, __ffs(left) - 1);
+      for (int32_t i = 0; i < kPagesPerOccurrence; ++i) take((page + i) * kPageTokens, row.trail_entries);
+    }
+  }
+
   uint32_t previous = UINT32_MAX;
   for (int32_t rank = 0; rank < row.echo_entries && found < row.echo_entries; ++rank) {
     uint32_t best = 0;
@@ -88,14 +181,10 @@ __global__ void __launch_bounds__(kThreads) PickKernel(Slots slots, Step step, E
     previous = BlockReduce<kThreads>(best, Larger{});
     if (previous == 0) break;
     const auto end = static_cast<int32_t>(previous & ((1U << kEndBits) - 1));
-    const int32_t positions[] = {end + 1, end - 4, end + 3 + row.place.row_tokens};
-#pragma unroll
-    for (const int32_t position : positions) {
-      if (position < 0 || position >= row.window_start || found == row.echo_entries) continue;
-      if (__syncthreads_or(own_page == position / kPageTokens)) continue;
-      if (threadIdx.x == found++) own_page = position / kPageTokens;
-    }
+    for (const int32_t position : {end + 1, end - 4, end + 3 + row.place.row_tokens}) take(position, row.echo_entries);
   }
+  __syncthreads();
+  if (threadIdx.x < kTrailTokens) phrases[threadIdx.x] = {};
   if (threadIdx.x < row.echo_entries) {
     step.EchoPages(blockIdx.x)[threadIdx.x] = Max(own_page, 0);
     step.EchoPoolPages(blockIdx.x)[threadIdx.x] = slots.ContextPages(row.slot)[Max(own_page, 0)];
@@ -113,7 +202,7 @@ __global__ void __launch_bounds__(kThreads) MaskKernel(Slots slots, Step step, K
   const bool active = HasEcho(step, blockIdx.y) && buffer < layout.num_layers * layout.num_kv_heads;
   const int32_t layer = buffer / layout.num_kv_heads;
   const int32_t head = buffer % layout.num_kv_heads;
-  const StepRow row = active ? FirstToken(step, blockIdx.y) : StepRow{};
+  const StepRow row = active ? FirstToken(step.OfLayer(layer), blockIdx.y) : StepRow{};
   const int32_t num_pages = PagesFor(row.packed_tokens);
   const auto tags_of = [&](int32_t index) {
     return pool.tags + KvLayout::TagOffset(layout.Cell(layer, slots.PackedPages(row.slot)[index], head), 0);

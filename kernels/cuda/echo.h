@@ -2,15 +2,24 @@
 
 #include <cstdint>
 
+#include "kernels/common/echo.h"
 #include "kernels/cuda/device_views.h"
 
 namespace sfi::cuda {
 
 inline constexpr int32_t kEchoWarpTokens = 512;  // each warp of the scan keeps its best matches among this many tokens
 
+// The occurrences of one of a row's latest phrases.
+struct PhraseCount {
+  uint32_t count;
+  uint32_t latest_end;
+  uint32_t sum_of_ends;
+};
+
 struct EchoScratch {
-  uint32_t* matches;  // [max rows][MatchesPerRow]
-  int32_t* counts;    // [max rows], zero between steps
+  uint32_t* matches;     // [max rows][MatchesPerRow]
+  int32_t* counts;       // [max rows], zero between steps
+  PhraseCount* phrases;  // [max rows][kTrailTokens], likewise
 
   SFI_HOST_DEVICE static constexpr int64_t MatchesPerRow(int32_t max_tokens) {
     return int64_t{CeilDiv(max_tokens, kEchoWarpTokens)} * kMaxEchoPages;

@@ -8,8 +8,7 @@ namespace {
 template <int kHeadDim, typename Element>
 __global__ void __launch_bounds__(kSelectorThreads) PackKernel(const __grid_constant__ SelectorLayer layer) {
   constexpr int kRowVectors = kHeadDim * sizeof(Element) / 16;
-  constexpr int kRowsAtOnce = kWarpSize / kRowVectors;
-  constexpr int kCopies = kPageTokens / kRowsAtOnce;
+  constexpr int kCopies = Min(kPageTokens * kRowVectors / kWarpSize, 16);  // of a lane, in flight
   const KvLayout& layout = layer.pool.layout;
   const int32_t cells_per_job = layer.slots.max_packed_pages * layout.num_kv_heads;
   const int32_t num_cells = layer.step.header->num_jobs * cells_per_job;
@@ -38,19 +37,20 @@ __global__ void __launch_bounds__(kSelectorThreads) PackKernel(const __grid_cons
             layer.pool.scales[KvLayout::TagOffset(source_cell, position % kPageTokens)];
       }
     }
-    const Element* from = layer.pool.Key<Element>(0, 0) + Lane() % kRowVectors * (16 / sizeof(Element));
     auto* to = reinterpret_cast<uint4*>(layer.pool.Key<Element>(cell, 0)) + Lane();
 #pragma unroll 1
-    for (int half = 0; half < 2; ++half) {  // keys, then values
+    for (int first = 0; first < 2 * kPageTokens * kRowVectors; first += kCopies * kWarpSize) {  // keys, then values
       uint4 vectors[kCopies];
 #pragma unroll
       for (int i = 0; i < kCopies; ++i) {
-        const int token = i * kRowsAtOnce + Lane() / kRowVectors;
-        const int64_t offset = __shfl_sync(kAllLanes, source, token) + half * kPageTokens * kHeadDim;
-        vectors[i] = token < count ? __ldcs(reinterpret_cast<const uint4*>(from + offset)) : uint4{};
+        const uint32_t vector = first + i * kWarpSize + Lane();
+        const int row = vector / kRowVectors;
+        const int token = row % kPageTokens;
+        const Element* from = layer.pool.Key<Element>(0, row - token) + __shfl_sync(kAllLanes, source, token);
+        vectors[i] = token < count ? __ldcs(reinterpret_cast<const uint4*>(from) + vector % kRowVectors) : uint4{};
       }
 #pragma unroll
-      for (int i = 0; i < kCopies; ++i) __stcs(to + (half * kCopies + i) * kWarpSize, vectors[i]);
+      for (int i = 0; i < kCopies; ++i) __stcs(to + first + i * kWarpSize, vectors[i]);
     }
   }
 }

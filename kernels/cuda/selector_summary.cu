@@ -57,7 +57,7 @@ struct alignas(Min<size_t>(2 * kHeadDim / kWarpSize * sizeof(Number), 16)) LaneS
 template <int kHeadDim, typename Element>
 __device__ LaneShare<kHeadDim, float> SumOverWarp(const KvPool& pool, const Sample& own, float weight) {
   using Share = LaneShare<kHeadDim, Element>;
-  constexpr int kBatch = 8;  // loads in flight
+  constexpr int kBatch = kHeadDim > 256 ? 2 : 8;  // loads in flight
   const bool of_values = Lane() >= kWarpSize / 2;
   TokenScales scales{};
   if constexpr (kIsFp8<Element>) scales = pool.scales[KvLayout::TagOffset(own.cell, own.token)];

@@ -25,10 +25,12 @@ struct Head {
   }
 };
 
-// The packed pages still hold the outgoing selection.
-__device__ void AddCoverage(const SelectorLayer& layer, const Head& head) {
+// The share of attention on a view, as a mean over the head's queries. position_of(place) gives a packed token's.
+template <typename PositionOf>
+__device__ float ShareInView(const SelectorLayer& layer, const Head& head, const FastView& view,
+                             PositionOf position_of) {
   const SelectorJob& job = head.job;
-  const int32_t count = job.outgoing.packed_tokens + job.length - job.outgoing.window_start;
+  const int32_t count = view.packed_tokens + job.length - view.window_start;
   constexpr int kBatch = 5;  // loads in flight
   float held = 0;
   for (int32_t first = threadIdx.x; first < count; first += kBatch * kThreads) {
@@ -36,9 +38,7 @@ __device__ void AddCoverage(const SelectorLayer& layer, const Head& head) {
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
       const int32_t place = Min(first + i * kThreads, count - 1);
-      positions[i] = place < job.outgoing.packed_tokens
-                         ? head.PackedAt(layer, place).position
-                         : job.outgoing.window_start + place - job.outgoing.packed_tokens;
+      positions[i] = place < view.packed_tokens ? position_of(place) : view.window_start + place - view.packed_tokens;
     }
 #pragma unroll 2
     for (int32_t query = head.index * GroupSize(layer); query < (head.index + 1) * GroupSize(layer); ++query) {
@@ -51,10 +51,33 @@ __device__ void AddCoverage(const SelectorLayer& layer, const Head& head) {
       }
     }
   }
-  const float share = BlockReduce<kThreads>(held, Add{}) / (layer.num_heads * layer.pool.layout.num_layers);
+  return BlockReduce<kThreads>(held, Add{}) / GroupSize(layer);
+}
+
+// The packed pages still hold the outgoing selection. Returns the head's coverage.
+__device__ float AddCoverage(const SelectorLayer& layer, const Head& head) {
+  const KvLayout& layout = layer.pool.layout;
+  const float share = ShareInView(layer, head, head.job.outgoing,
+                                  [&](int32_t place) -> int32_t { return head.PackedAt(layer, place).position; });
   // In fixed point, so that the order of the blocks does not matter.
-  if (threadIdx.x == 0)
-    atomicAdd(&layer.step.rows[job.row].coverage, __float2int_rn(__saturatef(share) * kFullCoverage));
+  if (threadIdx.x == 0) {
+    atomicAdd(&layer.step.rows[head.job.row].coverage,
+              __float2int_rn(__saturatef(share / (layout.num_kv_heads * layout.num_layers)) * kFullCoverage));
+  }
+  return share;
+}
+
+__device__ void UpdateDrift(const SelectorLayer& layer, const Head& head, const int32_t* chosen, float outgoing_share) {
+  const SelectorJob& job = head.job;
+  const KvLayout& layout = layer.pool.layout;
+  __syncthreads();
+  const float share = ShareInView(layer, head, ViewOfFastStep(job.policy, job.length, job.length), [&](int32_t place) {
+    return place < job.policy.sink ? place : chosen[place - job.policy.sink];
+  });
+  if (threadIdx.x != 0) return;
+  float& drift =
+      layer.slots.drifts[(int64_t{job.slot} * layout.num_layers + layer.layer) * layout.num_kv_heads + head.index];
+  drift = NextDrift(drift, share, outgoing_share);
 }
 
 // Raises the scores of the outgoing tokens, and then the bins of their runs.
@@ -214,10 +237,12 @@ __global__ void __launch_bounds__(kThreads, 3) ChooseKernel(const __grid_constan
                     scratch.run_bins + offset / kRun,
                     scratch.listed_runs + offset / kRun,
                     job.EndCandidate() / kRun};
-    if (job.has_outgoing) AddCoverage(layer, head);
+    const float coverage = job.has_outgoing ? AddCoverage(layer, head) : 0;
     if (job.has_outgoing && job.policy.memory > 0) RememberScores(layer, head);
     const int32_t k = job.policy.NumPacked(job.length) - job.policy.sink;
-    if (k > 0) Choose(head, k, scratch.ChosenPositions(job.policy) + offset);
+    int32_t* chosen = scratch.ChosenPositions(job.policy) + offset;
+    if (k > 0) Choose(head, k, chosen);
+    if (job.has_outgoing && job.adapts) UpdateDrift(layer, head, chosen, coverage);
   }
 }
 

@@ -9,6 +9,10 @@ namespace {
 
 constexpr int kThreads = kAttentionWarps * kWarpSize;
 
+// Whether the warpgroup kernel can take such a cache, on a GPU that has warpgroups.
+template <int kHeadDim, typename Element>
+constexpr bool kSuitsWarpgroups = !kIsFp8<Element> && kHeadDim <= 256;
+
 template <int kHeadDim, typename Element>
 __global__ void __launch_bounds__(kThreads, kLongStepBlocks) WideKernel(const __grid_constant__ Wide wide) {
   extern __shared__ __align__(kTileAlignment) char shared[];
@@ -25,7 +29,7 @@ __global__ void __launch_bounds__(kThreads, kLongStepBlocks) WideKernel(const __
 
   for (; index < num_rows && spans[index].first_unit < end_unit; ++index) {
     const Piece piece(layer, index, first_unit, end_unit);
-    if constexpr (kHasWarpgroups && !kIsFp8<Element>) {
+    if constexpr (kHasWarpgroups && kSuitsWarpgroups<kHeadDim, Element>) {
       by_warpgroup::Attend<kHeadDim>(wide, piece, shared);
     } else {
       by_warps::Attend<kHeadDim, Element>(wide, piece, shared);
@@ -81,7 +85,7 @@ int64_t WidePartialFloats(int64_t max_tokens, int32_t num_heads, const KvLayout&
 void WideAttention(const DecodeLayer& layer, int32_t tokens, float* partials, cudaStream_t stream) {
   const Wide wide{layer, partials};
   WithPoolFormat(layer.pool, [&]<int kHeadDim, typename Element>() {
-    const bool may_use_warpgroups = Gpu().code_architecture == 90 && !kIsFp8<Element>;
+    const bool may_use_warpgroups = Gpu().code_architecture == 90 && kSuitsWarpgroups<kHeadDim, Element>;
     const size_t shared_bytes =
         may_use_warpgroups ? by_warpgroup::kSharedBytes : by_warps::SharedBytes<kHeadDim, Element>();
     Launch(WideKernel<kHeadDim, Element>,

@@ -88,10 +88,13 @@ __device__ void Attend(const Wide& wide, const Piece& piece, char* shared) {
   const int tiles = CeilDiv(piece.NumColumns(), kTileHeads);
   const int groups = tiles <= kMaxWarpTiles ? 1 : tiles <= 2 * kMaxWarpTiles ? 2 : 4;
   const int warp_tiles = CeilDiv(tiles, groups);
-  static_assert(kMaxWarpTiles == 2 || kMaxWarpTiles == 4);
-  if (warp_tiles == 1) AttendToPiece<kHeadDim, Element, 1>(layer, piece, 1, pages, shared);
-  if (warp_tiles == 2)
-    AttendToPiece<kHeadDim, Element, 2>(layer, piece, kMaxWarpTiles == 2 ? groups : 1, pages, shared);
+  static_assert(kMaxWarpTiles == 1 || kMaxWarpTiles == 2 || kMaxWarpTiles == 4);
+  if (warp_tiles == 1)
+    AttendToPiece<kHeadDim, Element, 1>(layer, piece, kMaxWarpTiles == 1 ? groups : 1, pages, shared);
+  if constexpr (kMaxWarpTiles >= 2) {
+    if (warp_tiles == 2)
+      AttendToPiece<kHeadDim, Element, 2>(layer, piece, kMaxWarpTiles == 2 ? groups : 1, pages, shared);
+  }
   if constexpr (kMaxWarpTiles == 4) {
     if (warp_tiles == 3) AttendToPiece<kHeadDim, Element, 3>(layer, piece, groups, pages, shared);
     if (warp_tiles == 4) AttendToPiece<kHeadDim, Element, 4>(layer, piece, groups, pages, shared);

@@ -20,12 +20,19 @@ namespace {
 
 // Far beyond any context, and small enough that the sums in Policy cannot overflow.
 constexpr int32_t kMaxTokens = 1 << 24;
+constexpr int32_t kMaxLayerCap = 16;
 constexpr double kMaxWeight = 100;
 
 absl::StatusOr<int32_t> ParseGap(const std::string& text, int32_t least) {
   if (text == "never") return kNever;
   absl::StatusOr<int32_t> gap = ParseCount(text, least, kMaxTokens);
   return gap.ok() ? gap : absl::InvalidArgumentError(absl::StrCat(gap.status().message(), " ('never' is allowed too)"));
+}
+
+absl::StatusOr<Allocation> ParseAllocation(const std::string& text) {
+  const auto* name = std::ranges::find(kAllocationNames, text);
+  if (name != std::end(kAllocationNames)) return static_cast<Allocation>(name - std::begin(kAllocationNames));
+  return UnknownName("allocation", text, {std::begin(kAllocationNames), std::end(kAllocationNames)});
 }
 
 struct Field {
@@ -42,6 +49,7 @@ constexpr Field kFields[] = {
      [](Text text, Policy& policy) { return Store(ParseCount(text, kPromptQueries, kMaxTokens), policy.recent); }},
     {"echo_pages",
      [](Text text, Policy& policy) { return Store(ParseInteger(text, 0, kMaxEchoPages), policy.echo_pages); }},
+    {"trail", [](Text text, Policy& policy) { return Store(ParseBool(text), policy.trail); }},
     {"anchored", [](Text text, Policy& policy) { return Store(ParseBool(text), policy.anchored); }},
     {"summary", [](Text text, Policy& policy) { return Store(ParseBool(text), policy.summary); }},
     {"min_gap", [](Text text, Policy& policy) { return Store(ParseGap(text, 0), policy.min_gap); }},
@@ -52,6 +60,9 @@ constexpr Field kFields[] = {
     {"exclusivity",
      [](Text text, Policy& policy) { return Store(ParseNumber(text, 0, kMaxWeight), policy.exclusivity); }},
     {"memory", [](Text text, Policy& policy) { return Store(ParseNumber(text, 0, 1), policy.memory); }},
+    {"allocation", [](Text text, Policy& policy) { return Store(ParseAllocation(text), policy.allocation); }},
+    {"layer_cap",
+     [](Text text, Policy& policy) { return Store(ParseInteger(text, 1, kMaxLayerCap), policy.layer_cap); }},
     {"max_drafts",
      [](Text text, Policy& policy) { return Store(ParseInteger(text, 0, kMaxDrafts), policy.max_drafts); }},
     {"always_draft", [](Text text, Policy& policy) { return Store(ParseBool(text), policy.always_draft); }},
@@ -88,6 +99,9 @@ absl::Status SetFields(const nlohmann::json& definition, Policy& policy) {
   }
   if (!policy.Verifies() && seen.contains("always_draft")) {
     return absl::InvalidArgumentError("always_draft has no meaning unless max_drafts is above 0");
+  }
+  if (policy.allocation != Allocation::kAdaptive && seen.contains("layer_cap")) {
+    return absl::InvalidArgumentError("layer_cap has no meaning unless allocation is adaptive");
   }
   if (!policy.PrefillsSparsely() && (seen.contains("prefill_floor") || seen.contains("prefill_tail"))) {
     return absl::InvalidArgumentError("prefill_floor and prefill_tail have no meaning unless prefill_share is below 1");

@@ -31,9 +31,7 @@ PoolOptions MakePoolOptions(const ServerOptions& options, const ServedModel& mod
                    .relays_logs = options.json_logs};
   WorkerOptions& worker = pool.worker;
   worker.num_workers = options.num_workers;
-  for (const auto& [name, policy] : model.policies) {
-    worker.max_packed_pages = std::max(worker.max_packed_pages, policy.MaxPackedPages());
-  }
+  for (const auto& [name, policy] : model.policies) worker.MakeRoomFor(policy);
   if (model.tokenizer) {
     worker.boundary_tokens = BoundaryTokens(*model.tokenizer);
     worker.token_bytes = GrammarVocabulary(*model.tokenizer, model.vocab_size);

@@ -21,9 +21,12 @@ namespace sfi {
 
 NLOHMANN_JSON_SERIALIZE_ENUM(Device, {{Device::kAuto, "auto"}, {Device::kCuda, "cuda"}, {Device::kCpu, "cpu"}})
 NLOHMANN_JSON_SERIALIZE_ENUM(KvType, {{KvType::kBf16, "bf16"}, {KvType::kFp8, "fp8"}})
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Policy, sparse, anchored, summary, sink, selected, recent, echo_pages, min_gap,
-                                   max_gap, reach, prior_clip, nms, exclusivity, memory, max_drafts, always_draft,
-                                   prefill_share, prefill_floor, prefill_tail)
+NLOHMANN_JSON_SERIALIZE_ENUM(Allocation, {{Allocation::kEven, "even"},
+                                          {Allocation::kPyramid, "pyramid"},
+                                          {Allocation::kAdaptive, "adaptive"}})
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Policy, sparse, anchored, summary, trail, allocation, layer_cap, sink, selected,
+                                   recent, echo_pages, min_gap, max_gap, reach, prior_clip, nms, exclusivity, memory,
+                                   max_drafts, always_draft, prefill_share, prefill_floor, prefill_tail)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WorkerOptions, model_dir, model_config, dummy_weights, device, cpu_threads,
                                    max_model_len, max_num_seqs, max_num_batched_tokens, gpu_memory_utilization, kv_type,
                                    num_pages_override, prefix_caching, cuda_graphs, overlap_selection,

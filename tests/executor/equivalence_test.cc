@@ -121,6 +121,20 @@ TEST_P(EquivalenceTest, BatchedEqualsAlone) {
   }
 }
 
+TEST_P(EquivalenceTest, SizesThatDifferByLayerAreEachRequestsOwn) {
+  const Job even = ForcedJob(397, 30, kSmallFast, 1);
+  const Outcome without_layer_budgets = RunJob(*Create(), even);
+  options_.layer_budgets = true;
+  options_.max_num_seqs = 3;
+  const auto executor = Create();
+  const std::vector<Job> jobs = {even, ForcedJob(397, 30, kSmallPyramid, 1), ForcedJob(500, 40, kSmallAdaptive, 2),
+                                 ForcedJob(185, 30, kSmallAdaptive, 3), ForcedJob(54, 9, kDensePolicy, 4)};
+  const std::vector<Outcome> outcomes = RunJobs(*executor, jobs, {.steps_in_flight = 2});
+  ExpectSameAsAlone(*executor, jobs, outcomes);
+  ExpectSame(even, outcomes[0], without_layer_budgets);
+  EXPECT_GT(MedianError(outcomes[1], outcomes[0]), 0.2);
+}
+
 TEST_P(EquivalenceTest, ReusedSlotsAndChunksAmongDecodeRowsChangeNothing) {
   options_.max_num_seqs = 3;
   options_.max_num_batched_tokens = 50;

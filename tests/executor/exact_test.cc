@@ -82,6 +82,8 @@ class ExactTest : public ExecutorTest {
     ExpectSame(follower, outcome, dense);
   }
 
+  void ExpectRidersToChooseAsAlone(Policy policy);
+
   std::unique_ptr<Executor> executor_;
 };
 
@@ -232,8 +234,7 @@ TEST_P(ExactTest, DraftsAreFastStepsWithTheSamplersMargins) {
   EXPECT_GT(led_by_top_p, 0);
 }
 
-TEST_P(ExactTest, RidersChooseAsDraftRowsOfOneTokenDo) {
-  Policy policy = Verifying(kSummarising);
+void ExactTest::ExpectRidersToChooseAsAlone(Policy policy) {
   policy.echo_pages = 0;  // riders share those of their row's first token
   Job job = FreeJob(400, {.temperature = 1, .presence_penalty = 1, .seed = 5}, 5);
   job.policy = policy;
@@ -254,6 +255,14 @@ TEST_P(ExactTest, RidersChooseAsDraftRowsOfOneTokenDo) {
       EXPECT_NEAR(riding.choices[i].margin, alone.choices[i].margin, 0.2 + 0.05 * alone.choices[i].margin) << i;
     }
   }
+}
+
+TEST_P(ExactTest, RidersChooseAsDraftRowsOfOneTokenDo) { ExpectRidersToChooseAsAlone(Verifying(kSummarising)); }
+
+TEST_P(ExactTest, RidersDoSoWhereSizesDifferByLayer) {
+  options_.layer_budgets = true;
+  executor_ = Create();
+  ExpectRidersToChooseAsAlone(Verifying(kSmallPyramid));
 }
 
 TEST_P(ExactTest, KeepsASelectionOrChangesItsSizeAsItIsTold) {

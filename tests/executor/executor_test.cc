@@ -96,6 +96,12 @@ std::vector<ModelShape> AttentionShapes() {
        .head_dim = 128,
        .qk_norm = true,
        .like_gemma = true},
+      {.name = "gemma4_group8_dim256",
+       .heads = 8,
+       .kv_heads = 1,
+       .head_dim = 256,
+       .qk_norm = true,
+       .like_gemma4 = true},
   };
 }
 

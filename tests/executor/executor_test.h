@@ -75,6 +75,20 @@ inline constexpr Policy kSmallPaper{.anchored = false,
 // Its packed tokens fill their pages, so the summary has one to itself.
 inline constexpr Policy kSummarising{
     .selected = 92, .recent = 32, .echo_pages = 4, .min_gap = 5, .max_gap = 12, .reach = 8};
+inline constexpr Policy kSmallAdaptive{.selected = 90,
+                                       .recent = 32,
+                                       .echo_pages = 4,
+                                       .min_gap = 5,
+                                       .max_gap = 12,
+                                       .reach = 8,
+                                       .allocation = Allocation::kAdaptive};
+inline constexpr Policy kSmallPyramid{.selected = 90,
+                                      .recent = 32,
+                                      .echo_pages = 4,
+                                      .min_gap = 5,
+                                      .max_gap = 12,
+                                      .reach = 8,
+                                      .allocation = Allocation::kPyramid};
 // Rounding cannot change what this reads. Its sink ends inside a page, so echo pages are masked wholly and in part.
 inline constexpr Policy kSinkAndEcho{
     .summary = false, .sink = 41, .selected = 0, .recent = 16, .echo_pages = 3, .min_gap = 5, .max_gap = 12};

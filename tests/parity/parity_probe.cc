@@ -16,8 +16,11 @@
 
 namespace sfi {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Policy, sparse, anchored, summary, sink, selected, recent, echo_pages, min_gap,
-                                   max_gap, reach, prior_clip, nms, exclusivity, memory)
+NLOHMANN_JSON_SERIALIZE_ENUM(Allocation, {{Allocation::kEven, "even"},
+                                          {Allocation::kPyramid, "pyramid"},
+                                          {Allocation::kAdaptive, "adaptive"}})
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Policy, sparse, anchored, summary, trail, allocation, layer_cap, sink, selected,
+                                   recent, echo_pages, min_gap, max_gap, reach, prior_clip, nms, exclusivity, memory)
 NLOHMANN_JSON_SERIALIZE_ENUM(StepKind, {{StepKind::kPrefill, "prefill"},
                                         {StepKind::kFast, "fast"},
                                         {StepKind::kVerified, "verified"},
@@ -75,7 +78,7 @@ Json Generate(const Json& request, const fs::path& folder) {
     job.num_tokens = static_cast<int32_t>(job.forced.size());
     const int32_t length = static_cast<int32_t>(job.prompt.size()) + job.num_tokens;
     options.max_model_len = Max(options.max_model_len, length);
-    options.max_packed_pages = Max(options.max_packed_pages, job.policy.PackedPages());
+    options.MakeRoomFor(job.policy);
     options.num_pages_override += PagesFor(length) + job.policy.PackedPages();
     ++options.max_num_seqs;
     jobs.push_back(std::move(job));
@@ -133,8 +136,9 @@ Json Select(const Json& request, const fs::path& folder) {
 Json Echo(const Json& request) {
   Json reply = Json::array();
   for (const Json& entry : request.at("cases")) {
-    reply.push_back(KernelsFor(request).echo_pages(entry.at("tokens").get<std::vector<int32_t>>(), entry.at("limit"),
-                                                   entry.at("count")));
+    reply.push_back(
+        KernelsFor(request).echo_pages(entry.at("tokens").get<std::vector<int32_t>>(), entry.at("limit"),
+                                       Policy{.trail = entry.at("trail"), .echo_pages = entry.at("count")}));
   }
   return reply;
 }

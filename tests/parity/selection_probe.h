@@ -30,7 +30,7 @@ ProbedSelection SelectFromPromptCuda(const Policy& policy, int32_t length, int32
                                      std::span<const uint16_t> keys);
 
 // Indices of context pages, best first. `limit` is a multiple of kPageTokens, below the number of tokens.
-std::vector<int32_t> EchoPagesCpu(std::span<const int32_t> tokens, int32_t limit, int32_t count);
-std::vector<int32_t> EchoPagesCuda(std::span<const int32_t> tokens, int32_t limit, int32_t count);
+std::vector<int32_t> EchoPagesCpu(std::span<const int32_t> tokens, int32_t limit, const Policy& policy);
+std::vector<int32_t> EchoPagesCuda(std::span<const int32_t> tokens, int32_t limit, const Policy& policy);
 
 }  // namespace sfi

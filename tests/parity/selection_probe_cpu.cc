@@ -84,8 +84,8 @@ ProbedSelection SelectFromPromptCpu(const Policy& policy, int32_t length, int32_
   return bench.Finish();
 }
 
-std::vector<int32_t> EchoPagesCpu(std::span<const int32_t> tokens, int32_t limit, int32_t count) {
-  return FindEchoPages(tokens, limit, count);
+std::vector<int32_t> EchoPagesCpu(std::span<const int32_t> tokens, int32_t limit, const Policy& policy) {
+  return FindEchoPages(tokens, limit, policy);
 }
 
 }  // namespace sfi

@@ -96,13 +96,17 @@ ProbedSelection SelectFromPromptCuda(const Policy& policy, int32_t length, int32
   return Select(scene, policy, length, state.activations.qkv[0]);
 }
 
-std::vector<int32_t> EchoPagesCuda(std::span<const int32_t> tokens, int32_t limit, int32_t count) {
+std::vector<int32_t> EchoPagesCuda(std::span<const int32_t> tokens, int32_t limit, const Policy& policy) {
   const auto length = static_cast<int32_t>(tokens.size());
   const Scene scene(cuda::AttentionConfig(1, 1, 1, 64), {{length}});
   const cuda::DeviceState& state = scene.state();
   Upload(state.slots.tokens, {tokens.begin(), tokens.end()});
   Upload(state.step.header, {{.num_decode_rows = 1}});
-  Upload(state.step.rows, {{.length = length, .kind = StepKind::kFast, .echo_entries = count, .window_start = limit}});
+  Upload(state.step.rows, {{.length = length,
+                            .kind = StepKind::kFast,
+                            .echo_entries = policy.echo_pages,
+                            .trail_entries = policy.TrailPages(),
+                            .window_start = limit}});
   cuda::FindEchoPages(state.slots, state.step, state.echo, 1, nullptr);
   return Download(state.step.echo_pages, Download(state.step.rows, 1)[0].echo_found);
 }

@@ -121,7 +121,8 @@ def test_selection_from_prompt(probe, policy, kv_heads, group, head_dim, length)
     assert_matches_oracle(policy, probe.select_from_prompt(policy, queries, keys), logits, key_norms)
 
 
-def test_echo_pages(probe):
+@pytest.mark.parametrize("trail", [False, True])
+def test_echo_pages(probe, trail):
     passage = list(range(100, 150))
     cases = [
         (list(range(100)), 64, 4),  # no match
@@ -139,6 +140,15 @@ def test_echo_pages(probe):
     for seed, length in enumerate([*random.integers(40, 3000, 120).tolist(), 32768, 131071, 131072]):
         tokens = repetitive_tokens(length, seed, vocab_size=[3, 50, 1000][seed % 3])
         cases.append((tokens, oracle.window_start(length, [16, 100][seed % 2]), [1, 2, 16, 64, 7][seed % 5]))
-    expected = [oracle.echo_pages(*case) for case in cases]
+    expected = [oracle.echo_pages(*case, trail) for case in cases]
     assert sum(map(bool, expected)) > 80
-    assert probe.echo_pages(cases) == expected
+    assert probe.echo_pages(cases, trail) == expected
+
+
+def test_the_trail_holds_a_record_after_the_tokens_have_stopped_matching_it(probe):
+    field = [1, 2, 3]
+    records = [token for name in range(100, 700, 3) for token in (name, name + 1, name + 2, *field, 4, 5)]
+    case = ([*records, 250, 251, 252, 9, *field], len(records), 4)
+    page = records.index(252) // oracle.PAGE
+    assert probe.echo_pages([case], trail=True)[0][:2] == [page, page + 1]
+    assert page not in probe.echo_pages([case], trail=False)[0]

@@ -75,6 +75,16 @@ def test_random_checkpoint(probe, checkpoint, name, case):
     assert_matches_reference(probe, run, checkpoint(name), job, BOUNDARY_TOKENS, sparsity_shows=5)
 
 
+@pytest.mark.parametrize(("allocation", "cap"), [("pyramid", 4), ("adaptive", 4), ("adaptive", 2)])
+def test_sizes_that_differ_by_layer(probe, checkpoint, allocation, cap):
+    even = make_job(replace(SUMMARISING, memory=0.5), 613, decoded=70)
+    job = replace(even, policy=replace(even.policy, allocation=allocation, layer_cap=cap))
+    run, beside = probe.generate(checkpoint("smollm3"), [job, even], sorted(BOUNDARY_TOKENS))
+    assert_matches_reference(probe, run, checkpoint("smollm3"), job, BOUNDARY_TOKENS, sparsity_shows=5)
+    assert_matches_reference(probe, beside, checkpoint("smollm3"), even, BOUNDARY_TOKENS, sparsity_shows=5)
+    assert np.median(relative_errors(run.logits, beside.logits)) > 0.1, "even sizes would nearly pass this test"
+
+
 def test_a_summary_brings_fast_steps_nearer_to_dense(probe, checkpoint):
     jobs = [make_job(policy, 613, decoded=120) for policy in (DENSE, SMALL_FAST, SUMMARISING)]
     dense, *runs = probe.generate(checkpoint("llama"), jobs, sorted(BOUNDARY_TOKENS))

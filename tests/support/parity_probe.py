@@ -19,6 +19,7 @@ class Policy:
     sparse: bool = True
     anchored: bool = True
     summary: bool = True
+    trail: bool = True
     sink: int = 4
     selected: int = 1536
     recent: int = 512
@@ -30,6 +31,8 @@ class Policy:
     nms: float = 0.5
     exclusivity: float = 0.0
     memory: float = 0.5
+    allocation: str = "even"
+    layer_cap: int = 4
 
 
 FAST = Policy()
@@ -137,8 +140,8 @@ class Probe:
         }
         return self._select(arrays, kv_heads, policy=policy, length=len(keys), group=group, head_dim=head_dim)
 
-    def echo_pages(self, cases: Sequence[tuple[list[int], int, int]]) -> list[list[int]]:
+    def echo_pages(self, cases: Sequence[tuple[list[int], int, int]], trail: bool) -> list[list[int]]:
         """The pages for each case of tokens, limit and count."""
-        listed = [{"tokens": tokens, "limit": limit, "count": count} for tokens, limit, count in cases]
+        listed = [{"tokens": tokens, "limit": limit, "count": count, "trail": trail} for tokens, limit, count in cases]
         with self._call("echo", {}, cases=listed) as (reply, _):
             return list(reply)

@@ -4,6 +4,8 @@ With the tokens forced, a layer's selections depend only on that layer's queries
 the steps, and attend once under the mask that they add up to.
 """
 
+import dataclasses
+import functools
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -72,19 +74,21 @@ def select(policy: Policy, queries: np.ndarray, keys: np.ndarray, norms: np.ndar
     return Selection(np.concatenate([sink, policy.sink + chosen], axis=1), summary, scores)
 
 
-def coverage(queries: np.ndarray, keys: np.ndarray, packed: np.ndarray, window_start: int) -> float:
-    """The mean share of attention on the packed positions and the window, for queries [KV heads, group, dim]."""
+def coverage(queries: np.ndarray, keys: np.ndarray, packed: np.ndarray, window_start: int) -> np.ndarray:
+    """Each KV head's share of attention on the packed positions and the window, for queries [KV heads, group, dim]."""
     attention = torch.from_numpy(queries @ keys.transpose(0, 2, 1) / np.sqrt(keys.shape[-1])).softmax(-1).numpy()
     seen = np.tile(np.arange(keys.shape[1]) >= window_start, (len(keys), 1))
     np.put_along_axis(seen, packed, True, axis=1)
-    return float((attention * seen[:, None]).sum(-1).mean())
+    return np.asarray((attention * seen[:, None]).sum(-1).mean(-1))
 
 
 class Replay:
     """The attention of one job, which also records the steps."""
 
-    def __init__(self, job: Job, boundary_tokens: set[int], fp8: bool) -> None:
+    def __init__(self, job: Job, boundary_tokens: set[int], fp8: bool, sizes: np.ndarray) -> None:
         self.job = job
+        self.sizes = sizes  # [layer, selection]
+        self.gains: list[list[np.ndarray]] = []  # by layer, then by refresh: what it adds to each head's coverage
         self.fp8 = fp8
         self.plan = plan_steps(job, boundary_tokens)
         self.steps: list[Step] = []
@@ -98,29 +102,43 @@ class Replay:
         mask = np.tile(np.tri(total, dtype=bool), (kv_heads, 1, 1))
         selection, selected_at = Selection(np.zeros((kv_heads, 0), int)), 0
         self.steps, self.summaries = [], []
+        sizes = iter(self.sizes[len(self.gains)])
+        self.gains.append([])
         for length, (kind, selects) in enumerate(self.plan, start=len(self.job.prompt)):
             read = length
             packed, summary, _ = selection
             start = oracle.window_start(selected_at if policy.anchored else length, policy.recent)
-            if selects and selected_at:
-                share = coverage(queries[:, :, length - 1], keys[:, :length], packed, start)
-                self.coverages[len(self.steps)].append(share)
             if selects:
                 rows = queries[:, :, length - (PROMPT_QUERIES if kind == "prefill" else 1) : length]
-                selection = select(policy, rows.reshape(kv_heads, -1, head_dim), keys[:, :length], norms, selection)
+                sized = dataclasses.replace(policy, selected=int(next(sizes)))
+                selection = select(sized, rows.reshape(kv_heads, -1, head_dim), keys[:, :length], norms, selection)
                 self.summaries += [selection.summary] if selection.summary else []
+                if selected_at:
+                    share_in = functools.partial(coverage, queries[:, :, length - 1], keys[:, :length])
+                    outgoing = share_in(packed, start)
+                    self.coverages[len(self.steps)].append(float(outgoing.mean()))
+                    self.gains[-1].append(
+                        share_in(selection.packed, oracle.window_start(length, policy.recent)) - outgoing
+                    )
                 selected_at = length
             if kind == "fast":
-                pages = oracle.echo_pages(tokens[:length], start, policy.echo_pages)
+                pages = oracle.echo_pages(tokens[:length], start, policy.echo_pages, policy.trail)
                 row = mask[:, length - 1]
                 row[:, :start] = False
                 np.put_along_axis(row, packed, True, axis=1)
                 for page in pages:
                     row[:, page * oracle.PAGE : (page + 1) * oracle.PAGE] = True
-                read = int((packed[0] < start).sum()) + oracle.PAGE * len(pages) + length - start
+                # What is reported is for a layer of the mean size.
+                candidates = max(oracle.window_start(selected_at, policy.recent) - policy.sink, 0)
+                read = (
+                    min(policy.sink + min(policy.selected, candidates), start)
+                    + oracle.PAGE * len(pages)
+                    + length
+                    - start
+                )
+                read += policy.summary and candidates > policy.selected
                 if summary:
                     summary.readers.append(length - 1)
-                    read += 1
             self.steps.append(Step(kind, length, read))
         return mask
 
@@ -183,9 +201,26 @@ def _attention(
 def run(model_dir: Path, job: Job, boundary_tokens: set[int], dtype: torch.dtype, fp8: bool = False) -> Run:
     transformers.AttentionInterface.register("slow_fast", _attention)
     model = random_models.load(model_dir, dtype=dtype, attn_implementation="slow_fast")
-    replay = Replay(job, boundary_tokens, fp8)
-    with torch.inference_mode():
-        tokens = torch.tensor([job.prompt + job.forced[:-1]])
-        logits = model(tokens, use_cache=False, logits_to_keep=len(job.forced), replay=replay).logits
+    policy, layers = job.policy, model.config.get_text_config().num_hidden_layers
+    selections = sum(selects for _, selects in plan_steps(job, boundary_tokens))
+    sizes = np.full((layers, selections), policy.selected)
+    if policy.allocation == "pyramid":
+        sizes[:] = [[oracle.pyramid_size(policy.selected, layer, layers)] for layer in range(layers)]
+
+    def forward() -> tuple[Replay, torch.Tensor]:
+        replay = Replay(job, boundary_tokens, fp8, sizes)
+        with torch.inference_mode():
+            tokens = torch.tensor([job.prompt + job.forced[:-1]])
+            return replay, model(tokens, use_cache=False, logits_to_keep=len(job.forced), replay=replay).logits
+
+    # An adaptive size follows from all layers at the selection before, so each takes another pass.
+    if policy.allocation == "adaptive":
+        drifts = np.array([[0.03 if rotates else 0.2] for rotates in model.config.no_rope_layers])
+        for index in range(selections):
+            if index >= 2:
+                gains = np.array([of_layer[index - 2] for of_layer in forward()[0].gains])
+                drifts = 0.75 * drifts + 0.25 * np.maximum(gains, 0)
+            sizes[:, index] = oracle.adaptive_sizes(policy.selected, policy.layer_cap, drifts)
+    replay, logits = forward()
     coverages = [float(np.mean(layers)) if layers else None for layers in replay.coverages]
     return Run(replay.steps, logits[0].float().numpy(), coverages)

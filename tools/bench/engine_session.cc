@@ -13,9 +13,7 @@ WorkerOptions BenchOptions(WorkerOptions options, const PolicyList& policies) {
   // The requests must fit the pool, but the model's whole context need not.
   if (options.max_model_len == kModelsOwnLength) options.max_model_len = kLongestThatFits;
   options.prefix_caching = true;
-  for (const auto& [name, policy] : policies) {
-    options.max_packed_pages = std::max(options.max_packed_pages, policy.MaxPackedPages());
-  }
+  for (const auto& [name, policy] : policies) options.MakeRoomFor(policy);
   return options;
 }
 

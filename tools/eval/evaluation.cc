@@ -87,9 +87,7 @@ WorkerOptions WorkerOptionsFor(const Plan& plan, const ServedModel& model, const
   options.boundary_tokens = BoundaryTokens(tokenizer);
   std::erase_if(options.boundary_tokens, [&](int32_t token) { return token >= model.vocab_size; });
   options.max_packed_pages = kNoiseFloorPackedPages;
-  for (const auto& [name, policy] : plan.policies) {
-    options.max_packed_pages = std::max(options.max_packed_pages, policy.MaxPackedPages());
-  }
+  for (const auto& [name, policy] : plan.policies) options.MakeRoomFor(policy);
   return options;
 }
 

@@ -51,6 +51,8 @@ class CpuExecutor final : public Executor {
         slots_(limits_.max_num_seqs),
         state_heads_(config.num_state_heads()),
         ring_elements_(config.num_ring_elements()),
+        first_drifts_(config.FirstDrifts()),
+        num_kv_heads_(config.num_kv_heads),
         slot_states_(limits_.max_num_seqs),
         snapshots_(limits_.num_snapshots),
         threads_(std::move(threads)),
@@ -166,7 +168,7 @@ class CpuExecutor final : public Executor {
   }
 
   // Makes the batch's last row select at `length`, from the queries of the `num_queries` tokens that end there.
-  static void AddSelection(Slot& slot, int32_t length, int32_t num_queries, int32_t selected, Batch& batch) {
+  void AddSelection(Slot& slot, int32_t length, int32_t num_queries, int32_t selected, Batch& batch) const {
     const Policy outgoing = slot.request.policy;
     const Policy& policy = slot.request.policy = outgoing.WithSelected(selected);
     SFI_CHECK(policy.SelectsAt(length));
@@ -178,8 +180,11 @@ class CpuExecutor final : public Executor {
                                        .length = length,
                                        .context_pages = row.context_pages,
                                        .packed_pages = AssignedPages(slot.packed_pages, policy.PackedPages())},
-                           .policy = policy};
-    if (slot.selected_at > 0) selection.outgoing = ViewOfFastStep(outgoing, length, slot.selected_at);
+                           .budgets = &slot.budgets,
+                           .adapts = policy.allocation == Allocation::kAdaptive};
+    slot.budgets.Allocate(policy, length, slot.selected_at > 0, first_drifts_, num_kv_heads_);
+    if (slot.selected_at > 0)
+      selection.outgoing_window = ViewOfFastStep(outgoing, length, slot.selected_at).window_start;
     batch.selections.push_back(std::move(selection));
     slot.selected_at = length;
   }
@@ -229,8 +234,9 @@ class CpuExecutor final : public Executor {
     if (token.kind == StepKind::kFast) {
       const FastView view = ViewOfFastStep(policy, length, slot.selected_at);
       row.fast = view;
-      row.echo_pages = FindEchoPages(std::span(slot.request.tokens).first(length), view.window_start, policy.echo_pages,
-                                     role.NumTokens());
+      if (policy.DiffersByLayer()) batch.uneven_rows.push_back({batch.rows.size() - 1, &slot.budgets});
+      row.echo_pages =
+          FindEchoPages(std::span(slot.request.tokens).first(length), view.window_start, policy, role.NumTokens());
       token.tokens_read = view.packed_tokens + view.summaries +
                           kPageTokens * static_cast<int32_t>(row.echo_pages.size()) + row.length - view.window_start;
     }
@@ -287,6 +293,8 @@ class CpuExecutor final : public Executor {
   std::vector<bool> is_boundary_;
   std::vector<Slot> slots_;
   size_t state_heads_, ring_elements_;
+  std::vector<float> first_drifts_;
+  int32_t num_kv_heads_;
   std::vector<RequestState> slot_states_, snapshots_;  // each is empty until it is used
   std::unique_ptr<ThreadPool> threads_;
   std::optional<KvPool> host_pool_;

@@ -64,13 +64,31 @@ void ForwardPass::AttendToPages(int32_t layer, const Batch& batch) {
     }
   });
   const QueryBatch queries{qkv_.data(), config_.qkv_width(), config_.group_size()};
+  if (!batch.uneven_rows.empty()) PlanUnevenRows(kv_index, batch);
   attention_.Run(kv_index, queries, attended_.data(), log_sums_.data());
+  Select(kv_index, batch, queries);
+}
+
+void ForwardPass::PlanUnevenRows(int32_t kv_index, const Batch& batch) {
+  layer_rows_ = batch.rows;
+  for (const auto& [index, budgets] : batch.uneven_rows) {
+    std::optional<FastView>& view = layer_rows_[index].fast;
+    if (view) view = (*budgets)[kv_index].packed.View(view->window_start);
+  }
+  attention_.Plan(layer_rows_);
+}
+
+void ForwardPass::Select(int32_t kv_index, const Batch& batch, const QueryBatch& queries) {
   for (size_t i = 0; i < batch.selections.size(); ++i) {
     const RowSelection& selection = batch.selections[i];
-    Selector selector(pool_, threads_, selection.policy, kv_index, selection.queries);
-    selector.AddEvidenceFromQueries(queries, selection.queries.num_tokens, selection.outgoing);
+    LayerBudgets::Layer& budget = (*selection.budgets)[kv_index];
+    std::optional<FastView> outgoing;
+    if (selection.outgoing_window) outgoing = budget.outgoing.View(*selection.outgoing_window);
+    Selector selector(pool_, threads_, budget.policy, kv_index, selection.queries);
+    selector.AddEvidenceFromQueries(queries, selection.queries.num_tokens, outgoing);
     coverage_sums_[i] += static_cast<float>(selector.coverage());
     SelectWithRanks(selector, links_);
+    if (selection.adapts && outgoing) selector.UpdateDrifts(budget.drifts);
   }
 }
 

@@ -12,6 +12,7 @@
 #include "kernels/cpu/paged_attention.h"
 #include "kernels/cpu/thread_pool.h"
 #include "worker/cpu/cpu_weights.h"
+#include "worker/cpu/layer_budgets.h"
 #include "worker/cpu/mixture.h"
 #include "worker/model/model_config.h"
 #include "worker/ranks/collective.h"
@@ -21,8 +22,15 @@ namespace sfi {
 // A selection in every layer.
 struct RowSelection {
   AttentionRow queries;  // the part of a row whose tokens give the evidence, and whose length it selects at
-  Policy policy;
-  std::optional<FastView> outgoing;  // of the selection that it replaces
+  LayerBudgets* budgets = nullptr;
+  bool adapts = false;                     // whether it updates the drifts
+  std::optional<int32_t> outgoing_window;  // the window's start under the selection that it replaces
+};
+
+// A fast row whose packed buffers differ in size from layer to layer.
+struct UnevenRow {
+  size_t index = 0;  // in Batch::rows
+  const LayerBudgets* budgets = nullptr;
 };
 
 // What a request keeps for the layers that have no pages.
@@ -40,6 +48,7 @@ struct Batch {
   std::vector<int32_t> tokens;  // of all rows, in order
   std::vector<AttentionRow> rows;
   std::vector<StateRow> state_rows;  // the same rows
+  std::vector<UnevenRow> uneven_rows;
   std::vector<RowSelection> selections;
   std::vector<int32_t> sampled_tokens;  // the indices in `tokens` that need logits, ascending
 };
@@ -68,6 +77,8 @@ class ForwardPass {
   void Embed(const Batch& batch);
   void Attend(int32_t layer, const Batch& batch);
   void AttendToPages(int32_t layer, const Batch& batch);
+  void PlanUnevenRows(int32_t kv_index, const Batch& batch);
+  void Select(int32_t kv_index, const Batch& batch, const QueryBatch& queries);
   void AttendToWindow(int32_t layer, const Batch& batch);
   void TransformHeads(int32_t layer, int64_t token);
   void Recur(int32_t layer, const Batch& batch);
@@ -93,7 +104,8 @@ class ForwardPass {
   Mixture mixture_;
   PagedAttention attention_;
 
-  std::vector<float> coverage_sums_;  // by selection, over the layers
+  std::vector<AttentionRow> layer_rows_;  // the batch's, as one layer sees them
+  std::vector<float> coverage_sums_;      // by selection, over the layers
   int32_t num_tokens_ = 0;
   // Each has a row for every token.
   std::vector<Place> places_;

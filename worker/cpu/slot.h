@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "worker/cpu/layer_budgets.h"
 #include "worker/step/step_plan.h"
 
 namespace sfi {
@@ -29,6 +30,7 @@ struct Slot {
   int32_t folded_length = 0;  // tokens that are in the recurrent layers' states
   std::vector<int32_t> context_pages;
   std::vector<int32_t> packed_pages;
+  LayerBudgets budgets;
 };
 
 }  // namespace sfi

@@ -112,6 +112,9 @@ class CudaExecutor final : public Executor {
   int preferred_steps_in_flight() const override { return kMaxStepsInFlight; }
   void Submit(const StepPlan& plan) override {
     SFI_CHECK(host_tier_ || plan.transfers.empty());
+    for (const SlotStart& start : plan.starts) {
+      SFI_CHECK(!start.policy.DiffersByLayer() || buffers_->state.step.layer_copies > 0);
+    }
     std::unique_lock<std::mutex> no_pinning;
     if (host_tier_) {
       host_tier_->Start(plan.transfers);
@@ -146,6 +149,12 @@ class CudaExecutor final : public Executor {
                           "SFI_CUDA_ARCHITECTURES",
                           Gpu().code_architecture, properties.sharedMemPerBlockOptin >> 10U, properties.name,
                           Gpu().compute_capability));
+    }
+    const size_t attention_bytes = DecodeSharedBytes({LayoutOf(config_, 0), options.kv_type}, config_.num_heads);
+    if (attention_bytes > properties.sharedMemPerBlockOptin) {
+      return absl::FailedPreconditionError(absl::StrFormat(
+          "attention with heads of %d needs %d KiB of shared memory, and %s has %d KiB", config_.head_dim,
+          attention_bytes >> 10U, properties.name, properties.sharedMemPerBlockOptin >> 10U));
     }
     SFI_ASSIGN_OR_RETURN(const int32_t context, RequestedContext(options, config_.max_context));
     limits_ = BatchLimits(options, config_, context, static_cast<int64_t>(properties.totalGlobalMem));

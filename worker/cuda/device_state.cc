@@ -22,23 +22,36 @@ Slots AllocateSlots(const ModelConfig& config, const WorkerOptions& options, con
   slots.token_counts = memory.Allocate<uint32_t>(count * config.vocab_size);
   slots.biases = memory.Allocate<LogitBias>(count * kMaxLogitBiases);
   slots.stop_tokens = memory.Allocate<int32_t>(count * kMaxStopTokens);
+  if (options.layer_budgets) {
+    slots.packed_sizes = memory.Allocate<PackedSize>(count * config.num_kv_layers());
+    slots.drifts = memory.Allocate<float>(count * config.num_kv_layers() * config.num_kv_heads);
+  }
   return slots;
 }
 
 int64_t SamplingRows(const WorkerLimits& limits) { return std::max(limits.max_sampled_tokens, limits.max_num_seqs); }
 
-Step AllocateStep(const ModelConfig& config, int64_t rows, int64_t samples, int64_t tokens, DeviceArena& memory) {
+Step AllocateStep(const ModelConfig& config, const WorkerOptions& options, int64_t rows, int64_t samples,
+                  int64_t tokens, DeviceArena& memory) {
+  const int32_t layer_copies = options.layer_budgets ? config.num_kv_layers() : 0;
+  const int64_t plans = 1 + layer_copies;
+  const int32_t splits = AttentionScratch::MaxBlocks();
   return {
-      .header = memory.Allocate<StepHeader>(1),
+      .header = memory.Allocate<StepHeader>(plans),
       .tokens = memory.Allocate<BatchToken>(tokens),
-      .rows = memory.Allocate<StepRow>(samples),
-      .spans = memory.Allocate<RowSpan>(rows),
-      .first_item = memory.Allocate<int32_t>(rows + 1),
-      .kv_splits = memory.Allocate<KvSplit>(AttentionScratch::MaxBlocks()),
-      .jobs = memory.Allocate<SelectorJob>(rows),
+      .rows = memory.Allocate<StepRow>(plans * samples),
+      .spans = memory.Allocate<RowSpan>(plans * rows),
+      .first_item = memory.Allocate<int32_t>(plans * (rows + 1)),
+      .kv_splits = memory.Allocate<KvSplit>(plans * splits),
+      .jobs = memory.Allocate<SelectorJob>(plans * rows),
       .echo_pages = memory.Allocate<int32_t>(rows * kMaxEchoPages),
       .echo_pool_pages = memory.Allocate<int32_t>(rows * kMaxEchoPages),
       .echo_masks = memory.Allocate<uint16_t>(rows * config.num_kv_layers() * config.num_kv_heads * kMaxEchoPages),
+      .layer_copies = layer_copies,
+      .max_rows = static_cast<int32_t>(rows),
+      .max_samples = static_cast<int32_t>(samples),
+      .max_splits = splits,
+      .first_drifts = memory.Copy<float>(config.FirstDrifts()),
   };
 }
 
@@ -146,7 +159,7 @@ DeviceState AllocateFixedState(const ModelConfig& config, const WorkerOptions& o
   const int64_t tokens = std::max(limits.max_num_batched_tokens, limits.max_num_seqs);
   DeviceState state{};
   state.slots = AllocateSlots(config, options, limits, memory);
-  state.step = AllocateStep(config, rows, samples, tokens, memory);
+  state.step = AllocateStep(config, options, rows, samples, tokens, memory);
   state.is_boundary = CopyBoundaryTable(config, options, memory);
   state.activations = AllocateActivations(config, samples, tokens, memory);
   if (config.experts.count > 0) state.mixture = AllocateMixture(config, tokens, memory);
@@ -162,7 +175,7 @@ DeviceState AllocateFixedState(const ModelConfig& config, const WorkerOptions& o
   state.attention = {memory.Allocate<uint32_t>(AttentionScratch::Words(config.head_dim))};
   state.wide_partials = memory.Allocate<float>(WidePartialFloats(samples, config.num_heads, LayoutOf(config, 0)));
   state.echo = {memory.Allocate<uint32_t>(rows * EchoScratch::MatchesPerRow(state.slots.max_tokens)),
-                memory.Allocate<int32_t>(rows)};
+                memory.Allocate<int32_t>(rows), memory.Allocate<PhraseCount>(rows * kTrailTokens)};
   const int64_t logits = samples * config.vocab_size;
   state.sampler = {memory.Allocate<float>(logits),
                    memory.Allocate<float>(logits),

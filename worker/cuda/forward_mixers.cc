@@ -76,7 +76,7 @@ void ForwardPass::AttendToPages(const BatchShape& batch, int32_t layer, int32_t 
   const HeadTransform transform = TransformOf(layer);
   const DecodeLayer decode{pool,
                            state_.slots,
-                           state_.step,
+                           state_.step.OfLayer(kv_index),
                            state_.attention,
                            transform,
                            qkv,
@@ -105,7 +105,7 @@ void ForwardPass::StartSelection(const BatchShape& batch, int32_t kv_index) cons
   const SelectorLayer selection{
       .pool = state_.pool,
       .slots = state_.slots,
-      .step = state_.step,
+      .step = state_.step.WithJobsOfLayer(kv_index),
       .scratch = state_.selector[turn],
       .recorded = state_.recorded[turn],
       .queries = batch.prompt_selects ? state_.activations.qkv[turn] : nullptr,

@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "base/status_macros.h"
 #include "kernels/common/head_size.h"
+#include "kernels/common/layer_budget.h"
 #include "worker/model/families/family.h"
 #include "worker/model/missing_features.h"
 #include "worker/model/quantization_config.h"
@@ -124,6 +125,14 @@ int32_t ModelConfig::WidestDenseMlp() const {
 
 int32_t ModelConfig::KvIndex(int32_t layer) const {
   return static_cast<int32_t>(std::ranges::count_if(std::span(layers).first(layer), &LayerSpec::has_pages));
+}
+
+std::vector<float> ModelConfig::FirstDrifts() const {
+  std::vector<float> drifts;
+  for (const LayerSpec& layer : layers) {
+    if (layer.has_pages()) drifts.push_back(FirstDrift(layer.rotates));
+  }
+  return drifts;
 }
 
 int32_t ModelConfig::FirstStateHead(int32_t layer) const {

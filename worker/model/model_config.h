@@ -123,6 +123,8 @@ struct ModelConfig {
   // A layer's index in the KV pool, which is the number of layers with pages before it. Kernels get only this index.
   int32_t KvIndex(int32_t layer) const;
   int32_t num_kv_layers() const { return KvIndex(num_layers()); }
+  // By KV index: see FirstDrift.
+  std::vector<float> FirstDrifts() const;
   // The value heads of all recurrent layers. A request has a state for each.
   int32_t num_state_heads() const { return FirstStateHead(num_layers()); }
   int32_t FirstStateHead(int32_t layer) const;
