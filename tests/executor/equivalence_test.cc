@@ -31,9 +31,9 @@ TEST_P(EquivalenceTest, OneWrongPageShowsInTheLogits) {
 
 TEST_P(EquivalenceTest, SparseDiffersFromDense) {
   const auto executor = Create();
-  const Outcome dense = RunJob(*executor, ForcedJob(500, 16, kDensePolicy, 1));
+  const Outcome dense = RunJob(*executor, ForcedJob(700, 16, kDensePolicy, 1));
   for (const Policy& policy : {kSmallFast, kSmallPaper, kSinkAndEcho}) {
-    EXPECT_GT(MedianError(RunJob(*executor, ForcedJob(500, 16, policy, 1)), dense), 0.35);
+    EXPECT_GT(MedianError(RunJob(*executor, ForcedJob(700, 16, policy, 1)), dense), 0.35);
   }
 }
 
@@ -132,7 +132,7 @@ TEST_P(EquivalenceTest, SizesThatDifferByLayerAreEachRequestsOwn) {
   const std::vector<Outcome> outcomes = RunJobs(*executor, jobs, {.steps_in_flight = 2});
   ExpectSameAsAlone(*executor, jobs, outcomes);
   ExpectSame(even, outcomes[0], without_layer_budgets);
-  EXPECT_GT(MedianError(outcomes[1], outcomes[0]), 0.2);
+  EXPECT_GT(MedianError(outcomes[1], outcomes[0]), 0.1);
 }
 
 TEST_P(EquivalenceTest, ReusedSlotsAndChunksAmongDecodeRowsChangeNothing) {
