@@ -9,7 +9,7 @@
 // A new size also needs its FlashInfer instantiations, in kernels/cuda/flashinfer.
 namespace sfi {
 
-inline constexpr std::array<int32_t, 3> kHeadDims = {64, 128, 256};  // ascending
+inline constexpr std::array<int32_t, 4> kHeadDims = {64, 128, 256, 512};  // ascending
 inline constexpr int32_t kMaxHeadDim = kHeadDims.back();
 
 // Calls use.template operator()<head_dim>(). That size must be in the list, and no larger than kLargest.

@@ -25,7 +25,8 @@ set_property(SOURCE selector_evidence.cu selector_scores.cu selector_top_k.cu AP
   --use_fast_math)
 
 sfi_flashinfer_library(sfi_portable_prefill "${SFI_GENCODE}"
-  flashinfer/portable_prefill_64.cu flashinfer/portable_prefill_128.cu flashinfer/portable_prefill_256.cu)
+  flashinfer/portable_prefill_64.cu flashinfer/portable_prefill_128.cu flashinfer/portable_prefill_256.cu
+  flashinfer/portable_prefill_512.cu)
 if("90a" IN_LIST SFI_CUDA_ARCHITECTURES)
   sfi_flashinfer_library(sfi_hopper_prefill "${SFI_HOPPER_GENCODE}"
     flashinfer/hopper_prefill_64.cu flashinfer/hopper_prefill_128.cu flashinfer/hopper_prefill_256.cu)

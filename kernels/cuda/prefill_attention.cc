@@ -10,9 +10,9 @@ namespace sfi::cuda {
 namespace {
 
 #ifdef SFI_WITH_HOPPER
-constexpr bool kHasHopperKernel = true;
+constexpr bool HasHopperKernel(int32_t head_dim) { return head_dim <= 256; }
 #else
-constexpr bool kHasHopperKernel = false;
+constexpr bool HasHopperKernel(int32_t /*head_dim*/) { return false; }
 #endif
 
 constexpr int32_t kSplitWords = sizeof(SplitChunk) / sizeof(int32_t);
@@ -22,7 +22,7 @@ int32_t WaveTiles(PrefillKernel kernel) { return Gpu().multiprocessors * (kernel
 
 void RunPass(const PrefillLaunch& launch, cudaStream_t stream) {
   WithHeadDim(launch.shape.layout.head_dim, [&]<int32_t kHeadDim>() {
-    if constexpr (kHasHopperKernel) {
+    if constexpr (HasHopperKernel(kHeadDim)) {
       if (launch.shape.kernel == PrefillKernel::kHopper) return RunHopperPrefill<kHeadDim>(launch, stream);
     }
     RunPortablePrefill<kHeadDim>(launch, stream);
@@ -31,8 +31,8 @@ void RunPass(const PrefillLaunch& launch, cudaStream_t stream) {
 
 }  // namespace
 
-PrefillKernel BestPrefillKernel() {
-  return kHasHopperKernel && Gpu().code_architecture == 90 ? PrefillKernel::kHopper : PrefillKernel::kPortable;
+PrefillKernel BestPrefillKernel(int32_t head_dim) {
+  return HasHopperKernel(head_dim) && Gpu().code_architecture == 90 ? PrefillKernel::kHopper : PrefillKernel::kPortable;
 }
 
 PrefillSchedule SchedulePrefill(const PrefillShape& shape, std::span<const PrefillSpan> spans) {
@@ -51,7 +51,8 @@ PrefillSchedule SchedulePrefill(const PrefillShape& shape, std::span<const Prefi
 
 // Each span may have a schedule to itself.
 int64_t MaxPrefillScheduleWords(const PrefillShape& shape, int32_t max_spans, int32_t max_tokens) {
-  const int64_t chunk_tiles = (int64_t{max_tokens} / kPortableTileRows + max_spans + 1) * shape.num_heads;
+  const int64_t chunk_tiles =
+      (int64_t{max_tokens} / PortableTileRows(shape.layout.head_dim) + max_spans + 1) * shape.num_heads;
   const int64_t piece_tiles = int64_t{max_spans} * kMostPieceWaves * WaveTiles(shape.kernel);
   return kHopperColumns * (chunk_tiles + piece_tiles) +
          int64_t{max_spans} * (2 * (Gpu().multiprocessors + 1) + kSplitWords);

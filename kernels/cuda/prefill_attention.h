@@ -12,8 +12,8 @@ namespace sfi::cuda {
 
 enum class PrefillKernel : uint8_t { kHopper, kPortable };
 
-// kHopper if this build and this GPU both have it.
-PrefillKernel BestPrefillKernel();
+// kHopper if this build and this GPU have it for such heads.
+PrefillKernel BestPrefillKernel(int32_t head_dim);
 
 struct PrefillSpan {
   int32_t first_page;   // where its pages begin in PrefillOperands::page_table

@@ -83,7 +83,8 @@ int32_t ListPortableTiles(const PrefillShape& shape, std::span<const PrefillSpan
   std::vector<int32_t> tile_indices;
   const int32_t group = shape.group_size();
   for (size_t index = 0; index < spans.size(); ++index) {
-    for (int32_t tile = CeilDiv(spans[index].num_tokens * group, kPortableTileRows); tile-- > 0;) {
+    for (int32_t tile = CeilDiv(spans[index].num_tokens * group, PortableTileRows(shape.layout.head_dim));
+         tile-- > 0;) {
       words.push_back(static_cast<int32_t>(index));
       tile_indices.push_back(tile);
     }
@@ -96,7 +97,8 @@ int32_t ListPortableTiles(const PrefillShape& shape, std::span<const PrefillSpan
 }  // namespace
 
 int32_t TileRows(const PrefillShape& shape) {
-  return shape.kernel == PrefillKernel::kHopper ? HopperTileTokens(shape.layout.head_dim) : kPortableTileRows;
+  return shape.kernel == PrefillKernel::kHopper ? HopperTileTokens(shape.layout.head_dim)
+                                                : PortableTileRows(shape.layout.head_dim);
 }
 
 int32_t CountTiles(const PrefillShape& shape, int32_t tokens) {

@@ -15,7 +15,7 @@ constexpr int32_t HopperTileTokens(int32_t head_dim) { return head_dim == 64 ? 1
 enum HopperColumn : uint8_t { kTileIndex, kHead, kFirstToken, kFirstPage, kNumTokens, kLength, kSpan, kHopperColumns };
 
 // Pairs of a query token and a head of its group, in a tile of the portable kernel.
-inline constexpr int32_t kPortableTileRows = 64;
+constexpr int32_t PortableTileRows(int32_t head_dim) { return head_dim > 256 ? 32 : 64; }
 // Its list is three columns of num_spans + 1 words (first token, first page, length), then three of num_tiles words
 // (span, tile index, zero).
 

@@ -316,13 +316,15 @@ TEST_P(AttentionTest, AWideStepWithMoreRowsThanBlocks) {
 TEST_P(AttentionTest, PortablePrefill) { CheckPrefills(PrefillKernel::kPortable); }
 
 TEST_P(AttentionTest, HopperPrefill) {
-  if (BestPrefillKernel() != PrefillKernel::kHopper) GTEST_SKIP() << "needs a Hopper GPU and a build for 90a";
+  if (BestPrefillKernel(GetParam().dimension) != PrefillKernel::kHopper) {
+    GTEST_SKIP() << "needs a Hopper GPU, a build for 90a, and heads of at most 256";
+  }
   CheckPrefills(PrefillKernel::kHopper);
 }
 
 INSTANTIATE_TEST_SUITE_P(Groups, AttentionTest,
                          testing::Values(Heads{9, 3, 64}, Heads{8, 2, 128}, Heads{11, 1, 128}, Heads{8, 1, 256},
-                                         Heads{6, 2, 256}),
+                                         Heads{6, 2, 256}, Heads{16, 2, 512}, Heads{11, 1, 512}),
                          [](const testing::TestParamInfo<Heads>& test) {
                            return std::to_string(test.param.query) + "Over" + std::to_string(test.param.kv) + "Of" +
                                   std::to_string(test.param.dimension);

@@ -130,7 +130,8 @@ class SparsePrefillTest : public GpuTest, public testing::WithParamInterface<Spa
         ASSERT_NO_FATAL_FAILURE(ExpectBestPages(block, head));
     }
     ExpectAttendsToItsLists(PrefillKernel::kPortable, splits);
-    if (BestPrefillKernel() == PrefillKernel::kHopper) ExpectAttendsToItsLists(PrefillKernel::kHopper, splits);
+    if (BestPrefillKernel(std::get<2>(GetParam())) == PrefillKernel::kHopper)
+      ExpectAttendsToItsLists(PrefillKernel::kHopper, splits);
   }
 
   const DeviceState& state() const { return scene_->state(); }

@@ -96,10 +96,10 @@ std::vector<ModelShape> AttentionShapes() {
        .head_dim = 128,
        .qk_norm = true,
        .like_gemma = true},
-      {.name = "gemma4_group8_dim256",
+      {.name = "gemma4_group8_dim512",
        .heads = 8,
        .kv_heads = 1,
-       .head_dim = 256,
+       .head_dim = 512,
        .qk_norm = true,
        .like_gemma4 = true},
   };
@@ -110,6 +110,7 @@ std::vector<ModelShape> Fp8Shapes() {
       {.name = "group4_dim128", .heads = 8, .kv_heads = 2, .head_dim = 128, .qk_norm = true, .kv_type = KvType::kFp8},
       {.name = "group7_dim64", .heads = 7, .kv_heads = 1, .head_dim = 64, .qkv_bias = true, .kv_type = KvType::kFp8},
       {.name = "group6_dim256", .heads = 6, .kv_heads = 1, .head_dim = 256, .kv_type = KvType::kFp8},
+      {.name = "group5_dim512", .heads = 5, .kv_heads = 1, .head_dim = 512, .kv_type = KvType::kFp8},
   };
 }
 

@@ -243,6 +243,7 @@ TEST(ModelConfigTest, RefusesByName) {
        "with awq (quantization_config) are not"},
       {Moe({{"quantization_config", R"({"quant_method": "mxfp4"})"}}), "with mxfp4 (quantization_config) are not"},
       {{kGemma3, {"hidden_activation", R"("silu")"}}, "silu (hidden_activation)"},
+      {{kGemma4, kNoLayerEmbeddings, {"head_dim", "512"}}, "512 is not supported in sliding_attention layers"},
       {{kGemma4}, "hidden_size_per_layer_input is not supported"},
       {{kGemma4, kNoLayerEmbeddings, {"num_kv_shared_layers", "2"}}, "num_kv_shared_layers"},
       {{kGemma4, kNoLayerEmbeddings, {"use_bidirectional_attention", R"("all")"}}, "use_bidirectional_attention"},

@@ -44,6 +44,8 @@ TEST(ShapesTest, HaveThePublishedParameterCounts) {
                                          {"Qwen3.5-35B-A3B", 34'660'610'688},
                                          {"SmolLM3-3B", 3'075'098'624},
                                          {"Gemma-3-27B", 27'009'346'304},
+                                         {"Gemma-4-31B", 30'697'345'340},
+                                         {"Gemma-4-26B-A4B", 25'233'141'790},
                                          {"gpt-oss-20b", 20'914'757'184},
                                          {"GLM-4.5-Air", 106'852'251'264},
                                          {"Devstral-Small", 23'572'403'200}}) {

@@ -80,6 +80,10 @@ def test_a_cached_prompt_under_exact_continues_as_under_dense(bin_dir, name):
     [
         ("Qwen3.5-35B-A3B", {"linear_num_key_heads": 2, "linear_num_value_heads": 4}),
         ("Gemma-3-27B", {"num_experts": None, "num_key_value_heads": 2, "intermediate_size": 64, "sliding_window": 50}),
+        (
+            "Gemma-4-26B-A4B",
+            {"top_k_experts": 2, "num_key_value_heads": 2, "intermediate_size": 64, "sliding_window": 50},
+        ),
     ],
 )
 def test_a_next_turn_resumes_from_a_snapshot_and_its_pages_in_host_memory(bin_dir, device, name, keys):

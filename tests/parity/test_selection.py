@@ -100,6 +100,7 @@ def test_ties_go_to_the_lower_index(probe, length, levels):
         pytest.param(SMALL, 3, 1, 64, 70, id="fewer_than_selected"),
         pytest.param(EXTREME, 2, 7, 128, 997, id="extreme"),
         pytest.param(SMALL, 1, 20, 64, 1500, id="wide_group"),
+        pytest.param(SMALL, 1, 8, 512, 700, id="large_heads"),
         pytest.param(FAST, 5, 3, 64, 7001, id="fast"),
         pytest.param(PAPER, 4, 4, 128, 5003, id="paper"),
         pytest.param(FAST, 1, 2, 64, 131072, id="fast_128k"),

@@ -55,7 +55,7 @@ GEMMA4_ROPE = GEMMA_ROPE | {
 }
 GEMMA4 = WINDOWS | {
     "layer_types": ["sliding_attention", "full_attention"] * 2,
-    "global_head_dim": 256,
+    "global_head_dim": 512,
     "num_global_key_value_heads": 1,
     "attention_k_eq_v": True,
     "hidden_size_per_layer_input": 0,

@@ -131,7 +131,7 @@ const uint8_t* CopyBoundaryTable(const ModelConfig& config, const WorkerOptions&
 }  // namespace
 
 PrefillShape PrefillShapeOf(const ModelConfig& config, int32_t num_pages) {
-  return {BestPrefillKernel(), config.num_heads, LayoutOf(config, num_pages)};
+  return {BestPrefillKernel(config.head_dim), config.num_heads, LayoutOf(config, num_pages)};
 }
 
 MixtureScratch AllocateMixture(const ModelConfig& config, int64_t tokens, DeviceArena& memory) {

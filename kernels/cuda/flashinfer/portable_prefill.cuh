@@ -31,11 +31,16 @@ void RunPortableKernel(const PrefillLaunch& launch, cudaStream_t stream) {
   const PrefillShape& shape = launch.shape;
   const PrefillPass& pass = launch.pass;
   const PrefillOperands& operands = launch.operands;
-  // Four warps of 16 rows each, over 64 KV tokens at a time, or 32 of the largest heads.
-  using Traits = flashinfer::KernelTraits < kMask, kPortableTileRows, /*NUM_MMA_Q=*/1, /*NUM_MMA_KV=*/
-      kHeadDim<256 ? 4 : 2, kHeadDim / 16, kHeadDim / 16, /*NUM_WARPS_Q=*/4, /*NUM_WARPS_KV=*/1,
-               flashinfer::PosEncodingMode::kNone, nv_bfloat16, nv_bfloat16, nv_bfloat16, float, int32_t,
-               flashinfer::DefaultAttention<false, false, false, false>>;
+  // Four warps, each with 16 rows and 64 KV tokens at a time, or 32 from heads of 256 on. With heads of 512 they work
+  // in pairs, which divide the tokens for the logits and the dimensions for the values.
+  constexpr int kRows = PortableTileRows(kHeadDim);
+  constexpr int kRowWarps = kRows / 16;
+  constexpr int kKeyTiles = kHeadDim < 256 ? 4 : 2;
+  using Traits =
+      flashinfer::KernelTraits<kMask, kRows, /*NUM_MMA_Q=*/1, kKeyTiles, kHeadDim / 16, kHeadDim / 16, kRowWarps,
+                               /*NUM_WARPS_KV=*/4 / kRowWarps, flashinfer::PosEncodingMode::kNone, nv_bfloat16,
+                               nv_bfloat16, nv_bfloat16, float, int32_t,
+                               flashinfer::DefaultAttention<false, false, false, false>>;
   static_assert(!Traits::IsInvalid());
   const auto elements = [](const Bf16* data) { return reinterpret_cast<nv_bfloat16*>(const_cast<Bf16*>(data)); };
   int32_t* span_columns = const_cast<int32_t*>(operands.schedule) + pass.first_word;
@@ -75,8 +80,8 @@ void RunPortableKernel(const PrefillLaunch& launch, cudaStream_t stream) {
   const auto kernel = PortableKernel<Traits>;
   constexpr int kSharedBytes = sizeof(typename Traits::SharedStoragePaged);
   SFI_CUDA_CHECK(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kSharedBytes));
-  kernel<<<dim3(pass.num_tiles, 1, layout.num_kv_heads), dim3(32, 4, 1), kSharedBytes, stream>>>(params,
-                                                                                                 shape.head_pages);
+  kernel<<<dim3(pass.num_tiles, 1, layout.num_kv_heads), dim3(32, kRowWarps, 4 / kRowWarps), kSharedBytes, stream>>>(
+      params, shape.head_pages);
   SFI_CUDA_CHECK(cudaGetLastError());
 }
 
