@@ -20,8 +20,16 @@ struct AttentionScratch {
 
 inline constexpr int32_t kSoftmaxSumFloats = 4;
 
-// The offset of one query head's logits, which are in base-2 units. Each head has an entry for every token of the row's
-// pages.
+// Recorded logits are fp16, in base-2 units: that rounds less than their bf16 queries did, and writes beside
+// attention's reads are dear. Each head has an entry for every token of the row's pages.
+using RecordedLogit = uint16_t;
+
+// Within a page, tokens i and i + 8 share a word, as they share a lane of attention.
+SFI_HOST_DEVICE constexpr int32_t RecordedPlace(int32_t position) {
+  return (position & ~15) | (position & 7) << 1 | (position >> 3 & 1);
+}
+
+// Of one query head's.
 SFI_HOST_DEVICE constexpr int64_t LogitOffset(int64_t scratch_token, int32_t length, int32_t num_heads, int32_t head) {
   return scratch_token * num_heads + int64_t{head} * RoundUp(length, kPageTokens);
 }
@@ -34,7 +42,7 @@ struct LogNormalisers {
 
 // What attention records for the Selector, for each row that selects in this step.
 struct RecordedAttention {
-  float* logits;                // see LogitOffset
+  RecordedLogit* logits;        // see LogitOffset
   LogNormalisers* normalisers;  // [row][num_heads]
 };
 

@@ -258,22 +258,22 @@ class LogitRecorder {
   __device__ LogitRecorder(const DecodeLayer& layer, const StepRow& row, const Segment& segment, bool has_first_token)
       : num_heads_(has_first_token && IsRefresh(row.kind) ? segment.num_heads - Lane() % 4 * 2 : 0),
         head_stride_(RoundUp(row.length, kPageTokens)),
-        target_(layer.recorded.logits + Lane() / 4 +
+        target_(layer.recorded.logits + RecordedPlace(Lane() / 4) +
                 LogitOffset(row.scratch_token, row.length, layer.num_heads, segment.first_head + Lane() % 4 * 2)) {}
 
   // For the page at `position`.
   __device__ void Record(int32_t position, const float (&logits)[4]) const {
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      if (i % 2 < num_heads_ && position < head_stride_)
-        target_[i % 2 * head_stride_ + position + i / 2 * 8] = logits[i];
+    for (int i = 0; i < 2; ++i) {
+      if (i < num_heads_ && position < head_stride_)
+        *reinterpret_cast<uint32_t*>(target_ + i * head_stride_ + position) = PackHalves(logits[i], logits[2 + i]);
     }
   }
 
  private:
   int32_t num_heads_;
   int32_t head_stride_;
-  float* target_;
+  RecordedLogit* target_;
 };
 
 }  // namespace sfi::cuda

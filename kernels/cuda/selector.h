@@ -17,17 +17,17 @@ inline constexpr int32_t kRun = 8;         // neighbouring positions that one th
 // those by chunk are [job's chunk][KV head].
 struct SelectorScratch {
   float* evidence;       // by position
-  float* prior;          // by position; scores after cross-head exclusivity replace it
+  float* spare;          // by position: see FinalScores and ChosenPositions
   float* scores;         // by position, before cross-head exclusivity
   uint16_t* run_bins;    // by run: the ScoreBin of its best candidate
   int32_t* listed_runs;  // by run: those that may hold a winner
   float2* prompt_stats;  // by chunk, then [group][kPromptQueries]: the largest logit and the sum of weights
   float* fusion_sums;    // by chunk, then [kFusionSums]
 
-  SFI_HOST_DEVICE float* FinalScores(const Policy& policy) const { return policy.exclusivity != 0 ? prior : scores; }
+  SFI_HOST_DEVICE float* FinalScores(const Policy& policy) const { return policy.exclusivity != 0 ? spare : scores; }
   // Each head's, from its position 0 on. They replace whichever of the two does not hold the final scores.
   SFI_HOST_DEVICE int32_t* ChosenPositions(const Policy& policy) const {
-    return reinterpret_cast<int32_t*>(policy.exclusivity != 0 ? scores : prior);
+    return reinterpret_cast<int32_t*>(policy.exclusivity != 0 ? scores : spare);
   }
   static constexpr int64_t MaxChunks(int64_t scratch_tokens, int32_t max_jobs) {
     return scratch_tokens / kSelectorChunk + max_jobs;

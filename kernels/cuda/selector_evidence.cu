@@ -142,14 +142,23 @@ __global__ void __launch_bounds__(kSelectorThreads) PromptRootsKernel(const __gr
   });
 }
 
+struct alignas(16) PageOfLogits {
+  uint32_t at[kRun];
+};
+
 __device__ Run RootsFromAttention(const SelectorLayer& layer, const Chunk& chunk, int32_t position) {
   const SelectorJob& job = chunk.job;
   const int32_t first_head = chunk.head * GroupSize(layer);
   Run roots{};
 #pragma unroll 2
   for (int32_t head = first_head; head < first_head + GroupSize(layer); ++head) {
-    const Run logits =
-        Run::Load(layer.recorded.logits + LogitOffset(job.scratch_token, job.length, layer.num_heads, head) + position);
+    // A run is one half of each word of its page.
+    const auto words = *reinterpret_cast<const PageOfLogits*>(
+        layer.recorded.logits + LogitOffset(job.scratch_token, job.length, layer.num_heads, head) +
+        position / kPageTokens * kPageTokens);
+    Run logits;
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) logits[i] = LogitValue(words.at[i] >> (position % kPageTokens == 0 ? 0 : 16));
     const float normaliser = layer.recorded.normalisers[job.row * layer.num_heads + head].candidates;
 #pragma unroll
     for (int i = 0; i < kRun; ++i) roots[i] += Exp2(0.5F * (logits[i] - normaliser));
@@ -167,16 +176,12 @@ __global__ void __launch_bounds__(kSelectorThreads) DecodeRootsKernel(const __gr
 
 __device__ void WeighRun(const SelectorLayer& layer, const Chunk& chunk, int32_t position, bool has_roots,
                          float (&sums)[kFusionSums]) {
-  const int64_t cell = ContextCell(layer, chunk.job.slot, position, chunk.head);
   float* evidence = layer.scratch.evidence + chunk.Offset(position);
   Run f = has_roots || chunk.IsFromPrompt() ? Run::Load(evidence) : RootsFromAttention(layer, chunk, position);
-  Run r = Run::Load(&layer.pool.tags[KvLayout::TagOffset(cell, position % kPageTokens)].key_norm);
-  const int32_t count = chunk.job.policy.NumCandidates(chunk.job.length);
+  const Run r = PriorOfRun(layer, chunk, position);
 #pragma unroll
   for (int i = 0; i < kRun; ++i) {
-    const int32_t candidate = position + i - chunk.job.policy.sink;
-    f[i] = candidate >= 0 ? f[i] * f[i] : 0;
-    r[i] = candidate >= 0 ? UnnormalisedPrior(r[i], candidate, count) : 0;
+    f[i] = position + i >= chunk.job.policy.sink ? f[i] * f[i] : 0;
     sums[0] += f[i];
     sums[1] += r[i];
     sums[2] += f[i] * f[i];
@@ -184,7 +189,6 @@ __device__ void WeighRun(const SelectorLayer& layer, const Chunk& chunk, int32_t
     sums[4] += r[i] * r[i];
   }
   f.Store(evidence);
-  r.Store(layer.scratch.prior + chunk.Offset(position));
 }
 
 __global__ void __launch_bounds__(kSelectorThreads, 5)

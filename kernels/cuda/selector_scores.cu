@@ -81,7 +81,7 @@ __global__ void __launch_bounds__(kScoreThreads, 4) ScoreKernel(const __grid_con
     const bool exists = position >= 0 && position < chunk.job.EndCandidate() &&
                         position + kRun > chunk.first - kNmsRadius - policy.reach;
     Run scores = exists ? Run::Load(layer.scratch.evidence + chunk.Offset(position)) : Run{};
-    const Run prior = exists ? Run::Load(layer.scratch.prior + chunk.Offset(position)) : Run{};
+    const Run prior = exists ? PriorOfRun(layer, chunk, position) : Run{};
     if (Warp() == 0) {
       const Fusion fused = FuseHead(layer, chunk);
       if (Lane() == 0) fusion = fused;
@@ -108,7 +108,7 @@ __device__ Run ScoresOf(const SelectorLayer& layer, const Chunk& chunk, int32_t 
   return Run::Load(layer.scratch.scores + PositionOffset(chunk.job, chunk.num_kv_heads, head) + chunk.OwnRun());
 }
 
-// Leaves in `prior`, by scratch token, the score of one head that would compete as all of this rank's do together.
+// Leaves in `spare`, by scratch token, the score of one head that would compete as all of this rank's do together.
 __global__ void __launch_bounds__(kSelectorThreads) PoolHeadsKernel(const __grid_constant__ SelectorLayer layer) {
   ForEachChunk(layer, [&](const Chunk& chunk) {
     if (chunk.job.policy.exclusivity == 0 || chunk.head > 0 || chunk.OwnRun() >= chunk.end) return;
@@ -120,7 +120,7 @@ __global__ void __launch_bounds__(kSelectorThreads) PoolHeadsKernel(const __grid
         pooled[i] = fmaxf(pooled[i], other[i]) + 2 * log1pf(expf(-0.5F * fabsf(pooled[i] - other[i])));
       }
     }
-    pooled.Store(layer.scratch.prior + chunk.job.scratch_token + chunk.OwnRun());
+    pooled.Store(layer.scratch.spare + chunk.job.scratch_token + chunk.OwnRun());
   });
 }
 
@@ -149,7 +149,7 @@ __global__ void __launch_bounds__(kSelectorThreads)
     }
 #pragma unroll
     for (int i = 0; i < kRun; ++i) scores[i] -= strength * logf(fminf(inverse_shares[i], 1 / kSelectorEpsilon));
-    StoreScores(layer, chunk, position, scores, layer.scratch.prior);
+    StoreScores(layer, chunk, position, scores, layer.scratch.spare);
   });
 }
 
@@ -160,7 +160,7 @@ void ScoreCandidates(const SelectorLayer& layer, const SelectorExchanges& exchan
   PooledScores pooled;
   if (exchanges.gather_from_ranks != nullptr) {
     Launch(PoolHeadsKernel, SelectorShape(), stream, layer);
-    pooled = {exchanges.gather_from_ranks({layer.scratch.prior, static_cast<size_t>(exchanges.scratch_tokens)}),
+    pooled = {exchanges.gather_from_ranks({layer.scratch.spare, static_cast<size_t>(exchanges.scratch_tokens)}),
               exchanges.scratch_tokens * exchanges.replicas, exchanges.ranks / exchanges.replicas};
   }
   Launch(ExclusivityKernel, SelectorShape(), stream, layer, pooled);

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <cuda_fp16.h>
+
 #include <cstdint>
 
+#include "kernels/common/selector_math.h"
 #include "kernels/cuda/collectives.cuh"
 #include "kernels/cuda/instructions.cuh"
 #include "kernels/cuda/radix_select.cuh"
@@ -92,11 +95,26 @@ __device__ inline int64_t ContextCell(const SelectorLayer& layer, int32_t slot, 
   return layer.pool.layout.Cell(layer.layer, layer.slots.ContextPages(slot)[position / kPageTokens], head);
 }
 
+__device__ __forceinline__ float LogitValue(RecordedLogit bits) { return __half2float(__ushort_as_half(bits)); }
+
+// Unnormalised, and zero in the sink. Two stages compute it, which is quicker than passing it through memory.
+__device__ inline Run PriorOfRun(const SelectorLayer& layer, const Chunk& chunk, int32_t position) {
+  const int64_t cell = ContextCell(layer, chunk.job.slot, position, chunk.head);
+  Run prior = Run::Load(&layer.pool.tags[KvLayout::TagOffset(cell, position % kPageTokens)].key_norm);
+  const int32_t count = chunk.job.policy.NumCandidates(chunk.job.length);
+#pragma unroll
+  for (int i = 0; i < kRun; ++i) {
+    const int32_t candidate = position + i - chunk.job.policy.sink;
+    prior[i] = candidate >= 0 ? UnnormalisedPrior(prior[i], candidate, count) : 0;
+  }
+  return prior;
+}
+
 inline LaunchShape SelectorShape(int32_t threads = kSelectorThreads) {
   return {dim3(kSelectorBlocks * Gpu().multiprocessors), threads};
 }
 
-// Writes `evidence`, `prior` and `fusion_sums`.
+// Writes `evidence` and `fusion_sums`.
 void GatherEvidence(const SelectorLayer& layer, const SelectorExchanges& exchanges, cudaStream_t stream);
 // Fusion, reach, soft-NMS and cross-head exclusivity: writes the final scores and `run_bins`.
 void ScoreCandidates(const SelectorLayer& layer, const SelectorExchanges& exchanges, cudaStream_t stream);

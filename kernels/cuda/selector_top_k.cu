@@ -42,11 +42,12 @@ __device__ float ShareInView(const SelectorLayer& layer, const Head& head, const
     }
 #pragma unroll 2
     for (int32_t query = head.index * GroupSize(layer); query < (head.index + 1) * GroupSize(layer); ++query) {
-      const float* logits = layer.recorded.logits + LogitOffset(job.scratch_token, job.length, layer.num_heads, query);
+      const RecordedLogit* logits =
+          layer.recorded.logits + LogitOffset(job.scratch_token, job.length, layer.num_heads, query);
       const float normaliser = layer.recorded.normalisers[job.row * layer.num_heads + query].context;
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
-        const float weight = Exp2(logits[positions[i]] - normaliser);
+        const float weight = Exp2(LogitValue(logits[RecordedPlace(positions[i])]) - normaliser);
         held += first + i * kThreads < count ? weight : 0;
       }
     }

@@ -149,12 +149,16 @@ __device__ __forceinline__ void Record(const DecodeLayer& layer, const Piece& pi
   const int32_t position = piece.PositionOf(round);
   const int32_t keys =
       Min(RoundUp(row.length, kPageTokens) - position, (piece.kv_split.end_item - round) * kPageTokens);
-  float* target = layer.recorded.logits + position +
-                  LogitOffset(row.scratch_token, row.length, layer.num_heads, piece.segment.first_head + dots.Row(0));
+  RecordedLogit* target =
+      layer.recorded.logits + position +
+      LogitOffset(row.scratch_token, row.length, layer.num_heads, piece.segment.first_head + dots.Row(0));
   ForEachSum([&](int i) {
-    if (i % 4 != 0 || dots.Column(i) >= keys) return;
-    *reinterpret_cast<float2*>(target + dots.Column(i)) = {dots.sums[i] * kLogitScale<kHeadDim>,
-                                                           dots.sums[i + 1] * kLogitScale<kHeadDim>};
+    // Sum i + 1 is the next key's, and sum i + 4 that of the key 8 further on.
+    if (i % 8 != 0 || dots.Column(i) >= keys) return;
+    const auto pair = [&](int j) {
+      return PackHalves(dots.sums[j] * kLogitScale<kHeadDim>, dots.sums[j + 4] * kLogitScale<kHeadDim>);
+    };
+    *reinterpret_cast<uint2*>(target + RecordedPlace(dots.Column(i))) = {pair(i), pair(i + 1)};
   });
 }
 

@@ -1,3 +1,5 @@
+#include <cuda_fp16.h>
+
 #include <algorithm>
 #include <numbers>
 #include <numeric>
@@ -90,11 +92,13 @@ class AttentionTest : public GpuTest, public testing::WithParamInterface<Heads> 
   void ExpectLogitsRecorded(const StepRow& row) const {
     const int32_t heads = scene_->config().num_heads;
     for (int32_t head = 0; head < heads; ++head) {
-      const std::vector<float> recorded =
-          Download(state().recorded[0].logits + LogitOffset(row.scratch_token, row.length, heads, head), row.length);
+      const std::vector<RecordedLogit> recorded =
+          Download(state().recorded[0].logits + LogitOffset(row.scratch_token, row.length, heads, head),
+                   RoundUp(row.length, kPageTokens));
       for (int32_t position = 0; position < row.length; ++position) {
-        ASSERT_NEAR(recorded[position] * std::numbers::ln2,
-                    Logit(row.last_token, head, InContext(head, row.slot, position)), 1e-3)
+        const double expected = Logit(row.last_token, head, InContext(head, row.slot, position));
+        const float value = __half2float(__ushort_as_half(recorded[RecordedPlace(position)]));
+        ASSERT_NEAR(value * std::numbers::ln2, expected, 1e-3 + 0x1p-11 * std::abs(expected))
             << "head " << head << ", position " << position;
       }
     }

@@ -1,3 +1,5 @@
+#include <cuda_fp16.h>
+
 #include <algorithm>
 #include <cmath>
 #include <numbers>
@@ -61,12 +63,14 @@ ProbedSelection SelectFromLogitsCuda(const Policy& policy, int32_t length, int32
   const Scene scene(cuda::AttentionConfig(1, heads, kv_heads, 64), {{length, policy}});
   SetKeyNorms(scene, length,
               [&](int32_t position, int32_t head) { return key_norms[size_t{1} * head * length + position]; });
-  std::vector<float> recorded(cuda::LogitOffset(0, length, heads, heads), NAN);
+  std::vector<cuda::RecordedLogit> recorded(cuda::LogitOffset(0, length, heads, heads), __half_as_ushort(NAN));
   std::vector<cuda::LogNormalisers> normalisers;
   for (int32_t head = 0; head < heads; ++head) {
-    float* row = &recorded[cuda::LogitOffset(0, length, heads, head)];
-    std::ranges::transform(logits.subspan(size_t{1} * head * length, length), row,
-                           [](float logit) { return logit * std::numbers::log2e_v<float>; });
+    std::vector<float> row(length);
+    for (int32_t i = 0; i < length; ++i) {
+      row[i] = logits[size_t{1} * head * length + i] * std::numbers::log2e_v<float>;
+      recorded[cuda::LogitOffset(0, length, heads, head) + cuda::RecordedPlace(i)] = __half_as_ushort(row[i]);
+    }
     double total = 0;
     for (int32_t i = 0; i < policy.NumCandidates(length); ++i) total += std::exp2(double{row[policy.sink + i]});
     normalisers.push_back({.candidates = static_cast<float>(std::log2(total))});

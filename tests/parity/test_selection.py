@@ -39,6 +39,7 @@ def random_inputs(kv_heads, group, length, spread=3.0):
     random = np.random.default_rng(length)
     logits = spread * random.standard_normal((kv_heads, group, length), np.float32)
     logits += random.uniform(-30, 30, (kv_heads, group, 1)).astype(np.float32)
+    logits = (logits / np.log(2)).astype(np.float16) * np.float32(np.log(2))  # as a GPU records them
     return logits, random.lognormal(2, 0.5, (kv_heads, length)).astype(np.float32)
 
 
@@ -84,7 +85,9 @@ def test_what_lies_outside_the_candidates_has_no_say(probe):
 @pytest.mark.parametrize(("length", "levels"), [(500, 1), (5000, 3), (70001, 2)])
 def test_ties_go_to_the_lower_index(probe, length, levels):
     policy = replace(PLAIN, selected=length // 5 if length < 10000 else 2048)
-    logits = np.random.default_rng(levels).integers(levels, size=(2, 1, length)).astype(np.float32)
+    logits = np.random.default_rng(levels).integers(levels, size=(2, 1, length)).astype(np.float32) * np.float32(
+        np.log(2)
+    )
     key_norms = np.ones((2, length), np.float32)
     scores, _ = selection = probe.select_from_logits(policy, logits, key_norms)
     ranked = -np.sort(-scores)

@@ -193,7 +193,7 @@ void AllocateGatheredLogits(const ModelConfig& config, int32_t ranks, const Work
 
 int64_t SelectorBytesPerToken(const ModelConfig& config, int32_t ranks) {
   constexpr int64_t kBytesByPosition = 3 * sizeof(float) + 2 * sizeof(int32_t) / kRun;
-  const int64_t of_lane = int64_t{sizeof(float)} * config.num_heads + kBytesByPosition * config.num_kv_heads;
+  const int64_t of_lane = int64_t{sizeof(RecordedLogit)} * config.num_heads + kBytesByPosition * config.num_kv_heads;
   return kSelectorLanes * of_lane + int64_t{sizeof(float)} * GatheredScoresPerToken(ranks);
 }
 
@@ -206,7 +206,7 @@ void AllocatePool(const ModelConfig& config, const WorkerOptions& options, const
   if (options.kv_type == KvType::kFp8)
     state.pool.scales = memory.Allocate<TokenScales>(layout.NumCells() * kPageTokens);
   for (RecordedAttention& recorded : state.recorded) {
-    recorded = {memory.Allocate<float>(limits.selector_tokens * config.num_heads),
+    recorded = {memory.Allocate<RecordedLogit>(limits.selector_tokens * config.num_heads),
                 memory.Allocate<LogNormalisers>(SamplingRows(limits) * config.num_heads)};
   }
   const int64_t candidates = limits.selector_tokens * config.num_kv_heads;
@@ -214,7 +214,7 @@ void AllocatePool(const ModelConfig& config, const WorkerOptions& options, const
   for (SelectorScratch& scratch : state.selector) {
     scratch = {
         .evidence = memory.Allocate<float>(candidates),
-        .prior = memory.Allocate<float>(candidates),
+        .spare = memory.Allocate<float>(candidates),
         .scores = memory.Allocate<float>(candidates),
         .run_bins = memory.Allocate<uint16_t>(candidates / kRun),
         .listed_runs = memory.Allocate<int32_t>(candidates / kRun),
