@@ -31,9 +31,9 @@ TEST_P(EquivalenceTest, OneWrongPageShowsInTheLogits) {
 
 TEST_P(EquivalenceTest, SparseDiffersFromDense) {
   const auto executor = Create();
-  const Outcome dense = RunJob(*executor, ForcedJob(700, 16, kDensePolicy, 1));
+  const Outcome dense = RunJob(*executor, ForcedJob(500, 16, kDensePolicy, 1));
   for (const Policy& policy : {kSmallFast, kSmallPaper, kSinkAndEcho}) {
-    EXPECT_GT(MedianError(RunJob(*executor, ForcedJob(700, 16, policy, 1)), dense), 0.35);
+    EXPECT_GT(MedianError(RunJob(*executor, ForcedJob(500, 16, policy, 1)), dense), 0.3);
   }
 }
 

@@ -244,7 +244,7 @@ void ExactTest::ExpectRidersToChooseAsAlone(Policy policy) {
   const Outcome alone = RunJob(*executor_, job);
   job.foretold = {0, 0};
   for (int32_t i = 0; i < job.num_tokens; ++i) job.foretold.push_back(i < drafts ? alone.choices[i].token : 0);
-  for (const int32_t riders : {1, 4, drafts / 2}) {
+  for (const int32_t riders : {1, std::min(4, drafts - 1), drafts / 2}) {
     job.riders = riders;
     const Outcome riding = RunJob(*executor_, job);
     EXPECT_EQ(riding.draft_tokens_read.front(), alone.draft_tokens_read.front() + riders);
