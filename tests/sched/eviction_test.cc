@@ -22,6 +22,8 @@ class Sessions {
  public:
   explicit Sessions(int32_t host_pages = 0) : run_(Options(host_pages)) {}
 
+  explicit Sessions(const SchedulerOptions& options) : run_(options) {}
+
   // Returns the request's id.
   RequestId Send(uint64_t session) {
     run_.Add(MakeRequest(++sent_, kSessionPages * kPageTokens - 1, /*max_tokens=*/1, session));
@@ -59,6 +61,14 @@ TEST(Eviction, SessionsThatTakeTurnsKeepMostOfTheirPages) {
     for (uint64_t turn = 0; turn < 10 * kTooMany; ++turn) sessions.Take(turn % kTooMany);
     EXPECT_GT(sessions.HitRateAfter(kTooMany), 0.6) << host_pages << " host pages";
   }
+}
+
+TEST(Eviction, SessionsThatTakeTurnsKeepMostOfTheirSnapshots) {
+  SchedulerOptions options = OptionsFor(8 * kCapacity, /*max_num_seqs=*/2, /*max_num_batched_tokens=*/512);
+  options.limits.num_snapshots = kTooMany * 4 / 5;
+  Sessions sessions(options);
+  for (uint64_t turn = 0; turn < 10 * kTooMany; ++turn) sessions.Take(turn % kTooMany);
+  EXPECT_GT(sessions.HitRateAfter(kTooMany), 0.6);
 }
 
 TEST(Eviction, SessionsThatWaitInTheQueueKeepMostOfTheirPages) {

@@ -18,6 +18,7 @@ class EvictionOrder {
 
   void Insert(Entry& entry) { entries_.emplace(KeyOf(entry), &entry); }
   void Erase(const Entry& entry) { entries_.erase(KeyOf(entry)); }
+  bool empty() const { return entries_.empty(); }
 
   // The page that is worth least. Pages that queued requests await go last, the latest arrival's first. There must be
   // one.

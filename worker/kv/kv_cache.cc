@@ -17,8 +17,13 @@ void KvCache::Unlist(const Entry& entry) {
 
 void KvCache::List(Entry& entry) {
   if (!IsEvictable(entry)) return;
-  if (entry.awaited_by && !awaiting_.contains(*entry.awaited_by)) entry.awaited_by.reset();
+  ForgetEndedWait(entry);
   TierOf(entry.page).leaves.Insert(entry);
+}
+
+// This changes no listed entry, since StopAwaiting lists those anew.
+void KvCache::ForgetEndedWait(Entry& entry) const {
+  if (entry.awaited_by && !awaiting_.contains(*entry.awaited_by)) entry.awaited_by.reset();
 }
 
 void KvCache::CountAsChild(const Entry& entry, int32_t change) {
@@ -47,11 +52,27 @@ void KvCache::Detach(Entry& entry) {
 
 void KvCache::Forget(Entry& entry) {
   SFI_CHECK(entry.children == 0);
-  if (entry.snapshot) {
-    snapshots_.entries[*entry.snapshot] = nullptr;
-    snapshots_.pool.Discard(*entry.snapshot);
-  }
+  if (entry.snapshot) DropSnapshot(entry);
   index_.Erase(entry);
+}
+
+void KvCache::DropSnapshot(Entry& entry) {
+  const int32_t snapshot = std::exchange(entry.snapshot, std::nullopt).value();
+  snapshots_.entries[snapshot] = nullptr;
+  snapshots_.pool.Discard(snapshot);
+}
+
+// A superseded snapshot goes first, and that of a running request last. The others go in the order of their pages.
+void KvCache::EvictSnapshot() {
+  EvictionOrder idle;
+  EvictionOrder running;
+  for (Entry* entry : snapshots_.entries) {
+    if (entry == nullptr || snapshots_.pool.IsReferenced(entry->snapshot.value())) continue;
+    if (entry->is_superseded) return DropSnapshot(*entry);
+    ForgetEndedWait(*entry);
+    (TierOf(entry->page).pool.IsReferenced(entry->page.index) ? running : idle).Insert(*entry);
+  }
+  DropSnapshot((idle.empty() ? running : idle).First(odds_));
 }
 
 int32_t KvCache::Allocate() {
@@ -197,7 +218,8 @@ std::vector<int32_t> KvCache::Restore(PrefixHit hit, int32_t slot, bool saves_la
   if (hit.snapshot) {
     state_copies_.push_back({{Store::kSnapshots, *hit.snapshot}, {Store::kSlotStates, slot}});
     snapshots_.pool.Release(*hit.snapshot, /*keep_cached=*/true);
-    if (saves_later && !snapshots_.entries[*hit.snapshot]->is_branch) snapshots_.pool.MakeOldest(*hit.snapshot);
+    Entry& entry = *snapshots_.entries[*hit.snapshot];
+    entry.is_superseded = saves_later && !entry.is_branch;
   }
   return std::move(hit.pages);
 }
@@ -210,8 +232,8 @@ void KvCache::Release(const PrefixHit& hit) {
 
 std::optional<int32_t> KvCache::SaveState(int32_t slot) {
   if (snapshots_.pool.available() == 0) return std::nullopt;
+  if (!snapshots_.pool.has_free_page()) EvictSnapshot();
   const int32_t snapshot = snapshots_.pool.Allocate();
-  if (Entry* evicted = std::exchange(snapshots_.entries[snapshot], nullptr)) evicted->snapshot.reset();
   state_copies_.push_back({{Store::kSlotStates, slot}, {Store::kSnapshots, snapshot}});
   return snapshot;
 }
@@ -222,6 +244,7 @@ void KvCache::ReleaseSnapshot(int32_t snapshot, std::optional<int32_t> last_page
   if (is_wanted) {
     entry->snapshot = snapshot;
     entry->is_branch = at_branch;
+    entry->is_superseded = false;
     snapshots_.entries[snapshot] = entry;
   }
   snapshots_.pool.Release(snapshot, /*keep_cached=*/is_wanted);

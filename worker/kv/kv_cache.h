@@ -110,6 +110,7 @@ class KvCache {
   // Whatever changes an entry's order, or whether it is evictable, stands between these two.
   void Unlist(const Entry& entry);
   void List(Entry& entry);
+  void ForgetEndedWait(Entry& entry) const;
   void Unpin(Blocks& tier, std::span<const int32_t> pages, std::optional<LastUse> use);
   void CountAsChild(const Entry& entry, int32_t change);
   void Attach(Entry& entry, Block page);
@@ -117,6 +118,8 @@ class KvCache {
   int32_t AllocateFromPool();
   void EvictFromDevice();
   void Forget(Entry& entry);
+  void DropSnapshot(Entry& entry);
+  void EvictSnapshot();
 
   PrefixIndex index_;
   Blocks device_;

@@ -38,6 +38,7 @@ class PrefixIndex {
     uint64_t serial = 0;              // never used again
     Block page;                       // on the device or on the host
     bool is_branch = false;           // prompts part here, so its snapshot serves several conversations
+    bool is_superseded = false;       // the last request that resumed from its snapshot saves a later one
     std::optional<int32_t> snapshot;  // of the state after its last token
 
     // KvCache keeps these, for eviction.
