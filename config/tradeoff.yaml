@@ -13,3 +13,9 @@ policies:
 
   gap4: {min_gap: 2, max_gap: 4}
   gap4-4k: {base: gap4, selected: 4K}
+
+  # Sizes that differ by layer.
+  adaptive: {allocation: adaptive}
+  adaptive-4k: {base: adaptive, selected: 4K}
+
+  no-trail: {trail: false}

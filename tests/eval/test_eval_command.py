@@ -209,7 +209,7 @@ def test_too_much_code_is_refused(tiny_eval, code):
 
 def test_reports_every_easy_task_and_policy(tiny_eval):
     run = tiny_eval(f"{SMALL} --task {TASKS}")
-    policies = ["dense", "noise floor", "fast", "paper", "snapkv", "streaming"]
+    policies = ["dense", "noise floor", "fast", "paper", "pyramidkv", "snapkv", "streaming"]
     assert list(run.rows) == [(task, policy) for task in [*TASKS.split(), "all"] for policy in policies]
     assert run.report["complete"]
     assert "All 21 cases done" in run.stderr
@@ -239,7 +239,13 @@ def test_exact_drafts_and_gives_the_output_of_dense(tiny_eval, tmp_path):
 def test_a_budget_resizes_the_selection_or_else_the_window(tiny_eval):
     run = tiny_eval("--task continue --cases 1 --length 500 --tokens 4 --budget 1540")
     sizes = {name: (p["selected"], p["recent"], p["echo_pages"]) for name, p in run.report["policies"].items()}
-    expected = {"fast": (767, 512, 16), "paper": (1280, 256, 0), "snapkv": (1280, 256, 0), "streaming": (0, 1536, 0)}
+    expected = {
+        "fast": (767, 512, 16),
+        "paper": (1280, 256, 0),
+        "snapkv": (1280, 256, 0),
+        "pyramidkv": (1280, 256, 0),
+        "streaming": (0, 1536, 0),
+    }
     assert sizes == expected
     assert "fast took no fast step on continue" in run.stdout
 

@@ -8,7 +8,7 @@ import pytest
 CONFIG = Path(__file__).parents[2] / "config/eval.yaml"
 # Continuation is left out: it takes thousands of steps to tell the policies apart there.
 TASKS = ["copy-code", "copy-prose", "lookup"]
-RIVALS = ["paper", "streaming", "snapkv"]
+RIVALS = ["paper", "streaming", "snapkv", "pyramidkv"]
 FLAGS = "--length 640 --budget 196 --tokens 48 --cases 2 --seed 3 --gpu-memory-utilization 0.3"
 
 
