@@ -3,8 +3,8 @@
 #include "kernels/common/activation.h"
 #include "kernels/common/fp8.h"
 #include "kernels/cuda/fp8_weights.cuh"
-#include "kernels/cuda/grouped_by_warpgroups.h"
 #include "kernels/cuda/grouped_matmul.h"
+#include "kernels/cuda/hopper_grouped_matmul.h"
 #include "kernels/cuda/int4_weights.cuh"
 
 // A block multiplies some rows of one matrix with one tile of tokens. Both stream through a ring in shared memory, some
@@ -296,7 +296,7 @@ void Multiply(const GroupedProduct& product, const TileList& list, TokenTile onl
 }  // namespace
 
 void MultiplyGroups(const GroupedProduct& product, const TileList& tiles, cudaStream_t stream) {
-  if (HasGroupedByWarpgroups(product)) return MultiplyGroupsByWarpgroups(product, tiles, stream);
+  if (HasHopperGroupedProduct(product)) return MultiplyGroupsOnHopper(product, tiles, stream);
   Multiply(product, tiles, {}, stream);
 }
 

@@ -23,19 +23,16 @@ struct Ring {
 };
 
 // Walks a block's work, and the ring with it.
-struct Cursor {
+struct Cursor : RingPlace {
   int32_t output;
   int32_t term = 0;
   int32_t panel = 0;
-  int32_t stage = 0;
-  uint32_t parity = 0;  // of the turns around the ring
+
+  __device__ explicit Cursor(int32_t first_output) : output(first_output) {}
 
   // True at the end of a term.
   __device__ bool Advance(const Product& product, int32_t terms) {
-    if (++stage == product.num_stages) {
-      stage = 0;
-      parity ^= 1U;
-    }
+    RingPlace::Advance(product.num_stages);
     panel += product.stage_panels;
     if (panel < product.panels) return false;
     panel = 0;

@@ -48,6 +48,7 @@ class WarpSums {
 
   // For FP8, before each pass.
   __device__ void FindFactors(const Product& product, const FactorTable& table, int32_t first, int32_t end_output) {
+    if (turn_ >= product.panels) return;  // a short term gives most warps no turn
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       const int32_t part = rows_[i] >= product.pass_outputs ? 1 : 0;

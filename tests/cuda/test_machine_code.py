@@ -24,7 +24,7 @@ def hopper_listing(build_dir, pattern):
 
 def test_no_copy_has_a_misaligned_descriptor(build_dir):
     """A descriptor is a pair of registers, so an odd one is an illegal instruction. See CopyAsync."""
-    listing = hopper_listing(build_dir, "*_attention.cu.o") + hopper_listing(build_dir, "grouped_*.cu.o")
+    listing = hopper_listing(build_dir, "*_attention.cu.o") + hopper_listing(build_dir, "*grouped_matmul.cu.o")
     registers = {int(number) for number in re.findall(r"LDGSTS.*desc\[UR(\d+)\]", listing)}
     assert registers
     assert all(number % 2 == 0 for number in registers)

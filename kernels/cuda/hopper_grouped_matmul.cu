@@ -1,6 +1,6 @@
 #include "kernels/common/activation.h"
 #include "kernels/common/fp8.h"
-#include "kernels/cuda/grouped_by_warpgroups.h"
+#include "kernels/cuda/hopper_grouped_matmul.h"
 #include "kernels/cuda/medium_batch_matmul.cuh"
 #include "kernels/cuda/warp_tile.cuh"
 #include "kernels/cuda/widening_tile.cuh"
@@ -230,7 +230,7 @@ __device__ __forceinline__ void MultiplyItem(const Plan& plan, const Item& item,
 
 template <typename Element, typename Shape, bool kOneSlot>
 __global__ void __launch_bounds__(Shape::kThreads, Shape::kBlocks)
-    WarpgroupsKernel(const __grid_constant__ Plan plan, const __grid_constant__ CUtensorMap weights) {
+    HopperGroupedKernel(const __grid_constant__ Plan plan, const __grid_constant__ CUtensorMap weights) {
   extern __shared__ __align__(kTileAlignment) char stages[];
   auto& barriers = *reinterpret_cast<LineRing::Barriers*>(stages + Shape::kRingBytes);
   if (threadIdx.x == Shape::kThreads - 1) PrefetchTileMap(weights);
@@ -280,7 +280,7 @@ void MultiplyAs(const GroupedProduct& product, const TileList& list, cudaStream_
   const int32_t parts = PartsOf(product.ending);
   const Plan plan{product, list, ring, parts, weights.outputs / parts, CeilDiv(weights.outputs, Shape::kRows)};
   const int32_t blocks = Min(list.capacity * plan.tile_items, Shape::kBlocks * Gpu().multiprocessors);
-  Launch(slots == 1 ? WarpgroupsKernel<Element, Shape, true> : WarpgroupsKernel<Element, Shape, false>,
+  Launch(slots == 1 ? HopperGroupedKernel<Element, Shape, true> : HopperGroupedKernel<Element, Shape, false>,
          {dim3(blocks), Shape::kThreads, Shape::kRingBytes + sizeof(LineRing::Barriers), Start::kEarly}, stream, plan,
          MapTiles<kCodeLineBytes<Element>>(static_cast<const Element*>(weights.data), plan.width,
                                            RowElements<Element>(weights.inputs), {Shape::kRows / parts, parts, 1},
@@ -295,15 +295,15 @@ void Multiply(const GroupedProduct& product, const TileList& list, cudaStream_t 
 
 }  // namespace
 
-bool HasGroupedByWarpgroups(const GroupedProduct& product) {
+bool HasHopperGroupedProduct(const GroupedProduct& product) {
   const WeightMatrix& weights = product.weights;
   const bool has_ending = product.ending != GroupedEnding::kClampedGate && product.ending != GroupedEnding::kAdd;
   return HasWarpgroupProducts() && weights.is_quantized() && !weights.groups.is_mxfp4 && has_ending &&
          product.biases == nullptr && weights.outputs % 4 == 0;
 }
 
-void MultiplyGroupsByWarpgroups(const GroupedProduct& product, const TileList& tiles, cudaStream_t stream) {
-  SFI_CHECK(HasGroupedByWarpgroups(product));
+void MultiplyGroupsOnHopper(const GroupedProduct& product, const TileList& tiles, cudaStream_t stream) {
+  SFI_CHECK(HasHopperGroupedProduct(product));
   (product.weights.is_fp8() ? Multiply<Fp8> : Multiply<Int4>)(product, tiles, stream);
 }
 

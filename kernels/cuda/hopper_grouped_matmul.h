@@ -5,8 +5,8 @@
 // MultiplyGroups on Hopper, for weights in FP8 or 4-bit integers.
 namespace sfi::cuda {
 
-bool HasGroupedByWarpgroups(const GroupedProduct& product);
+bool HasHopperGroupedProduct(const GroupedProduct& product);
 
-void MultiplyGroupsByWarpgroups(const GroupedProduct& product, const TileList& tiles, cudaStream_t stream);
+void MultiplyGroupsOnHopper(const GroupedProduct& product, const TileList& tiles, cudaStream_t stream);
 
 }  // namespace sfi::cuda
