@@ -49,8 +49,9 @@ class ChannelTest : public ::testing::Test {
 
 TEST_F(ChannelTest, CarriesEveryFieldOfTheHandshake) {
   for (const Device device : {Device::kAuto, Device::kCuda, Device::kCpu}) {
-    ExpectRoundTrip(WorkerOptions{"/m \xff",    "{}", true, device, 2,     3,     4,        -1,           6,  7,   0.5F,
-                                  KvType::kFp8, 8,    9,    false,  false, false, {10, 11}, {"", "\xc3"}, 12, true});
+    ExpectRoundTrip(WorkerOptions{"/m \xff", "{}",  true,     device,       2,  3,   4,    -1,
+                                  6,         7,     0.5F,     KvType::kFp8, 8,  9,   true, false,
+                                  false,     false, {10, 11}, {"", "\xc3"}, 12, true});
     ExpectRoundTrip(
         WorkerLimits{device, "card", 1, 2, 3, 4, 5, 6LL << 32, 7LL << 32, 8LL << 32, 9LL << 32, 4.36e12, 10});
   }
@@ -66,7 +67,8 @@ TEST_F(ChannelTest, CarriesEveryFieldOfTheHandshake) {
 
 TEST_F(ChannelTest, CarriesEveryFieldOfCommands) {
   const SamplingParams sampling{0.0F, 2, 0.3F, 0.4F, 1.5F, -0.6F, 0.7F, 8, 9, UINT64_MAX, 0.9F};
-  const Policy policy{false, false, true, 0, 2, 3, 5, 6, kNever, 7, 0.1F, 0.2F, 0.3F, 0.4F, 4};
+  const Policy policy{false, false, true, false, 0, 2, 3, 5, 6, kNever, 7, 0.1F, 0.2F, 0.3F, 0.4F, Allocation::kPyramid,
+                      8,     4,     true, 0.5F,  9, 10};
   const TokenRequest request{UINT64_MAX - 1,
                              {1, 2},
                              {3},

@@ -227,6 +227,7 @@ void StepRunner::Forward(const StepPlan& plan, BatchShape batch, PinnedArena& me
   std::optional<PrefillBatch> prefill;
   if (!plan.prefills.empty()) {
     std::vector<SparseBlocks> sparse;
+    sparse.reserve(plan.prefills.size());
     for (const auto& [slot, begin, end] : plan.prefills) {
       sparse.push_back(SparseBlocksOf(slots_[slot].policy, slots_[slot].prompt_length, begin, end));
     }
