@@ -14,7 +14,7 @@ namespace {
 std::string ObstacleTo(const ModelConfig& config, int32_t ranks) {
   if (ranks == 1) return "";
   if (config.num_heads % ranks != 0) return absl::StrCat("it does not divide ", config.num_heads, " attention heads");
-  for (const int32_t kv_heads : {config.num_kv_heads, config.window_shape().num_kv_heads}) {
+  for (const int32_t kv_heads : {config.num_kv_heads, config.window_kv_heads}) {
     if (kv_heads % ranks != 0 && ranks % kv_heads != 0) {
       return absl::StrCat("it is neither a divisor nor a multiple of ", kv_heads, " KV heads");
     }
