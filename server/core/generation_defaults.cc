@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <nlohmann/json.hpp>
+#include <set>
 #include <type_traits>
 
 #include "absl/strings/str_cat.h"
@@ -44,6 +45,23 @@ absl::Status ReadEndTokens(const nlohmann::json& file, GenerationDefaults& defau
   return absl::OkStatus();
 }
 
+// These share a request's room for biases, so half of that is the most.
+absl::Status ReadSuppressedTokens(const nlohmann::json& file, GenerationDefaults& defaults) {
+  constexpr char kKey[] = "suppress_tokens";
+  constexpr float kBelowAnyLogit = -1e4F;
+  std::set<int32_t> tokens;
+  for (const nlohmann::json& value : file.value(kKey, nlohmann::json())) {
+    SFI_ASSIGN_OR_RETURN(const int32_t token, ToNumber<int32_t>(value, kKey));
+    tokens.insert(token);
+  }
+  if (tokens.size() > kMaxLogitBiases / 2) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(kKey, " has ", tokens.size(), " ids, and at most ", kMaxLogitBiases / 2, " are supported"));
+  }
+  for (const int32_t token : tokens) defaults.suppression.push_back({token, kBelowAnyLogit});
+  return absl::OkStatus();
+}
+
 absl::Status ReadGenerationConfig(const nlohmann::json& file, GenerationDefaults& defaults) {
   SamplingChoices choices;
   SFI_RETURN_IF_ERROR(ReadNumber(file, "temperature", choices.temperature));
@@ -56,6 +74,7 @@ absl::Status ReadGenerationConfig(const nlohmann::json& file, GenerationDefaults
   SFI_ASSIGN_OR_RETURN(defaults.sampling, ResolveSampling(choices, {}));
   SFI_RETURN_IF_ERROR(ReadNumber(file, "max_new_tokens", defaults.max_tokens));
   SFI_RETURN_IF_ERROR(CheckRange("max_new_tokens", defaults.max_tokens.value_or(1), 1, INT32_MAX));
+  SFI_RETURN_IF_ERROR(ReadSuppressedTokens(file, defaults));
   return ReadEndTokens(file, defaults);
 }
 

@@ -16,9 +16,10 @@ namespace sfi {
 struct GenerationDefaults {
   SamplingParams sampling;
   std::optional<int32_t> max_tokens;
-  int32_t output_cap = INT32_MAX;   // cuts even the max_tokens that a request brings
-  std::vector<int32_t> end_tokens;  // of config.json and generation_config.json together; may repeat
-  std::string end_token_text;       // tokenizer_config.json's; may be empty
+  int32_t output_cap = INT32_MAX;      // cuts even the max_tokens that a request brings
+  std::vector<int32_t> end_tokens;     // of config.json and generation_config.json together; may repeat
+  std::vector<LogitBias> suppression;  // rules out each of suppress_tokens
+  std::string end_token_text;          // tokenizer_config.json's; may be empty
 };
 
 // Takes the texts of the three files, and "{}" for one that is missing.

@@ -80,6 +80,8 @@ absl::Status LoadDefaults(const ServerOptions& options, ServedModel& model) {
     }
   }
   model.defaults.end_tokens.assign(ends.lower_bound(0), ends.lower_bound(model.vocab_size));
+  std::erase_if(model.defaults.suppression,
+                [&](const LogitBias& ban) { return ban.token < 0 || ban.token >= model.vocab_size; });
   return absl::OkStatus();
 }
 

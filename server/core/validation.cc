@@ -44,7 +44,9 @@ absl::Status SetSampling(const GenerationRequest& request, const ServedModel& mo
   work.sampling.top_logprobs = request.top_logprobs;
   work.sampling.seed = request.seed ? *request.seed : model.DrawSeed();
 
-  SFI_RETURN_IF_ERROR(CheckSize("logit_bias", request.logit_biases.size(), kMaxLogitBiases, "entries"));
+  const std::vector<LogitBias>& suppression = model.defaults.suppression;
+  const int32_t room = kMaxLogitBiases - static_cast<int32_t>(suppression.size());
+  SFI_RETURN_IF_ERROR(CheckSize("logit_bias", request.logit_biases.size(), room, "entries"));
   std::set<int32_t> biased;
   for (const auto& [token, bias] : request.logit_biases) {
     SFI_RETURN_IF_ERROR(CheckRange("a token id in logit_bias", token, 0, model.vocab_size - 1));
@@ -54,6 +56,9 @@ absl::Status SetSampling(const GenerationRequest& request, const ServedModel& mo
     }
   }
   work.logit_biases = request.logit_biases;
+  for (const LogitBias& ban : suppression) {
+    if (!biased.contains(ban.token)) work.logit_biases.push_back(ban);
+  }
   return absl::OkStatus();
 }
 

@@ -23,6 +23,19 @@ def start(bin_dir, tmp_path):
     return lambda *flags: serve(bin_dir, model, *common, *flags)
 
 
+@pytest.mark.parametrize("flags", [[], ["--generation-config", "vllm"]])
+def test_suppressed_tokens_are_sampled_only_if_a_request_biases_them(start, tmp_path, flags):
+    def first_token(server, **sampling):
+        return server.generate(**PROMPT, sampling={"temperature": 0} | sampling, stop={"max_tokens": 1}).ids[0]
+
+    with start() as server:
+        likeliest = first_token(server)
+    (tmp_path / "model/generation_config.json").write_text(json.dumps({"suppress_tokens": [likeliest, 10**6]}))
+    with start(*flags) as server:
+        assert first_token(server) != likeliest
+        assert first_token(server, logit_bias={likeliest: 0}) == likeliest
+
+
 def test_a_seed_repeats_a_run_but_not_a_request(start):
     def replies(*flags):
         request = PROMPT | {

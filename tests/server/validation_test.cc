@@ -206,7 +206,7 @@ TEST(GenerationDefaults, TakesTheEndTokensOfAMultimodalCheckpointsTextModel) {
 
 TEST(GenerationDefaults, NamesABadFile) {
   for (const char* text : {"", "[]", R"({"top_p": 7})", R"({"top_k": "1"})", R"({"eos_token_id": [1e99]})",
-                           R"({"max_new_tokens": 4294967297})"}) {
+                           R"({"max_new_tokens": 4294967297})", R"({"suppress_tokens": ["7"]})"}) {
     ExpectError(ParseGenerationDefaults("{}", text, "{}").status(), absl::StatusCode::kInvalidArgument,
                 "generation_config.json");
   }

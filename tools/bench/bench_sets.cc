@@ -45,7 +45,8 @@ absl::Status ReadPrompts(const BenchSetSettings& settings, const ServedModel& mo
     TokenRequest request{.prompt = std::move(item.prompt),
                          .max_tokens = std::min(item.max_tokens, settings.max_tokens),
                          .stop_tokens = model.defaults.end_tokens,
-                         .sampling = settings.plan.sampling};
+                         .sampling = settings.plan.sampling,
+                         .logit_biases = model.defaults.suppression};
     request.sampling.seed = item.seed;
     set.prompts.push_back({item.name, item.task, std::move(request)});
   }

@@ -135,6 +135,7 @@ TokenRequest Runner::RequestOf(const Trial& trial, const Job& job) const {
                                     .min_tokens = item.min_tokens,
                                     .top_logprobs = job.stage == Stage::kFree ? 0 : kMaxTopLogprobs,
                                     .seed = item.seed},
+                       .logit_biases = model_.defaults.suppression,
                        .policy = trial.rows[job.row].policy,
                        // Or its later requests would queue behind the prefills of later cases.
                        .priority = static_cast<int32_t>(job.case_index)};
