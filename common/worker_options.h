@@ -73,7 +73,8 @@ struct WorkerLimits {
   int32_t max_drafts = 0;  // that one row can verify: at most kMaxDrafts
   // The lengths of the other stores in worker/step/block_copy.h. With both at zero, a plan copies nothing.
   int32_t num_host_pages = 0;
-  int32_t num_snapshots = 0;  // above zero if, and only if, the model has state outside its pages
+  int32_t num_snapshots = 0;   // above zero if, and only if, the model has state outside its pages
+  bool sparse_prefill = true;  // false if every prefill is dense, whatever its policy
 
   bool operator==(const WorkerLimits&) const = default;
 };

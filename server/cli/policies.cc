@@ -103,6 +103,11 @@ absl::Status SetFields(const nlohmann::json& definition, Policy& policy) {
   if (policy.allocation != Allocation::kAdaptive && seen.contains("layer_cap")) {
     return absl::InvalidArgumentError("layer_cap has no meaning unless allocation is adaptive");
   }
+  if (policy.MostSelectedInALayer() > kMaxTokens) {
+    return absl::InvalidArgumentError(absl::StrCat("with this allocation a layer could select ",
+                                                   policy.MostSelectedInALayer(), " tokens, and ", kMaxTokens,
+                                                   " is the most"));
+  }
   if (!policy.PrefillsSparsely() && (seen.contains("prefill_floor") || seen.contains("prefill_tail"))) {
     return absl::InvalidArgumentError("prefill_floor and prefill_tail have no meaning unless prefill_share is below 1");
   }

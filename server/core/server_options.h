@@ -38,7 +38,7 @@ struct ServerOptions {
 
   // Unless the next two name others, `worker.model_dir` is also the folder of the tokenizer, the chat template and
   // generation_config.json. Each may be missing, and the folder may be "" with dummy weights. The server fills in
-  // worker_index, num_workers, max_packed_pages and boundary_tokens.
+  // worker_index, num_workers, max_packed_pages, layer_budgets and boundary_tokens.
   WorkerOptions worker;
   std::string tokenizer_dir;  // --tokenizer
   GenerationChoices generation;

@@ -91,6 +91,7 @@ def test_the_largest_values_cannot_overflow(settings):
         ("a: {selcted: 1}", "sfi.yaml:1: policies: a: unknown key 'selcted'; the nearest is 'selected'"),
         ("a: {recent: 15}", "a: recent: expected a whole number from 16 to"),
         ("a: {allocation: piramid}", "a: allocation: unknown allocation 'piramid'; the nearest is 'pyramid'"),
+        ("a: {allocation: adaptive, selected: 16M, layer_cap: 16}", "a layer could select 268435456 tokens"),
         ("a: {layer_cap: 2}", "a: layer_cap has no meaning unless allocation is adaptive"),
         ("a: {allocation: adaptive, layer_cap: 0}", "a: layer_cap: expected"),
         ("a: {selected: -1}", "a: selected: expected"),

@@ -132,7 +132,8 @@ void FakeExecutor::Start(const SlotStart& start) {
   Require(start.stop_tokens == slot.request->stop_tokens && start.logit_biases == slot.request->logit_biases &&
               start.sampling == slot.request->sampling && start.return_logits == slot.request->return_logits,
           "a start carries the request's settings");
-  Require(PrefillSetting(start.policy) == PrefillSetting(slot.request->policy), "a request prefills as it asked");
+  const Policy& possible = limits_.sparse_prefill ? slot.request->policy : kDensePolicy;
+  Require(PrefillSetting(start.policy) == PrefillSetting(possible), "a request prefills as it asked, if it can");
 }
 
 void FakeExecutor::Assign(const PageAssignment& assignment, std::vector<int32_t> Slot::*table) {

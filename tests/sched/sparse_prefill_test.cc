@@ -21,6 +21,14 @@ int32_t CachedTokens(Harness& run, const TokenRequest& request) {
   return run[request.id].cached_tokens.value_or(-1);
 }
 
+TEST(SparsePrefill, IsPlannedAndCachedAsDenseWhereTheExecutorLacksIt) {
+  SchedulerOptions options = OptionsFor(600, 8, 256);
+  options.limits.sparse_prefill = false;
+  Harness run(options);
+  EXPECT_EQ(CachedTokens(run, RequestUnder(kSkims, 1, 816)), 0);
+  EXPECT_EQ(CachedTokens(run, RequestUnder(kDensePolicy, 2, 816)), 800);
+}
+
 TEST(SparsePrefill, SharesItsKvAndSnapshotsOnlyWithTheSameSetting) {
   for (const int32_t snapshots : {0, 16}) {
     SchedulerOptions options = OptionsFor(600, 8, 256);

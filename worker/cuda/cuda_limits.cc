@@ -40,6 +40,7 @@ WorkerLimits BatchLimits(const WorkerOptions& options, const ModelConfig& config
   limits.max_sampled_tokens =
       std::max(limits.max_num_seqs, std::min(limits.max_num_seqs, kFullVerifies) * (kMaxDrafts + 1));
   limits.max_drafts = MostRowTokens(config.group_size(), config.head_dim) - 1;
+  limits.sparse_prefill = config.head_dim <= kMaxSparseHeadDim;
   limits.page_bytes = LayoutOf(config, 0).PageBytes(options.kv_type);
   return limits;
 }

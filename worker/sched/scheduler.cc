@@ -29,6 +29,7 @@ void Scheduler::Add(TokenRequest request) {
     updates_.push_back({.id = id, .finish = FinishReason::kError, .error = std::move(refusal)});
     return;
   }
+  if (!options_.limits.sparse_prefill) request.policy = request.policy.WithDensePrefill();
   Sequence& sequence = sequences_.emplace(id, Sequence(std::move(request), arrivals_++)).first->second;
   sequence.arrival_step = steps_;
   sequence.arrival_seconds = seconds_;
