@@ -75,20 +75,12 @@ inline constexpr Policy kSmallPaper{.anchored = false,
 // Its packed tokens fill their pages, so the summary has one to itself.
 inline constexpr Policy kSummarising{
     .selected = 92, .recent = 32, .echo_pages = 4, .min_gap = 5, .max_gap = 12, .reach = 8};
-inline constexpr Policy kSmallAdaptive{.selected = 90,
-                                       .recent = 32,
-                                       .echo_pages = 4,
-                                       .min_gap = 5,
-                                       .max_gap = 12,
-                                       .reach = 8,
-                                       .allocation = Allocation::kAdaptive};
-inline constexpr Policy kSmallPyramid{.selected = 90,
-                                      .recent = 32,
-                                      .echo_pages = 4,
-                                      .min_gap = 5,
-                                      .max_gap = 12,
-                                      .reach = 8,
-                                      .allocation = Allocation::kPyramid};
+constexpr Policy WithAllocation(Policy policy, Allocation allocation) {
+  policy.allocation = allocation;
+  return policy;
+}
+inline constexpr Policy kSmallAdaptive = WithAllocation(kSmallFast, Allocation::kAdaptive);
+inline constexpr Policy kSmallPyramid = WithAllocation(kSmallFast, Allocation::kPyramid);
 // Rounding cannot change what this reads. Its sink ends inside a page, so echo pages are masked wholly and in part.
 inline constexpr Policy kSinkAndEcho{
     .summary = false, .sink = 41, .selected = 0, .recent = 16, .echo_pages = 3, .min_gap = 5, .max_gap = 12};
