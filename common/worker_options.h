@@ -74,7 +74,7 @@ struct WorkerLimits {
   // The lengths of the other stores in worker/step/block_copy.h. With both at zero, a plan copies nothing.
   int32_t num_host_pages = 0;
   int32_t num_snapshots = 0;   // above zero if, and only if, the model has state outside its pages
-  bool sparse_prefill = true;  // false if every prefill is dense, whatever its policy
+  bool sparse_prefill = true;  // if false, no SlotStart may have a policy that PrefillsSparsely
 
   bool operator==(const WorkerLimits&) const = default;
 };

@@ -61,18 +61,4 @@ SFI_HOST_DEVICE Policy PolicyOfLayer(const Policy& policy, int32_t layer, int32_
   return own;
 }
 
-// What one layer's packed buffer holds.
-struct PackedSize {
-  int32_t tokens = 0;
-  int32_t summaries = 0;
-
-  SFI_HOST_DEVICE static constexpr PackedSize Of(const Policy& of_layer, int32_t length) {
-    return {of_layer.NumPacked(length), of_layer.NumSummaries(length)};
-  }
-  // See ViewOfFastStep.
-  SFI_HOST_DEVICE constexpr FastView View(int32_t window_start) const {
-    return {Min(tokens, window_start), window_start, summaries};
-  }
-};
-
 }  // namespace sfi

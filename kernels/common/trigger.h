@@ -40,10 +40,22 @@ struct FastView {
   int32_t summaries = 0;  // in the packed buffer, after its tokens
 };
 
-SFI_HOST_DEVICE constexpr FastView ViewOfFastStep(const Policy& policy, int32_t length, int32_t selected_at) {
-  const int32_t window_start = policy.WindowStart(policy.anchored ? selected_at : length);
+// What one layer's packed buffer holds.
+struct PackedSize {
+  int32_t tokens = 0;
+  int32_t summaries = 0;
+
+  SFI_HOST_DEVICE static constexpr PackedSize Of(const Policy& of_layer, int32_t length) {
+    return {of_layer.NumPacked(length), of_layer.NumSummaries(length)};
+  }
   // Sink tokens that are still inside the window must not count twice.
-  return {Min(policy.NumPacked(selected_at), window_start), window_start, policy.NumSummaries(selected_at)};
+  SFI_HOST_DEVICE constexpr FastView View(int32_t window_start) const {
+    return {Min(tokens, window_start), window_start, summaries};
+  }
+};
+
+SFI_HOST_DEVICE constexpr FastView ViewOfFastStep(const Policy& policy, int32_t length, int32_t selected_at) {
+  return PackedSize::Of(policy, selected_at).View(policy.WindowStart(policy.anchored ? selected_at : length));
 }
 
 }  // namespace sfi

@@ -12,7 +12,7 @@ function(sfi_flashinfer_library name gencode)
 endfunction()
 
 sfi_library(sfi_kernels_cuda
-  SOURCES begin_step.cu decode_attention.cu delta_decode.cu delta_prefill.cu echo.cu expert_matmul.cu expert_scales.cu
+  SOURCES begin_step.cu decode_attention.cu delta_decode.cu delta_prefill.cu echo.cu expert_matmul.cu
           grouped_matmul.cu hopper_grouped_matmul.cu medium_batch_matmul.cu memory_ops.cu page_swap.cu
           prefill_attention.cc prefill_choice.cu prefill_merge.cu prefill_split.cc prefill_tiles.cc routing.cu
           runtime.cu sampler.cu selector.cu selector_evidence.cu selector_scores.cu selector_summary.cu

@@ -152,6 +152,15 @@ __global__ void __launch_bounds__(kAddThreads, 8)
   }
 }
 
+__global__ void __launch_bounds__(kAddThreads) ScaleChoicesKernel(Routing routing, const float* scales) {
+  LetNextStart();
+  WaitForPrevious();
+  const int32_t index = blockIdx.x * kAddThreads + threadIdx.x;
+  if (index >= routing.LiveTokens() * routing.per_token) return;
+  ExpertChoice& choice = routing.scratch.choices[index];
+  choice.weight *= scales[choice.expert];
+}
+
 // The smallest that holds the tokens of an average expert, with room for a popular one.
 TileSize TileSizeFor(int32_t rows, int32_t experts) {
   for (const TileSize size : {TileSize::kSmall, TileSize::kMedium}) {
@@ -171,6 +180,11 @@ TileList RouteTokens(const Routing& routing, const DeferredNorm* norm, cudaStrea
   const int32_t rows = routing.tokens * routing.Choices();
   return {routing.scratch.tiles, routing.scratch.num_tiles, Min(rows, rows / tile_tokens + routing.Groups()), size,
           routing.Groups()};
+}
+
+void ScaleChoices(const Routing& routing, const float* scales, cudaStream_t stream) {
+  const dim3 grid(CeilDiv(routing.tokens * routing.per_token, kAddThreads));
+  Launch(ScaleChoicesKernel, {grid, kAddThreads, 0, Start::kEarly}, stream, routing, scales);
 }
 
 void AddExpertOutputs(const Routing& routing, const Bf16* outputs, float* residual, const Bf16* next_gain,

@@ -62,6 +62,9 @@ struct Routing {
 // Chooses from the logits, with ties to the lower index, and groups the rows. With `norm` it also writes norm_scales.
 TileList RouteTokens(const Routing& routing, const DeferredNorm* norm, cudaStream_t stream);
 
+// After RouteTokens: multiplies the weight of each choice by its expert's entry of `scales`.
+void ScaleChoices(const Routing& routing, const float* scales, cudaStream_t stream);
+
 // residual[token][hidden] += the weighted sum of the token's rows of `outputs`, in the order of its choices. With a
 // `next_gain` it also writes `next` for that norm.
 void AddExpertOutputs(const Routing& routing, const Bf16* outputs, float* residual, const Bf16* next_gain,

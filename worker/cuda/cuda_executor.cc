@@ -114,6 +114,7 @@ class CudaExecutor final : public Executor {
     SFI_CHECK(host_tier_ || plan.transfers.empty());
     for (const SlotStart& start : plan.starts) {
       SFI_CHECK(!start.policy.DiffersByLayer() || buffers_->state.step.layer_copies > 0);
+      SFI_CHECK(!start.policy.PrefillsSparsely() || limits_.sparse_prefill);
     }
     std::unique_lock<std::mutex> no_pinning;
     if (host_tier_) {

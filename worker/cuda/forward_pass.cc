@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "kernels/cuda/expert_matmul.h"
-#include "kernels/cuda/expert_scales.h"
 
 namespace sfi::cuda {
 namespace {

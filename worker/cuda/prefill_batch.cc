@@ -29,8 +29,7 @@ PrefillBatch::PrefillBatch(const ModelConfig& config, const DeviceState& state, 
       group.widened_pages += pages;
       group.most_pages = std::max(group.most_pages, pages);
     }
-    const SparseBlocks blocks =
-        config.head_dim <= kMaxSparseHeadDim ? sparse[index] : SparseBlocks{chunk.begin, chunk.begin};
+    const SparseBlocks& blocks = sparse[index];
     AddDense(first_page, chunk.begin, blocks.begin);
     AddSparse(first_page, blocks);
     AddDense(first_page, blocks.end, chunk.end);
