@@ -10,6 +10,11 @@ inline constexpr uint32_t kAllLanes = 0xFFFFFFFFU;
 
 __device__ __forceinline__ int Lane() { return static_cast<int>(threadIdx.x % kWarpSize); }
 __device__ __forceinline__ int Warp() { return static_cast<int>(threadIdx.x / kWarpSize); }
+// The same, in a form that the compiler knows to be equal in all lanes. The whole warp calls it.
+__device__ __forceinline__ int UniformWarp() { return __shfl_sync(kAllLanes, Warp(), 0); }
+
+// The same value, which the compiler must now keep. It would rather work it out again at each use.
+__device__ __forceinline__ uint32_t Kept(uint32_t value) { return __shfl_sync(kAllLanes, value, Lane()); }
 
 struct Add {
   template <typename T>

@@ -160,6 +160,10 @@ __device__ __forceinline__ Words LoadShared(uint32_t address) {
   return v;
 }
 
+__device__ __forceinline__ void StoreShared(uint32_t address, float value) {
+  asm volatile("st.shared.f32 [%0], %1;" ::"r"(address), "f"(value) : "memory");
+}
+
 // For data that a step reads once, so that it does not push the activations out of L2.
 __device__ __forceinline__ uint64_t ReadOncePolicy() {
   uint64_t policy;
@@ -232,7 +236,14 @@ __device__ __forceinline__ void MultiplyAdd(float (&c)[4], uint4 a, uint32_t b0,
       : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));
 }
 
-// The same in fp16.
+// The same over 8 columns, with the first half of a and of b.
+__device__ __forceinline__ void MultiplyAddEight(float (&c)[4], uint32_t a0, uint32_t a1, uint32_t b) {
+  asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+               : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+               : "r"(a0), "r"(a1), "r"(b));
+}
+
+// MultiplyAdd in fp16.
 __device__ __forceinline__ void MultiplyAddHalves(float (&c)[4], uint4 a, uint32_t b0, uint32_t b1) {
   asm volatile(
       "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "

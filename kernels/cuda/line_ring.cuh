@@ -18,9 +18,6 @@ __device__ __forceinline__ uint32_t CodeLineOffset(uint32_t row) {
   return row * kCodeLineBytes<Element> + (kIsInt4<Element> ? row / 2 % 4 : row % 8) * 16;
 }
 
-// The same value, which the compiler must now keep. It would rather work it out again in each turn of a loop.
-__device__ __forceinline__ uint32_t Kept(uint32_t value) { return __shfl_sync(kAllLanes, value, Lane()); }
-
 struct LineRing {
   static constexpr int kMaxStages = 8;
   struct Barriers {

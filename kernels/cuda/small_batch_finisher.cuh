@@ -4,6 +4,39 @@
 
 namespace sfi::cuda::small_batch {
 
+// A lane's share of one token's DeferredNorm::square_sums.
+struct SquareSumParts {
+  static_assert(kSquareSumParts == 8 * kWarpSize);
+  float4 a;
+  float4 b;
+
+  __device__ static SquareSumParts Load(const DeferredNorm& norm, int32_t token) {
+    const auto* parts = reinterpret_cast<const float4*>(norm.square_sums + token * kSquareSumParts);
+    return {parts[Lane()], parts[kWarpSize + Lane()]};
+  }
+  // The norm's factor. The whole warp calls it.
+  __device__ float Scale(const Product& product) const {
+    const float squares = WarpReduce(((a.x + a.y) + (a.z + a.w)) + ((b.x + b.y) + (b.z + b.w)), Add{});
+    return rsqrtf(__fdividef(squares, product.weights.inputs) + product.norm.epsilon);
+  }
+};
+
+// Writes the block's part from the whole warp's `squares`, if the token exists.
+__device__ inline void StoreSquareSum(const Product& product, int32_t token, float squares) {
+  squares = WarpReduce(squares, Add{});
+  if (Lane() == 0 && token < product.tokens) product.norm.square_sums[token * kSquareSumParts + blockIdx.x] = squares;
+}
+
+template <Ending kEnding>
+__device__ void StoreOutput(const Product& product, int32_t index, float value, float per_output) {
+  if constexpr (kEnding == Ending::kResidual) product.norm.scaled[index] = ToBf16(value * per_output);
+  if constexpr (kEnding == Ending::kResidual || kEnding == Ending::kLogits) {
+    static_cast<float*>(product.output)[index] = value;
+  } else {
+    static_cast<Bf16*>(product.output)[index] = ToBf16(value + per_output);
+  }
+}
+
 // Turns the sums of a pass into outputs. Warp w has tokens w and w + kWarps, and lane l outputs l and l + 32.
 template <typename Element, Ending kEnding, int kTokenTiles>
 class Finisher {
@@ -27,19 +60,13 @@ class Finisher {
   }
   __device__ void LoadNorm() {
     if constexpr (kEnding != Ending::kResidual) {
-      static_assert(kSquareSumParts == 8 * kWarpSize);
+      SquareSumParts parts[kTokenTiles];
 #pragma unroll
       for (int tile = 0; tile < kTokenTiles; ++tile) {
-        const int token = Min(Token(tile), product_.tokens - 1);
-        const auto* parts = reinterpret_cast<const float4*>(product_.norm.square_sums + token * kSquareSumParts);
-        const float4 a = parts[Lane()];
-        const float4 b = parts[kWarpSize + Lane()];
-        squares_[tile] = ((a.x + a.y) + (a.z + a.w)) + ((b.x + b.y) + (b.z + b.w));
+        parts[tile] = SquareSumParts::Load(product_.norm, Min(Token(tile), product_.tokens - 1));
       }
 #pragma unroll
-      for (int tile = 0; tile < kTokenTiles; ++tile) {
-        scale_[tile] = rsqrtf(WarpReduce(squares_[tile], Add{}) / product_.weights.inputs + product_.norm.epsilon);
-      }
+      for (int tile = 0; tile < kTokenTiles; ++tile) scale_[tile] = parts[tile].Scale(product_);
     }
   }
 
@@ -52,30 +79,20 @@ class Finisher {
       if constexpr (kEnding == Ending::kResidual) {
         value += residual_[tile][i];
         squares_[tile] += value * value;
-        product_.norm.scaled[index] = ToBf16(value * ToFloat(per_output_[i]));
       } else {
         value *= scale_[tile];
       }
       if constexpr (kEnding == Ending::kGate) {
         value = Silu(value) * total(product_.pass_outputs + column - first) * scale_[tile] * gate_factor_;
       }
-      if constexpr (kEnding == Ending::kResidual || kEnding == Ending::kLogits) {
-        static_cast<float*>(product_.output)[index] = value;
-      } else {
-        static_cast<Bf16*>(product_.output)[index] = ToBf16(value + ToFloat(per_output_[i]));
-      }
+      StoreOutput<kEnding>(product_, index, value, ToFloat(per_output_[i]));
     });
   }
 
   __device__ void FinishBlock() const {
     if constexpr (kEnding == Ending::kResidual) {
 #pragma unroll
-      for (int tile = 0; tile < kTokenTiles; ++tile) {
-        const float squares = WarpReduce(squares_[tile], Add{});
-        if (Lane() == 0 && Token(tile) < product_.tokens) {
-          product_.norm.square_sums[Token(tile) * kSquareSumParts + blockIdx.x] = squares;
-        }
-      }
+      for (int tile = 0; tile < kTokenTiles; ++tile) StoreSquareSum(product_, Token(tile), squares_[tile]);
     }
   }
 

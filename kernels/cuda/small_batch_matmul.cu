@@ -1,4 +1,5 @@
 #include "kernels/cuda/medium_batch_matmul.cuh"
+#include "kernels/cuda/resident_matmul.cuh"
 #include "kernels/cuda/small_batch_matmul.h"
 #include "kernels/cuda/small_batch_plan.cuh"
 
@@ -21,6 +22,7 @@ template <typename Element, Ending kEnding>
 void MultiplyAs(const Operands& operands, cudaStream_t stream) {
   if (operands.tokens > kSmallBatchTokens) return MultiplyMediumBatch(kEnding, operands, stream);
   SFI_CHECK(HasSmallBatchProduct(operands.weights));
+  if (SuitsResidentProduct(kEnding, operands)) return MultiplyResident(kEnding, operands, stream);
   const Product product = Divide<Element>(operands, RowsPerOutput(kEnding), NumBlocks());
   Launch(operands.tokens <= 8 ? SmallBatchKernel<Element, kEnding, 1> : SmallBatchKernel<Element, kEnding, 2>,
          FullGrid<Element>(), stream, product,

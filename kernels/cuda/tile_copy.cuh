@@ -21,13 +21,26 @@ struct TileCorner {
   int32_t panel;
 };
 
+// Orders this thread's writes to shared memory before TMA's later accesses.
+__device__ __forceinline__ void FenceBeforeTma() {
+  if constexpr (kHasTma) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+// True in one lane of a whole warp. TMA's operands are the warp's, so the compiler must know that only one issues it.
+__device__ __forceinline__ bool IsElectedLane() {
+  uint32_t elected = 0;
+  if constexpr (kHasTma)
+    asm volatile("{.reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p;}" : "=r"(elected));
+  return elected != 0;
+}
+
 // Lives in shared memory. A phase ends when all its arrivals, and all the bytes that they announced, have come.
 class CopyBarrier {
  public:
   __device__ void Init(int arrivals) {
     if constexpr (kHasTma) {
       asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(SharedAddress(this)), "r"(arrivals) : "memory");
-      asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+      FenceBeforeTma();
     }
   }
   __device__ void Arrive() {
@@ -52,12 +65,27 @@ class CopyBarrier {
       }
     }
   }
-  // Arrives, and starts to copy the tile of `bytes` bytes that begins at `corner`.
-  __device__ void ArriveWithTile(const CUtensorMap& tiles, TileCorner corner, char* target, int32_t bytes,
-                                 uint64_t policy) {
+  __device__ void ArriveExpecting(int32_t bytes) {
     if constexpr (kHasTma) {
       asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(SharedAddress(this)), "r"(bytes)
                    : "memory");
+    }
+  }
+  // Starts to copy some of the expected bytes. The addresses and the size are multiples of 16.
+  __device__ void CopyRun(const void* source, char* target, int32_t bytes, uint64_t policy) {
+    if constexpr (kHasTma) {
+      asm volatile(
+          "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], "
+          "%4;" ::"r"(SharedAddress(target)),
+          "l"(source), "r"(bytes), "r"(SharedAddress(this)), "l"(policy)
+          : "memory");
+    }
+  }
+  // Arrives, and starts to copy the tile of `bytes` bytes that begins at `corner`.
+  __device__ void ArriveWithTile(const CUtensorMap& tiles, TileCorner corner, char* target, int32_t bytes,
+                                 uint64_t policy) {
+    ArriveExpecting(bytes);
+    if constexpr (kHasTma) {
       asm volatile(
           "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
           "[%0], [%1, {%3, %4, %5, %6}], [%2], %7;" ::"r"(SharedAddress(target)),

@@ -66,7 +66,8 @@ INSTANTIATE_TEST_SUITE_P(Awkward, SmallBatchMatmulTest,
                                          Sizes{37, 576, 1600, Int4Groups(7)}, Sizes{64, 640, 384, Fp8Squares(7)},
                                          Sizes{17, 64, 64, Int4Groups(7)}, Sizes{64, 2560, 1344, Int4Groups(4)},
                                          Sizes{24, 192, 13'120, Int4Groups(5)}, Sizes{19, 1152, 4224, Fp8Squares(4)},
-                                         Sizes{33, 576, 1600, kFp8Rows}, Sizes{5, 192, 1600, Fp8Squares(7)}),
+                                         Sizes{33, 576, 1600, kFp8Rows}, Sizes{5, 192, 1600, Fp8Squares(7)},
+                                         Sizes{8, 1024, 3072}, Sizes{7, 2048, 1536}, Sizes{2, 2880, 1024}),
                          [](const testing::TestParamInfo<Sizes>& test) {
                            return std::to_string(test.param.tokens) + "x" + std::to_string(test.param.hidden) + "x" +
                                   std::to_string(test.param.width) + "_" + NameOf(test.param.format);
