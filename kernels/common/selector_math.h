@@ -11,13 +11,17 @@ namespace sfi {
 inline constexpr float kSelectorEpsilon = 1e-12F;
 inline constexpr int32_t kNmsRadius = 16;
 
-// The prior of candidate `index` of `count`, before it is normalised.
-SFI_HOST_DEVICE inline float UnnormalisedPrior(float key_norm, int32_t index, int32_t count) {
+// The factor of the prior that follows from being candidate `index` of `count`. It is the same for all heads.
+SFI_HOST_DEVICE inline float PositionPrior(int32_t index, int32_t count) {
   const auto span = static_cast<float>(Max(count - 1, 1));
   const float newness = static_cast<float>(index) / span;
   // From integers, since 1 - newness would lose its digits near the newest candidate.
   const float oldness = Max(static_cast<float>(Max(count - 1, 1) - index) / span, kSelectorEpsilon);
-  return expf(-0.5F * logf(Max(key_norm, kSelectorEpsilon)) - 0.397309F * powf(newness, 1.8F) + 0.28F * logf(oldness));
+  return expf(0.28F * logf(oldness) - 0.397309F * powf(newness, 1.8F));
+}
+
+SFI_HOST_DEVICE inline float UnnormalisedPrior(float key_norm, float position_prior) {
+  return position_prior / sqrtf(Max(key_norm, kSelectorEpsilon));
 }
 
 // Sums over one head's candidates of the unnormalised evidence f and prior r.

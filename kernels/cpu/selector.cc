@@ -139,7 +139,7 @@ void Selector::ScoreHead(int32_t head) {
   FusionSums sums;
   for (int32_t j = 0; j < candidates_; ++j) {
     scores[j] *= scores[j];
-    priors[j] = UnnormalisedPrior(context.TagOf(policy_.sink + j).key_norm, j, candidates_);
+    priors[j] = UnnormalisedPrior(context.TagOf(policy_.sink + j).key_norm, PositionPrior(j, candidates_));
     const double f = scores[j];
     const double r = priors[j];
     sums = {sums.f + f, sums.r + r, sums.ff + f * f, sums.fr + f * r, sums.rr + r * r};

@@ -65,12 +65,20 @@ __device__ StepRow AdvanceRow(const PlannedRow& planned, const Slots& slots, con
   return row;
 }
 
+// A prompt's job reads its layer's queries, which do not last.
+__device__ int32_t GatheredLayers(const StepInput& input, const StepHeader& header, bool any_from_prompt) {
+  if (header.num_jobs == 0 || any_from_prompt) return 1;
+  const int32_t by_heads = kMaxGatheredHeads / (header.num_jobs * input.num_kv_heads);
+  return Max(static_cast<int32_t>(Min<int64_t>(input.gather_tokens / header.scratch_tokens, by_heads)), 1);
+}
+
 // Advances the rows, and lists those that select with their shares of the scratch.
 __device__ void PlanRows(const StepInput& input, const Slots& slots, const Step& step) {
   int32_t jobs = 0;
   int32_t chunks = 0;
   int64_t scratch_pages = 0;
   bool any_exclusivity = false;
+  bool any_from_prompt = false;
   for (int32_t first = 0; first < input.num_rows; first += kThreads) {
     const int32_t index = first + threadIdx.x;
     StepRow row{};
@@ -107,13 +115,16 @@ __device__ void PlanRows(const StepInput& input, const Slots& slots, const Step&
       if (row.kind != StepKind::kPrefill) step.tokens[index] = {row.slot, row.length - 1};
     }
     any_exclusivity |= __syncthreads_or(selects && job.policy.exclusivity != 0) != 0;
+    any_from_prompt |= __syncthreads_or(selects && job.first_query >= 0) != 0;
     jobs += place.total;
     chunks += chunk.total;
     scratch_pages += page.total;
   }
   if (threadIdx.x != 0) return;
-  *step.header = {input.num_decode_rows,       input.num_decode_tokens, jobs, chunks,
-                  scratch_pages * kPageTokens, any_exclusivity};
+  StepHeader header{input.num_decode_rows,       input.num_decode_tokens, jobs, chunks,
+                    scratch_pages * kPageTokens, any_exclusivity};
+  header.gathered_layers = GatheredLayers(input, header, any_from_prompt);
+  *step.header = header;
 }
 
 // A layer's copy of the plan keeps the step's is_long, by which the graph has chosen its grid.
@@ -240,8 +251,10 @@ __global__ void __launch_bounds__(kThreads)
   PlanEitherAttention(input, own, multiprocessors, /*is_copy=*/true);
 }
 
-__global__ void SetConditionKernel(cudaGraphConditionalHandle condition, const StepHeader* header) {
-  cudaGraphSetConditional(condition, header->num_jobs > 0 || header->is_long ? 1 : 0);
+__global__ void WeighKernel(cudaGraphConditionalHandle condition, const StepHeader* header, int32_t num_layers) {
+  StepWeight weight = header->gathered_layers >= LayersPerLane(num_layers) ? StepWeight::kGathered : StepWeight::kHeavy;
+  if (header->num_jobs == 0) weight = header->is_long ? StepWeight::kGathered : StepWeight::kLight;
+  cudaGraphSetConditional(condition, static_cast<uint32_t>(weight));
 }
 
 }  // namespace
@@ -258,8 +271,8 @@ void BeginStep(const StepInput& input, const Slots& slots, const Step& step, cud
   Launch(PlanLayersKernel, {dim3(step.layer_copies), kThreads}, stream, input, slots, step, Gpu().multiprocessors);
 }
 
-void SetIfHeavy(cudaGraphConditionalHandle condition, const Step& step, cudaStream_t stream) {
-  Launch(SetConditionKernel, {dim3(1), 1}, stream, condition, step.header);
+void WeighStep(cudaGraphConditionalHandle condition, const Step& step, int32_t num_layers, cudaStream_t stream) {
+  Launch(WeighKernel, {dim3(1), 1}, stream, condition, step.header, num_layers);
 }
 
 }  // namespace sfi::cuda

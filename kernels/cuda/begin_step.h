@@ -38,6 +38,7 @@ struct StepInput {
   int32_t num_kv_heads;
   int32_t group_size;
   const uint8_t* is_boundary;  // [vocab_size], on the device
+  int64_t gather_tokens = 0;   // of a lane's scratch, that several layers may fill: see kMaxGatheredHeads
 
   SFI_HOST_DEVICE int32_t SegmentsPerRow() const { return num_kv_heads * TilesPerGroup(group_size); }
 };
@@ -46,7 +47,14 @@ struct StepInput {
 // the echo pages and the prefill chunks' tokens.
 void BeginStep(const StepInput& input, const Slots& slots, const Step& step, cudaStream_t stream);
 
-// Inside a graph: makes `condition` true if any row selects, or the step is long.
-void SetIfHeavy(cudaGraphConditionalHandle condition, const Step& step, cudaStream_t stream);
+// Even a launch with nothing to do delays the kernels beside it, so a graph has a branch for each of these.
+enum class StepWeight : uint8_t {
+  kLight,     // no row selects, and the step is not long
+  kGathered,  // whatever is selected can wait for each lane's last layer
+  kHeavy,
+};
+
+// Inside a graph: sets `condition` to the step's StepWeight. `num_layers` counts those with pages.
+void WeighStep(cudaGraphConditionalHandle condition, const Step& step, int32_t num_layers, cudaStream_t stream);
 
 }  // namespace sfi::cuda

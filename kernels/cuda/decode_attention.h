@@ -42,8 +42,8 @@ struct LogNormalisers {
 
 // What attention records for the Selector, for each row that selects in this step.
 struct RecordedAttention {
-  RecordedLogit* logits;        // see LogitOffset
-  LogNormalisers* normalisers;  // [row][num_heads]
+  RecordedLogit* logits;        // see LogitOffset. The gathered layers follow each other.
+  LogNormalisers* normalisers;  // [LayersPerLane][Step::max_samples][num_heads]
 };
 
 struct DecodeLayer {
@@ -57,6 +57,13 @@ struct DecodeLayer {
   RecordedAttention recorded;
   int32_t num_heads;
   int32_t layer;
+
+  // This layer's part of `recorded`.
+  SFI_HOST_DEVICE RecordedAttention OwnRecord() const {
+    const int64_t place = step.header->PlaceOfLayer(layer);
+    return {recorded.logits + place * step.header->scratch_tokens * num_heads,
+            recorded.normalisers + place * step.max_samples * num_heads};
+  }
 };
 
 // Of one block. Heads of 512 need more than some GPUs have.

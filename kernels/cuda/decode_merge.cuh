@@ -52,16 +52,25 @@ class SliceMailbox {
   Words* words_;
 };
 
-// The whole block calls each method.
+// The whole block calls each method. The constructor does the divisions, so that they need not follow the last page.
 template <int kHeadDim>
 class SegmentMerger {
  public:
-  __device__ SegmentMerger(const DecodeLayer& layer, const Segment& segment, int32_t items_per_block)
-      : layer_(layer),
-        segment_(segment),
+  __device__ SegmentMerger(const DecodeLayer& layer, const Segment& segment, int32_t items_per_block, bool selects)
+      : layer_(&layer),
+        normalisers_(selects ? layer.OwnRecord().normalisers : nullptr),
+        first_head_(segment.first_head),
+        first_output_(segment.row_index * layer.num_heads + segment.first_head),
+        num_heads_(segment.num_heads),
         first_block_(segment.first_item / items_per_block),
         num_blocks_((segment.end_item - 1) / items_per_block - first_block_ + 1),
-        begins_within_block_(segment.first_item > first_block_ * items_per_block) {}
+        begins_within_block_(segment.first_item > first_block_ * items_per_block) {
+    const int32_t mergers = Min(Max((num_blocks_ - 1) / 2, 1), kMaxMergers);
+    const int32_t share = CeilDiv(NumSlices(), mergers);
+    first_slice_ = OwnBlock() * share;
+    end_slice_ = num_blocks_ == 1 ? 0 : Min(first_slice_ + share, NumSlices());
+    while (share << (lane_bits_ + 1) <= kThreads && 2 << lane_bits_ <= Min(num_blocks_ / 2, kWarpSize)) ++lane_bits_;
+  }
 
   // Called after each segment that the block works on, once its warps have stored their partial results. A segment that
   // no other block shares is written straight to the output.
@@ -74,22 +83,13 @@ class SegmentMerger {
 
   // Called once, after the block's last Publish.
   __device__ void MergeShare() const {
-    const int32_t own = OwnBlock();
-    const int32_t mergers = Min(Max((num_blocks_ - 1) / 2, 1), kMaxMergers);
-    if (num_blocks_ == 1 || own >= mergers) return;
-
-    // If there are threads to spare, neighbouring lanes divide the partial results of one slice among them.
-    const int32_t share = CeilDiv(NumSlices(), mergers);
-    const int32_t end = Min((own + 1) * share, NumSlices());
-    int lane_bits = 0;
-    while (share << (lane_bits + 1) <= kThreads && 2 << lane_bits <= Min(num_blocks_ / 2, kWarpSize)) ++lane_bits;
-    const int lanes = 1 << lane_bits;
+    const int lanes = 1 << lane_bits_;
     const int turn = Lane() & (lanes - 1);
-    for (int32_t first = own * share; first < end; first += kThreads >> lane_bits) {
-      const int32_t slice = first + (threadIdx.x >> lane_bits);
-      MergedSlice merged = slice < end ? MergePublished(slice, turn, lanes) : MergedSlice{};
+    for (int32_t first = first_slice_; first < end_slice_; first += kThreads >> lane_bits_) {
+      const int32_t slice = first + (threadIdx.x >> lane_bits_);
+      MergedSlice merged = slice < end_slice_ ? MergePublished(slice, turn, lanes) : MergedSlice{};
       for (int bit = 1; bit < lanes; bit *= 2) merged.AddLane(bit);
-      if (slice < end && turn == 0) Output(merged, slice);
+      if (slice < end_slice_ && turn == 0) Output(merged, slice);
     }
   }
 
@@ -98,13 +98,13 @@ class SegmentMerger {
   static constexpr int kHeadSlices = kHeadDim / 4;
   static constexpr int kMaxMergers = 16;
 
-  __device__ int32_t NumSlices() const { return segment_.num_heads * kHeadSlices; }
+  __device__ int32_t NumSlices() const { return num_heads_ * kHeadSlices; }
   __device__ int32_t OwnBlock() const { return static_cast<int32_t>(blockIdx.x) - first_block_; }
 
   // A block has at most two shared segments: the one that it begins in, and one that begins in it.
   __device__ SliceMailbox MailboxOf(int32_t block, int32_t slice) const {
     const int32_t place = 2 * (first_block_ + block) + (block == 0 && begins_within_block_ ? 1 : 0);
-    return SliceMailbox(reinterpret_cast<SliceMailbox::Words*>(layer_.scratch.mailboxes) +
+    return SliceMailbox(reinterpret_cast<SliceMailbox::Words*>(layer_->scratch.mailboxes) +
                         place * kTileHeads * kHeadSlices + slice);
   }
 
@@ -112,8 +112,8 @@ class SegmentMerger {
     MergedSlice merged;
 #pragma unroll
     for (int warp = 0; warp < kAttentionWarps; ++warp) {
-      const auto* part = reinterpret_cast<const float4*>(
-          warp_partials + (warp * segment_.num_heads + slice / kHeadSlices) * kPartialFloats<kHeadDim>);
+      const auto* part = reinterpret_cast<const float4*>(warp_partials + (warp * num_heads_ + slice / kHeadSlices) *
+                                                                             kPartialFloats<kHeadDim>);
       merged.Add(part[slice % kHeadSlices], part[kHeadSlices]);
     }
     return merged;
@@ -143,17 +143,23 @@ class SegmentMerger {
   }
 
   __device__ void Output(const MergedSlice& merged, int32_t slice) const {
-    const int32_t first_head = segment_.row_index * layer_.num_heads + segment_.first_head;
-    merged.StoreNormalised(layer_.output + int64_t{first_head} * kHeadDim + 4 * slice, layer_.transform.sinks,
-                           segment_.first_head + slice / kHeadSlices);
-    if (slice % kHeadSlices == 0) layer_.recorded.normalisers[first_head + slice / kHeadSlices] = merged.Normalisers();
+    const uint32_t head = static_cast<uint32_t>(slice) / kHeadSlices;
+    merged.StoreNormalised(layer_->output + int64_t{first_output_} * kHeadDim + 4 * slice, layer_->transform.sinks,
+                           first_head_ + head);
+    if (normalisers_ != nullptr && slice % kHeadSlices == 0) normalisers_[first_output_ + head] = merged.Normalisers();
   }
 
-  const DecodeLayer& layer_;
-  const Segment& segment_;
+  const DecodeLayer* layer_;
+  LogNormalisers* normalisers_;  // null unless the row selects
+  int32_t first_head_;
+  int32_t first_output_;  // the same head, counted over all rows
+  int32_t num_heads_;
   int32_t first_block_;
   int32_t num_blocks_;
   bool begins_within_block_;
+  int32_t first_slice_;  // of the share that this block merges
+  int32_t end_slice_;
+  int lane_bits_ = 0;  // if there are threads to spare, neighbouring lanes divide the partial results of one slice
 };
 
 }  // namespace sfi::cuda

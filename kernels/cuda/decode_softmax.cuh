@@ -67,10 +67,10 @@ struct MergedSlice {
 //
 // FP8 is converted to fp16, which takes one instruction. The order of a head's dimensions within each group of 16
 // follows from how the bytes arrive.
-template <int kHeadDim, typename Element, int kTiles = 1>
+template <int kHeadDim, typename Element, int kTiles = 1, typename Pages = PageStream<kHeadDim, Element>>
 class WarpSoftmax {
  public:
-  using Stream = PageStream<kHeadDim, Element>;
+  using Stream = Pages;
   using Logits = float[kTiles][4];  // in base-2 units, as MultiplyAdd lays them out
 
   // Loads the queries. query_of(column) gives the vector of each of the first `num_columns`.
@@ -102,7 +102,7 @@ class WarpSoftmax {
     };
 #pragma unroll
     for (int k = 0; k < Stream::kRowVectors / 2; ++k) {
-      const uint4 keys = LoadMatrices(SharedAddress(page) + Stream::Offset(Lane() % 16, 2 * k + Lane() / 16));
+      const uint4 keys = LoadMatrices(SharedAddress(page) + LaneOffset(Lane() % 16, Lane() / 16, k));
       if constexpr (kFp8) {
         add(2 * k, WidenKeys(keys.x, keys.y));
         add(2 * k + 1, WidenKeys(keys.z, keys.w));
@@ -172,7 +172,7 @@ class WarpSoftmax {
     const int row = kPageTokens + Lane() % 8 + Lane() / 16 * 8;
 #pragma unroll
     for (int k = 0; k < Stream::kRowVectors / 2; ++k) {
-      const uint4 values = LoadMatricesTransposed(SharedAddress(page) + Stream::Offset(row, 2 * k + Lane() / 8 % 2));
+      const uint4 values = LoadMatricesTransposed(SharedAddress(page) + LaneOffset(row, Lane() / 8 % 2, k));
       if constexpr (kFp8) {
         add(2 * k, WidenValues(values.x, values.z));
         add(2 * k + 1, WidenValues(values.y, values.w));
@@ -204,6 +204,11 @@ class WarpSoftmax {
  private:
   static constexpr int kSteps = kHeadDim / 16;
   static constexpr bool kFp8 = kIsFp8<Element>;
+
+  // Stream::Offset(row, 2 * k + odd), in a form that leaves four values for the lane to keep, and constants.
+  __device__ static uint32_t LaneOffset(int row, int odd, int k) {
+    return (Stream::Offset(row, odd) ^ k % 4 * 32) + Stream::Offset(0, k / 4 * 8);
+  }
 
   // Of token g + 8 * half.
   __device__ static TokenScales ScalesOf(const char* page, int half) {
@@ -257,9 +262,11 @@ class LogitRecorder {
   // The first tile's first columns are the segment's heads at that token, if the warp `has_first_token`.
   __device__ LogitRecorder(const DecodeLayer& layer, const StepRow& row, const Segment& segment, bool has_first_token)
       : num_heads_(has_first_token && IsRefresh(row.kind) ? segment.num_heads - Lane() % 4 * 2 : 0),
-        head_stride_(RoundUp(row.length, kPageTokens)),
-        target_(layer.recorded.logits + RecordedPlace(Lane() / 4) +
-                LogitOffset(row.scratch_token, row.length, layer.num_heads, segment.first_head + Lane() % 4 * 2)) {}
+        head_stride_(RoundUp(row.length, kPageTokens)) {
+    if (num_heads_ <= 0) return;
+    target_ = layer.OwnRecord().logits + RecordedPlace(Lane() / 4) +
+              LogitOffset(row.scratch_token, row.length, layer.num_heads, segment.first_head + Lane() % 4 * 2);
+  }
 
   // For the page at `position`.
   __device__ void Record(int32_t position, const float (&logits)[4]) const {
@@ -273,7 +280,7 @@ class LogitRecorder {
  private:
   int32_t num_heads_;
   int32_t head_stride_;
-  RecordedLogit* target_;
+  RecordedLogit* target_ = nullptr;
 };
 
 }  // namespace sfi::cuda

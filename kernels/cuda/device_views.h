@@ -166,6 +166,16 @@ struct RowSpan {
 // Positions in one block's share of a selection.
 inline constexpr int32_t kSelectorChunk = 2016;
 
+// The layers take turns at this many streams of the Selector, each with its own scratch. One layer's selection may thus
+// last until the layer after the next begins.
+inline constexpr int32_t kSelectorLanes = 2;
+
+// Top-K has one block for each job and KV head, and attention waits for the multiprocessors that those slow down. So a
+// step with few jobs lets the logits of several layers gather in a lane's scratch, and selects for them together.
+inline constexpr int32_t kMaxGatheredHeads = 160;  // over those layers and the jobs
+
+SFI_HOST_DEVICE constexpr int32_t LayersPerLane(int32_t num_layers) { return CeilDiv(num_layers, kSelectorLanes); }
+
 // A row that selects in this step.
 struct SelectorJob {
   Policy policy;
@@ -209,8 +219,12 @@ struct StepHeader {
   int32_t num_chunks;      // of all jobs, for one KV head
   int64_t scratch_tokens;  // of all jobs
   bool any_exclusivity;
-  bool is_long;             // see kLongStepBlocks
-  int32_t units_per_block;  // of a wide step: see RowSpan
+  bool is_long;                 // see kLongStepBlocks
+  int32_t units_per_block;      // of a wide step: see RowSpan
+  int32_t gathered_layers = 1;  // see kMaxGatheredHeads
+
+  // Among the layers that gather with it.
+  SFI_HOST_DEVICE int32_t PlaceOfLayer(int32_t layer) const { return layer / kSelectorLanes % gathered_layers; }
 };
 
 // What BeginStep decides for one step, and the echo kernels add. Graphs replay against these fixed addresses.
@@ -243,12 +257,6 @@ struct Step {
     own.first_item += copy * (max_rows + 1);
     own.kv_splits += copy * max_splits;
     own.jobs += copy * max_rows;
-    return own;
-  }
-  // As its Selector does, which adds to the coverage in the step's own rows.
-  SFI_HOST_DEVICE Step WithJobsOfLayer(int32_t layer) const {
-    Step own = *this;
-    own.jobs = OfLayer(layer).jobs;
     return own;
   }
   SFI_HOST_DEVICE int32_t* EchoPages(int32_t row) const { return echo_pages + int64_t{row} * kMaxEchoPages; }

@@ -11,15 +11,16 @@ __global__ void __launch_bounds__(kSelectorThreads) PackKernel(const __grid_cons
   constexpr int kCopies = Min(kPageTokens * kRowVectors / kWarpSize, 16);  // of a lane, in flight
   const KvLayout& layout = layer.pool.layout;
   const int32_t cells_per_job = layer.slots.max_packed_pages * layout.num_kv_heads;
-  const int32_t num_cells = layer.step.header->num_jobs * cells_per_job;
+  const JobList jobs(layer);
+  const int32_t num_cells = jobs.NumJobs() * cells_per_job;
 
   for (int32_t item = Warp() * gridDim.x + blockIdx.x; item < num_cells; item += gridDim.x * kSelectorWarps) {
-    const SelectorJob& job = layer.step.jobs[item / cells_per_job];
+    const LayerJob job = jobs[item / cells_per_job];
     const int32_t index = item % cells_per_job / layout.num_kv_heads;
     const int32_t head = item % layout.num_kv_heads;
     const int32_t count = Min(job.policy.NumPacked(job.length) - index * kPageTokens, kPageTokens);
     if (count <= 0) continue;
-    const int64_t cell = layout.Cell(layer.layer, layer.slots.PackedPages(job.slot)[index], head);
+    const int64_t cell = layout.Cell(job.layer, layer.slots.PackedPages(job.slot)[index], head);
 
     int64_t source = 0;  // of the key of token `lane`
     if (Lane() < count) {
@@ -29,7 +30,7 @@ __global__ void __launch_bounds__(kSelectorThreads) PackKernel(const __grid_cons
       const int32_t position =
           is_sink ? place : layer.scratch.ChosenPositions(job.policy)[offset + place - job.policy.sink];
       const float score = is_sink ? 0 : layer.scratch.FinalScores(job.policy)[offset + position];
-      const int64_t source_cell = ContextCell(layer, job.slot, position, head);
+      const int64_t source_cell = ContextCell(layer, job, position, head);
       layer.pool.tags[KvLayout::TagOffset(cell, Lane())].packed = {static_cast<uint32_t>(position), ScoreCode(score)};
       source = layout.KeyOffset(source_cell, position % kPageTokens);
       if (kIsFp8<Element>) {

@@ -4,25 +4,29 @@
 #include <functional>
 #include <span>
 
+#include "kernels/common/selector_math.h"
 #include "kernels/cuda/decode_attention.h"
 
-// The Selector and the packing of one layer, for all of a step's jobs. The host does not know how many there are, so
-// each stage is a fixed grid that strides over the chunks of candidates, and costs one empty launch if there are none.
+// The Selector and the packing of one layer, and of those that have gathered before it, for all of a step's jobs. The
+// host does not know how many there are, so each stage is a fixed grid that divides the chunks of candidates, and costs
+// one empty launch if there are none.
 namespace sfi::cuda {
 
-inline constexpr int32_t kFusionSums = 5;  // the fields of FusionSums, in order
-inline constexpr int32_t kRun = 8;         // neighbouring positions that one thread takes
+inline constexpr int32_t kSelectorWarps = 8;  // of a block
+inline constexpr int32_t kFusionSums = 5;     // the fields of FusionSums, in order
+inline constexpr int32_t kRun = 8;            // neighbouring positions that one thread takes
 
 // Arrays by position are [Job::scratch_token][KV head][position], those by run have one entry for kRun of these, and
 // those by chunk are [job's chunk][KV head].
 struct SelectorScratch {
-  float* evidence;       // by position
+  float* roots;          // by position: of the evidence. A decode row has only its summary's, unless ranks add them up.
   float* spare;          // by position: see FinalScores and ChosenPositions
   float* scores;         // by position, before cross-head exclusivity
   uint16_t* run_bins;    // by run: the ScoreBin of its best candidate
   int32_t* listed_runs;  // by run: those that may hold a winner
   float2* prompt_stats;  // by chunk, then [group][kPromptQueries]: the largest logit and the sum of weights
-  float* fusion_sums;    // by chunk, then [kFusionSums]
+  float* fusion_sums;    // by chunk, then [kSelectorWarps][kFusionSums]
+  Fusion* fusions;       // by chunk, but only for each job's first
 
   SFI_HOST_DEVICE float* FinalScores(const Policy& policy) const { return policy.exclusivity != 0 ? spare : scores; }
   // Each head's, from its position 0 on. They replace whichever of the two does not hold the final scores.
@@ -30,7 +34,7 @@ struct SelectorScratch {
     return reinterpret_cast<int32_t*>(policy.exclusivity != 0 ? scores : spare);
   }
   static constexpr int64_t MaxChunks(int64_t scratch_tokens, int32_t max_jobs) {
-    return scratch_tokens / kSelectorChunk + max_jobs;
+    return scratch_tokens / kSelectorChunk + Max(max_jobs, kMaxGatheredHeads);
   }
 };
 
@@ -54,7 +58,7 @@ struct SelectorLayer {
 // the selection's stream, and is null if the step has no need of it.
 struct SelectorExchanges {
   // For ranks that share a KV head, and so each have some of its queries.
-  std::function<void(std::span<float> evidence)> sum_over_replicas;
+  std::function<void(std::span<float> roots)> sum_over_replicas;
   // For exclusivity. Returns [rank][own.size()].
   std::function<const float*(std::span<const float> own)> gather_from_ranks;
   int64_t scratch_tokens = 0;  // see StepHeader

@@ -1,9 +1,10 @@
 #include "kernels/common/selector_math.h"
+#include "kernels/common/summary.h"
 #include "kernels/cuda/selector_stages.cuh"
 
-// Evidence is the sum over query rows of the square root of a candidate's probability. Attention has left a decode
-// row's logits and normalisers in memory. A prompt's logits would take 16 times the room, so two passes compute them:
-// one for each chunk's share of the normalisers, and one for the roots.
+// Evidence is the square of the sum, over query rows, of the square root of a candidate's probability. Attention has
+// left a decode row's logits and normalisers in memory. A prompt's logits would take 16 times the room, so two passes
+// compute them: one for each chunk's share of the normalisers, and one for the roots.
 namespace sfi::cuda {
 namespace {
 
@@ -49,8 +50,7 @@ __device__ void ForEachPromptTile(const SelectorLayer& layer, const Chunk& chunk
   static_assert(kSelectorChunk <= kWarpSize * kWarpStride, "a lane looks up one of the warp's pages");
   const float scale = 1.44269504F * rsqrtf(kHeadDim);
   const int32_t first = chunk.first + Warp() * kPageTokens;
-  const int64_t own_cell =
-      ContextCell(layer, chunk.job.slot, Min(first + Lane() * kWarpStride, chunk.end - 1), chunk.head);
+  const int64_t own_cell = ContextCell(layer, chunk.job, Min(first + Lane() * kWarpStride, chunk.end - 1), chunk.head);
   const Bf16* query = layer.queries + int64_t{chunk.job.first_query + Lane() / 4} * layer.query_stride +
                       (chunk.head * GroupSize(layer) + member) * kHeadDim;
   uint4 upper[kVectors];
@@ -116,12 +116,12 @@ __global__ void __launch_bounds__(kSelectorThreads) PromptStatsKernel(const __gr
   });
 }
 
-// Leaves the sums of square roots in `evidence`. A candidate stays with one lane for all members of the group.
+// Leaves the sums of square roots in `roots`. A candidate stays with one lane for all members of the group.
 template <int kHeadDim, typename Element>
 __global__ void __launch_bounds__(kSelectorThreads) PromptRootsKernel(const __grid_constant__ SelectorLayer layer) {
   ForEachChunk(layer, [&](const Chunk& chunk) {
     if (!chunk.IsFromPrompt()) return;
-    float* roots = layer.scratch.evidence + chunk.Offset(0);
+    float* roots = layer.scratch.roots + chunk.Offset(0);
     for (int32_t member = 0; member < GroupSize(layer); ++member) {
       const float upper = LogNormaliser(layer, chunk, member, Lane() / 4);
       const float lower = LogNormaliser(layer, chunk, member, Lane() / 4 + 8);
@@ -142,74 +142,78 @@ __global__ void __launch_bounds__(kSelectorThreads) PromptRootsKernel(const __gr
   });
 }
 
-struct alignas(16) PageOfLogits {
-  uint32_t at[kRun];
-};
-
-__device__ Run RootsFromAttention(const SelectorLayer& layer, const Chunk& chunk, int32_t position) {
-  const SelectorJob& job = chunk.job;
-  const int32_t first_head = chunk.head * GroupSize(layer);
-  Run roots{};
-#pragma unroll 2
-  for (int32_t head = first_head; head < first_head + GroupSize(layer); ++head) {
-    // A run is one half of each word of its page.
-    const auto words = *reinterpret_cast<const PageOfLogits*>(
-        layer.recorded.logits + LogitOffset(job.scratch_token, job.length, layer.num_heads, head) +
-        position / kPageTokens * kPageTokens);
-    Run logits;
-#pragma unroll
-    for (int i = 0; i < kRun; ++i) logits[i] = LogitValue(words.at[i] >> (position % kPageTokens == 0 ? 0 : 16));
-    const float normaliser = layer.recorded.normalisers[job.row * layer.num_heads + head].candidates;
-#pragma unroll
-    for (int i = 0; i < kRun; ++i) roots[i] += Exp2(0.5F * (logits[i] - normaliser));
-  }
-  return roots;
-}
-
-// Leaves a decode row's sums in `evidence` too, for the ranks to add up.
+// Leaves a decode row's sums in `roots` too, for the ranks to add up.
 __global__ void __launch_bounds__(kSelectorThreads) DecodeRootsKernel(const __grid_constant__ SelectorLayer layer) {
   ForEachChunk(layer, [&](const Chunk& chunk) {
     if (chunk.IsFromPrompt() || chunk.OwnRun() >= chunk.end) return;
-    RootsFromAttention(layer, chunk, chunk.OwnRun()).Store(layer.scratch.evidence + chunk.Offset(chunk.OwnRun()));
+    RootsFromAttention(layer, chunk, chunk.OwnRun()).Store(layer.scratch.roots + chunk.Offset(chunk.OwnRun()));
   });
 }
 
-__device__ void WeighRun(const SelectorLayer& layer, const Chunk& chunk, int32_t position, bool has_roots,
+__device__ void WeighRun(const SelectorLayer& layer, const Chunk& chunk, const RunPrior& prior, bool has_roots,
                          float (&sums)[kFusionSums]) {
-  float* evidence = layer.scratch.evidence + chunk.Offset(position);
-  Run f = has_roots || chunk.IsFromPrompt() ? Run::Load(evidence) : RootsFromAttention(layer, chunk, position);
-  const Run r = PriorOfRun(layer, chunk, position);
+  const int32_t position = chunk.OwnRun();
+  const Run r = prior.OfHead(chunk.head);
+  const Run f = EvidenceOfRun(layer, chunk, position, has_roots);
 #pragma unroll
   for (int i = 0; i < kRun; ++i) {
-    f[i] = position + i >= chunk.job.policy.sink ? f[i] * f[i] : 0;
     sums[0] += f[i];
     sums[1] += r[i];
     sums[2] += f[i] * f[i];
     sums[3] += f[i] * r[i];
     sums[4] += r[i] * r[i];
   }
-  f.Store(evidence);
 }
 
-__global__ void __launch_bounds__(kSelectorThreads, 5)
+__global__ void __launch_bounds__(kSelectorThreads, 4)
     EvidenceKernel(const __grid_constant__ SelectorLayer layer, bool has_roots) {
-  __shared__ float of_warp[kSelectorWarps][kFusionSums];
-  ForEachChunk(layer, [&](const Chunk& chunk) {
+  const auto prepare = [&](const Chunk& chunk) {
+    return chunk.OwnRun() < chunk.end ? RunPrior(layer, chunk.job, chunk.OwnRun()) : RunPrior();
+  };
+  ForEachChunk(layer, prepare, [&](const Chunk& chunk, const RunPrior& prior) {
     float sums[kFusionSums] = {};
-    if (chunk.OwnRun() < chunk.end) WeighRun(layer, chunk, chunk.OwnRun(), has_roots, sums);
-    __syncthreads();
+    if (prior.Exists()) WeighRun(layer, chunk, prior, has_roots, sums);
+    float* target = layer.scratch.fusion_sums + (chunk.Entry(chunk.index) * kSelectorWarps + Warp()) * kFusionSums;
 #pragma unroll
     for (int i = 0; i < kFusionSums; ++i) {
       const float sum = WarpReduce(sums[i], Add{});
-      if (Lane() == 0) of_warp[Warp()][i] = sum;
-    }
-    __syncthreads();
-    if (threadIdx.x < kFusionSums) {
-      float sum = 0;
-      for (const auto& parts : of_warp) sum += parts[threadIdx.x];
-      layer.scratch.fusion_sums[chunk.Entry(chunk.index) * kFusionSums + threadIdx.x] = sum;
+      if (Lane() == 0) target[i] = sum;
     }
   });
+}
+
+// The summary is made after the logits are gone, so this keeps the run of each of its samples. The whole block calls
+// it.
+__device__ void KeepSampledRoots(const SelectorLayer& layer, const Chunk& head) {
+  const Policy& policy = head.job.policy;
+  const int32_t candidates = policy.NumCandidates(head.job.length);
+  if (policy.NumSummaries(head.job.length) == 0 || threadIdx.x >= NumSummarySamples(candidates)) return;
+  const int32_t position = (policy.sink + SampledCandidate(threadIdx.x, candidates)) / kRun * kRun;
+  RootsFromAttention(layer, head, position).Store(layer.scratch.roots + head.Offset(position));
+}
+
+// One block adds up the sums of one KV head of one job.
+__global__ void __launch_bounds__(kSelectorThreads)
+    FusionKernel(const __grid_constant__ SelectorLayer layer, bool has_roots) {
+  const JobList jobs(layer);
+  const int32_t kv_heads = layer.pool.layout.num_kv_heads;
+  for (int32_t item = blockIdx.x; item < jobs.NumJobs() * kv_heads; item += gridDim.x) {
+    const Chunk head{.job = jobs[item / kv_heads], .head = item % kv_heads, .num_kv_heads = kv_heads};
+    if (head.job.NumChunks() == 0) continue;
+    if (!has_roots && !head.IsFromPrompt()) KeepSampledRoots(layer, head);
+    float sums[kFusionSums] = {};
+#pragma unroll 3
+    for (int32_t part = threadIdx.x; part < head.job.NumChunks() * kSelectorWarps; part += kSelectorThreads) {
+      const int64_t entry = head.Entry(part / kSelectorWarps) * kSelectorWarps + part % kSelectorWarps;
+#pragma unroll
+      for (int i = 0; i < kFusionSums; ++i) sums[i] += layer.scratch.fusion_sums[entry * kFusionSums + i];
+    }
+#pragma unroll
+    for (float& sum : sums) sum = BlockReduce<kSelectorThreads>(sum, Add{});
+    if (threadIdx.x != 0) continue;
+    layer.scratch.fusions[head.Entry(0)] =
+        Fuse({sums[0], sums[1], sums[2], sums[3], sums[4]}, head.job.policy.prior_clip);
+  }
 }
 
 }  // namespace
@@ -225,9 +229,10 @@ void GatherEvidence(const SelectorLayer& layer, const SelectorExchanges& exchang
   if (shared) {
     Launch(DecodeRootsKernel, SelectorShape(), stream, layer);
     exchanges.sum_over_replicas(
-        {layer.scratch.evidence, static_cast<size_t>(exchanges.scratch_tokens * layer.pool.layout.num_kv_heads)});
+        {layer.scratch.roots, static_cast<size_t>(exchanges.scratch_tokens * layer.pool.layout.num_kv_heads)});
   }
   Launch(EvidenceKernel, SelectorShape(), stream, layer, shared);
+  Launch(FusionKernel, {dim3(Gpu().multiprocessors), kSelectorThreads}, stream, layer, shared);
 }
 
 }  // namespace sfi::cuda

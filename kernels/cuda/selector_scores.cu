@@ -13,21 +13,10 @@ static_assert(kNmsRadius % kRun == 0 && kMaxReach % kRun == 0 && kScoreThreads %
 // [index within the run][thread], which is free of bank conflicts.
 using Tile = float[kRun][kScoreThreads];
 
-// By the first warp alone: doubles are slow on some GPUs.
-__device__ Fusion FuseHead(const SelectorLayer& layer, const Chunk& chunk) {
-  float sums[kFusionSums] = {};
-#pragma unroll 3
-  for (int32_t index = Lane(); index < chunk.job.NumChunks(); index += kWarpSize) {
-#pragma unroll
-    for (int i = 0; i < kFusionSums; ++i) sums[i] += layer.scratch.fusion_sums[chunk.Entry(index) * kFusionSums + i];
-  }
-#pragma unroll
-  for (float& sum : sums) sum = WarpReduce(sum, Add{});
-  return Fuse({sums[0], sums[1], sums[2], sums[3], sums[4]}, chunk.job.policy.prior_clip);
-}
-
 // Averages each score with the largest of the `reach` before it and itself. `tails` has the largest of every run from
 // each index on, so a window is the tail of one run, some whole ones, and the head of this thread's.
+// kIsLong says that `reach` is at least a run, which spares the branches.
+template <bool kIsLong>
 __device__ Run Reach(const Run& scores, const Tile& tails, int32_t reach) {
   const uint32_t own = threadIdx.x;
   const uint32_t start = own * kRun - reach;
@@ -41,7 +30,7 @@ __device__ Run Reach(const Run& scores, const Tile& tails, int32_t reach) {
   for (int i = 0; i < kRun; ++i) {
     head = fmaxf(head, scores[i]);
     float largest = scores[i];
-    if (i < reach) {
+    if (kIsLong || i < reach) {
       const uint32_t run = (start + i) / kRun;
       largest = fmaxf(fmaxf(head, tails[(start + i) % kRun][run]), run < last_start_run ? from_earlier_run : between);
     } else {
@@ -72,20 +61,23 @@ __device__ Run SoftNms(const Run& scores, const Tile& all, float strength) {
   return result;
 }
 
-__global__ void __launch_bounds__(kScoreThreads, 4) ScoreKernel(const __grid_constant__ SelectorLayer layer) {
+__global__ void __launch_bounds__(kScoreThreads, 4)
+    ScoreKernel(const __grid_constant__ SelectorLayer layer, bool has_roots) {
   __shared__ Tile tile;
-  __shared__ Fusion fusion;
-  ForEachChunk(layer, [&](const Chunk& chunk) {
-    const Policy& policy = chunk.job.policy;
-    const int32_t position = chunk.OwnRun() - kRunsBefore * kRun;
+  const auto position_of = [](const Chunk& chunk) { return chunk.OwnRun() - kRunsBefore * kRun; };
+  const auto prepare = [&](const Chunk& chunk) {
+    const int32_t position = position_of(chunk);
     const bool exists = position >= 0 && position < chunk.job.EndCandidate() &&
-                        position + kRun > chunk.first - kNmsRadius - policy.reach;
-    Run scores = exists ? Run::Load(layer.scratch.evidence + chunk.Offset(position)) : Run{};
-    const Run prior = exists ? PriorOfRun(layer, chunk, position) : Run{};
-    if (Warp() == 0) {
-      const Fusion fused = FuseHead(layer, chunk);
-      if (Lane() == 0) fusion = fused;
-    }
+                        position + kRun > chunk.first - kNmsRadius - chunk.job.policy.reach;
+    return exists ? RunPrior(layer, chunk.job, position) : RunPrior();
+  };
+  ForEachChunk(layer, prepare, [&](const Chunk& chunk, const RunPrior& run_prior) {
+    const Policy& policy = chunk.job.policy;
+    const int32_t position = position_of(chunk);
+    const bool exists = run_prior.Exists();
+    const Fusion fusion = layer.scratch.fusions[chunk.Entry(0)];
+    Run scores = exists ? EvidenceOfRun(layer, chunk, position, has_roots) : Run{};
+    const Run prior = exists ? run_prior.OfHead(chunk.head) : Run{};
     __syncthreads();
     float tail = -INFINITY;
 #pragma unroll
@@ -94,7 +86,10 @@ __global__ void __launch_bounds__(kScoreThreads, 4) ScoreKernel(const __grid_con
       tile[i][threadIdx.x] = tail = fmaxf(tail, scores[i]);
     }
     __syncthreads();
-    if (position >= chunk.first - kNmsRadius) scores = Reach(scores, tile, policy.reach);
+    if (position >= chunk.first - kNmsRadius) {
+      scores =
+          policy.reach >= kRun ? Reach<true>(scores, tile, policy.reach) : Reach<false>(scores, tile, policy.reach);
+    }
     __syncthreads();
 #pragma unroll
     for (int i = 0; i < kRun; ++i) tile[i][threadIdx.x] = scores[i];
@@ -156,7 +151,7 @@ __global__ void __launch_bounds__(kSelectorThreads)
 }  // namespace
 
 void ScoreCandidates(const SelectorLayer& layer, const SelectorExchanges& exchanges, cudaStream_t stream) {
-  Launch(ScoreKernel, SelectorShape(kScoreThreads), stream, layer);
+  Launch(ScoreKernel, SelectorShape(kScoreThreads), stream, layer, exchanges.sum_over_replicas != nullptr);
   PooledScores pooled;
   if (exchanges.gather_from_ranks != nullptr) {
     Launch(PoolHeadsKernel, SelectorShape(), stream, layer);

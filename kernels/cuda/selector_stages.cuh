@@ -14,14 +14,52 @@
 // shared memory and 20K registers, so a block keeps to that.
 namespace sfi::cuda {
 
-inline constexpr int kSelectorThreads = 256;
+inline constexpr int kSelectorThreads = kSelectorWarps * kWarpSize;
 inline constexpr int kSelectorBlocks = 4;  // for each multiprocessor
-inline constexpr int kSelectorWarps = kSelectorThreads / kWarpSize;
 static_assert(kSelectorChunk <= kRun * kSelectorThreads && kSelectorChunk % kPageTokens == 0);
+
+// A job in one layer. Its scratch_token and first_chunk count the layers gathered before that one too.
+struct LayerJob : SelectorJob {
+  int32_t layer;
+  const LogNormalisers* normalisers;  // [num_heads]
+};
+
+// The jobs of a launch, layer by layer. There are none if its layer leaves them to a later one.
+class JobList {
+ public:
+  __device__ explicit JobList(const SelectorLayer& launch) : launch_(launch), header_(*launch.step.header) {
+    const int32_t place = header_.PlaceOfLayer(launch.layer);
+    const bool is_last = launch.layer + kSelectorLanes >= launch.pool.layout.num_layers;
+    num_layers_ = is_last || place + 1 == header_.gathered_layers ? place + 1 : 0;
+  }
+
+  __device__ int32_t NumJobs() const { return num_layers_ * header_.num_jobs; }
+  __device__ int32_t NumChunks() const { return num_layers_ * header_.num_chunks; }
+
+  __device__ LayerJob operator[](int32_t index) const { return At(index / header_.num_jobs, index % header_.num_jobs); }
+  __device__ LayerJob OfChunk(int32_t chunk) const {
+    const auto first_chunk = [this](int32_t index) { return launch_.step.jobs[index].first_chunk; };
+    return At(chunk / header_.num_chunks, LastAtMost(header_.num_jobs, chunk % header_.num_chunks, first_chunk));
+  }
+
+ private:
+  __device__ LayerJob At(int32_t place, int32_t index) const {
+    const int32_t layer = launch_.layer - (num_layers_ - 1 - place) * kSelectorLanes;
+    LayerJob job{launch_.step.OfLayer(layer).jobs[index], layer};
+    job.scratch_token += place * header_.scratch_tokens;
+    job.first_chunk += place * header_.num_chunks;
+    job.normalisers = launch_.recorded.normalisers + (place * launch_.step.max_samples + job.row) * launch_.num_heads;
+    return job;
+  }
+
+  const SelectorLayer& launch_;
+  StepHeader header_;
+  int32_t num_layers_;
+};
 
 // One KV head's chunk of one job's positions.
 struct Chunk {
-  SelectorJob job;
+  LayerJob job;
   int32_t head;
   int32_t index;  // within the job
   int32_t first;  // its positions, of which those below the policy's sink are no candidates
@@ -37,22 +75,29 @@ struct Chunk {
   __device__ int32_t OwnRun() const { return first + static_cast<int32_t>(threadIdx.x) * kRun; }
 };
 
-template <typename Work>
-__device__ void ForEachChunk(const SelectorLayer& layer, Work work) {
-  const StepHeader header = *layer.step.header;
+// A block takes a range of the chunks and heads. It calls work(chunk, shared) for each, where `shared` is what
+// prepare(chunk) gave for the first of its heads with the same positions.
+template <typename Prepare, typename Work>
+__device__ void ForEachChunk(const SelectorLayer& layer, Prepare prepare, Work work) {
+  const JobList jobs(layer);
   const int32_t kv_heads = layer.pool.layout.num_kv_heads;
-  for (int32_t item = blockIdx.x; item < header.num_chunks * kv_heads; item += gridDim.x) {
-    Chunk chunk;
-    chunk.num_kv_heads = kv_heads;
-    chunk.head = item % kv_heads;
-    const int32_t job =
-        LastAtMost(header.num_jobs, item / kv_heads, [&](int32_t index) { return layer.step.jobs[index].first_chunk; });
-    chunk.job = layer.step.jobs[job];
+  const int32_t per_block = CeilDiv<int32_t>(jobs.NumChunks() * kv_heads, gridDim.x);
+  int32_t item = blockIdx.x * per_block;
+  const int32_t end_item = Min(item + per_block, jobs.NumChunks() * kv_heads);
+  while (item < end_item) {
+    Chunk chunk{.job = jobs.OfChunk(item / kv_heads), .head = item % kv_heads, .num_kv_heads = kv_heads};
     chunk.index = item / kv_heads - chunk.job.first_chunk;
     chunk.first = chunk.index * kSelectorChunk;
     chunk.end = Min(chunk.first + kSelectorChunk, chunk.job.EndCandidate());
-    work(chunk);
+    const auto shared = prepare(chunk);
+    for (; chunk.head < kv_heads && item < end_item; ++chunk.head, ++item) work(chunk, shared);
   }
+}
+
+template <typename Work>
+__device__ void ForEachChunk(const SelectorLayer& layer, Work work) {
+  ForEachChunk(
+      layer, [](const Chunk&) { return 0; }, [&](const Chunk& chunk, int) { work(chunk); });
 }
 
 struct alignas(16) Run {
@@ -75,10 +120,10 @@ __device__ __forceinline__ int32_t ScoreBin(uint32_t key) {
 }
 
 __device__ inline uint16_t RunBin(int32_t sink, int32_t position, const Run& run) {
-  uint32_t best = 0;
+  float best = -INFINITY;
 #pragma unroll
-  for (int i = 0; i < kRun; ++i) best = Max(best, ScoreKey(sink, position + i, run[i]));
-  return ScoreBin(best);
+  for (int i = 0; i < kRun; ++i) best = position + i < sink ? best : fmaxf(best, run[i]);
+  return ScoreBin(ScoreKey(sink, position + kRun - 1, best));
 }
 
 __device__ inline void StoreScores(const SelectorLayer& layer, const Chunk& chunk, int32_t position, const Run& run,
@@ -91,30 +136,78 @@ __device__ inline int32_t GroupSize(const SelectorLayer& layer) {
   return layer.num_heads / layer.pool.layout.num_kv_heads;
 }
 
-__device__ inline int64_t ContextCell(const SelectorLayer& layer, int32_t slot, int32_t position, int32_t head) {
-  return layer.pool.layout.Cell(layer.layer, layer.slots.ContextPages(slot)[position / kPageTokens], head);
+__device__ inline int64_t ContextCell(const SelectorLayer& layer, const LayerJob& job, int32_t position, int32_t head) {
+  return layer.pool.layout.Cell(job.layer, layer.slots.ContextPages(job.slot)[position / kPageTokens], head);
 }
 
 __device__ __forceinline__ float LogitValue(RecordedLogit bits) { return __half2float(__ushort_as_half(bits)); }
 
-// Unnormalised, and zero in the sink. Two stages compute it, which is quicker than passing it through memory.
-__device__ inline Run PriorOfRun(const SelectorLayer& layer, const Chunk& chunk, int32_t position) {
-  const int64_t cell = ContextCell(layer, chunk.job.slot, position, chunk.head);
-  Run prior = Run::Load(&layer.pool.tags[KvLayout::TagOffset(cell, position % kPageTokens)].key_norm);
-  const int32_t count = chunk.job.policy.NumCandidates(chunk.job.length);
+struct alignas(16) PageOfLogits {
+  uint32_t at[kRun];
+};
+
+__device__ inline Run RootsFromAttention(const SelectorLayer& layer, const Chunk& chunk, int32_t position) {
+  const LayerJob& job = chunk.job;
+  const int32_t first_head = chunk.head * GroupSize(layer);
+  Run roots{};
+#pragma unroll 2
+  for (int32_t head = first_head; head < first_head + GroupSize(layer); ++head) {
+    // A run is one half of each word of its page.
+    const auto words = *reinterpret_cast<const PageOfLogits*>(
+        layer.recorded.logits + LogitOffset(job.scratch_token, job.length, layer.num_heads, head) +
+        position / kPageTokens * kPageTokens);
+    Run logits;
 #pragma unroll
-  for (int i = 0; i < kRun; ++i) {
-    const int32_t candidate = position + i - chunk.job.policy.sink;
-    prior[i] = candidate >= 0 ? UnnormalisedPrior(prior[i], candidate, count) : 0;
+    for (int i = 0; i < kRun; ++i) logits[i] = LogitValue(words.at[i] >> (position % kPageTokens == 0 ? 0 : 16));
+    const float normaliser = job.normalisers[head].candidates;
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) roots[i] += Exp2(0.5F * (logits[i] - normaliser));
   }
-  return prior;
+  return roots;
 }
+
+// Unnormalised. Two stages compute it from a decode row's logits, since a write costs several reads.
+__device__ inline Run EvidenceOfRun(const SelectorLayer& layer, const Chunk& chunk, int32_t position, bool has_roots) {
+  Run evidence = has_roots || chunk.IsFromPrompt() ? Run::Load(layer.scratch.roots + chunk.Offset(position))
+                                                   : RootsFromAttention(layer, chunk, position);
+#pragma unroll
+  for (int i = 0; i < kRun; ++i) evidence[i] = position + i >= chunk.job.policy.sink ? evidence[i] * evidence[i] : 0;
+  return evidence;
+}
+
+// The prior of a run's positions: unnormalised, and zero in the sink. Two stages compute it, which is quicker than
+// passing it through memory.
+class RunPrior {
+ public:
+  RunPrior() = default;
+  __device__ RunPrior(const SelectorLayer& layer, const LayerJob& job, int32_t position)
+      : tags_(layer.pool.tags + KvLayout::TagOffset(ContextCell(layer, job, position, 0), position % kPageTokens)) {
+    const int32_t count = job.policy.NumCandidates(job.length);
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) {
+      const int32_t candidate = position + i - job.policy.sink;
+      of_positions_[i] = candidate >= 0 ? PositionPrior(candidate, count) : 0;
+    }
+  }
+
+  __device__ bool Exists() const { return tags_ != nullptr; }
+  __device__ Run OfHead(int32_t head) const {
+    Run prior = Run::Load(&tags_[head * kPageTokens].key_norm);
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) prior[i] = UnnormalisedPrior(prior[i], of_positions_[i]);
+    return prior;
+  }
+
+ private:
+  const TokenTag* tags_ = nullptr;  // of the first head
+  Run of_positions_{};
+};
 
 inline LaunchShape SelectorShape(int32_t threads = kSelectorThreads) {
   return {dim3(kSelectorBlocks * Gpu().multiprocessors), threads};
 }
 
-// Writes `evidence` and `fusion_sums`.
+// Writes `roots` and `fusions`.
 void GatherEvidence(const SelectorLayer& layer, const SelectorExchanges& exchanges, cudaStream_t stream);
 // Fusion, reach, soft-NMS and cross-head exclusivity: writes the final scores and `run_bins`.
 void ScoreCandidates(const SelectorLayer& layer, const SelectorExchanges& exchanges, cudaStream_t stream);

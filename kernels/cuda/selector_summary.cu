@@ -16,7 +16,7 @@ struct Sample {
 };
 
 // The whole block calls it.
-__device__ Sample OwnSample(const SelectorLayer& layer, const SelectorJob& job, int32_t head) {
+__device__ Sample OwnSample(const SelectorLayer& layer, const LayerJob& job, int32_t head) {
   __shared__ int32_t sampled[kSelectorThreads];
   __shared__ bool left_out[kSelectorThreads];
   const Policy& policy = job.policy;
@@ -25,8 +25,8 @@ __device__ Sample OwnSample(const SelectorLayer& layer, const SelectorJob& job, 
   const auto own = static_cast<int32_t>(threadIdx.x);
   const int32_t position = policy.sink + SampledCandidate(Min(own, samples - 1), candidates);
   const int64_t offset = PositionOffset(job, layer.pool.layout.num_kv_heads, head);
-  const float evidence = layer.scratch.evidence[offset + position];
-  const int64_t cell = ContextCell(layer, job.slot, position, head);
+  const float root = layer.scratch.roots[offset + position];
+  const int64_t cell = ContextCell(layer, job, position, head);
   sampled[own] = position;
   left_out[own] = own < samples;
   __syncthreads();
@@ -44,7 +44,7 @@ __device__ Sample OwnSample(const SelectorLayer& layer, const SelectorJob& job, 
     }
   }
   __syncthreads();
-  return {cell, position % kPageTokens, left_out[own] ? evidence : 0};
+  return {cell, position % kPageTokens, left_out[own] ? root * root : 0};
 }
 
 // A lane's share of a token. The first half of a warp has the key, and the second the value.
@@ -121,8 +121,9 @@ template <int kHeadDim, typename Element>
 __global__ void __launch_bounds__(kSelectorThreads, 3) SummaryKernel(const __grid_constant__ SelectorLayer layer) {
   const KvPool& pool = layer.pool;
   const int32_t kv_heads = pool.layout.num_kv_heads;
-  for (int32_t item = blockIdx.x; item < layer.step.header->num_jobs * kv_heads; item += gridDim.x) {
-    const SelectorJob job = layer.step.jobs[item / kv_heads];
+  const JobList jobs(layer);
+  for (int32_t item = blockIdx.x; item < jobs.NumJobs() * kv_heads; item += gridDim.x) {
+    const LayerJob job = jobs[item / kv_heads];
     if (job.policy.NumSummaries(job.length) == 0) continue;
     const int32_t head = item % kv_heads;
     const int32_t place = job.policy.NumPacked(job.length);
@@ -135,7 +136,7 @@ __global__ void __launch_bounds__(kSelectorThreads, 3) SummaryKernel(const __gri
     const HeadVector<kHeadDim> mean = SumOverBlock(SumOverWarp<kHeadDim, Element>(pool, own, weight));
     if (Warp() > 1) continue;
 
-    const int64_t cell = pool.layout.Cell(layer.layer, page, head);
+    const int64_t cell = pool.layout.Cell(job.layer, page, head);
     if (Warp() == 1) {
       CacheValue<Element>(mean, pool, cell, place % kPageTokens);
       continue;

@@ -11,7 +11,7 @@ constexpr int kWarps = kThreads / kWarpSize;
 
 // One job's and KV head's share of the scratch.
 struct Head {
-  const SelectorJob& job;
+  const LayerJob& job;
   int32_t index;
   float* scores;
   uint16_t* run_bins;
@@ -20,7 +20,7 @@ struct Head {
 
   __device__ PackedTag PackedAt(const SelectorLayer& layer, int32_t place) const {
     const int64_t cell =
-        layer.pool.layout.Cell(layer.layer, layer.slots.PackedPages(job.slot)[place / kPageTokens], index);
+        layer.pool.layout.Cell(job.layer, layer.slots.PackedPages(job.slot)[place / kPageTokens], index);
     return layer.pool.tags[KvLayout::TagOffset(cell, place % kPageTokens)].packed;
   }
 };
@@ -29,7 +29,7 @@ struct Head {
 template <typename PositionOf>
 __device__ float ShareInView(const SelectorLayer& layer, const Head& head, const FastView& view,
                              PositionOf position_of) {
-  const SelectorJob& job = head.job;
+  const LayerJob& job = head.job;
   const int32_t count = view.packed_tokens + job.length - view.window_start;
   constexpr int kBatch = 5;  // loads in flight
   float held = 0;
@@ -44,7 +44,7 @@ __device__ float ShareInView(const SelectorLayer& layer, const Head& head, const
     for (int32_t query = head.index * GroupSize(layer); query < (head.index + 1) * GroupSize(layer); ++query) {
       const RecordedLogit* logits =
           layer.recorded.logits + LogitOffset(job.scratch_token, job.length, layer.num_heads, query);
-      const float normaliser = layer.recorded.normalisers[job.row * layer.num_heads + query].context;
+      const float normaliser = job.normalisers[query].context;
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
         const float weight = Exp2(LogitValue(logits[RecordedPlace(positions[i])]) - normaliser);
@@ -69,7 +69,7 @@ __device__ float AddCoverage(const SelectorLayer& layer, const Head& head) {
 }
 
 __device__ void UpdateDrift(const SelectorLayer& layer, const Head& head, const int32_t* chosen, float outgoing_share) {
-  const SelectorJob& job = head.job;
+  const LayerJob& job = head.job;
   const KvLayout& layout = layer.pool.layout;
   __syncthreads();
   const float share = ShareInView(layer, head, ViewOfFastStep(job.policy, job.length, job.length), [&](int32_t place) {
@@ -77,7 +77,7 @@ __device__ void UpdateDrift(const SelectorLayer& layer, const Head& head, const 
   });
   if (threadIdx.x != 0) return;
   float& drift =
-      layer.slots.drifts[(int64_t{job.slot} * layout.num_layers + layer.layer) * layout.num_kv_heads + head.index];
+      layer.slots.drifts[(int64_t{job.slot} * layout.num_layers + job.layer) * layout.num_kv_heads + head.index];
   drift = NextDrift(drift, share, outgoing_share);
 }
 
@@ -229,8 +229,14 @@ __device__ void Choose(const Head& head, int32_t k, int32_t* chosen) {
 __global__ void __launch_bounds__(kThreads, 3) ChooseKernel(const __grid_constant__ SelectorLayer layer) {
   const int32_t kv_heads = layer.pool.layout.num_kv_heads;
   const SelectorScratch& scratch = layer.scratch;
-  for (int32_t item = blockIdx.x; item < layer.step.header->num_jobs * kv_heads; item += gridDim.x) {
-    const SelectorJob& job = layer.step.jobs[item / kv_heads];
+  const JobList jobs(layer);
+  // In shared memory, since there are few registers.
+  alignas(LayerJob) __shared__ char job_bytes[sizeof(LayerJob)];
+  auto& job = reinterpret_cast<LayerJob&>(job_bytes);
+  for (int32_t item = blockIdx.x; item < jobs.NumJobs() * kv_heads; item += gridDim.x) {
+    __syncthreads();
+    if (threadIdx.x == 0) job = jobs[item / kv_heads];
+    __syncthreads();
     const int64_t offset = PositionOffset(job, kv_heads, item % kv_heads);
     const Head head{job,
                     item % kv_heads,

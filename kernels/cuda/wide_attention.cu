@@ -49,6 +49,7 @@ __global__ void __launch_bounds__(kThreads) MergeKernel(const __grid_constant__ 
   if (blockIdx.x >= header.num_decode_tokens) return WaitForPrevious();
   const RowSpan span = layer.step.spans[layer.step.rows[blockIdx.x].place.decode_row];
   const int32_t last_block = (span.end_unit - 1) / header.units_per_block;
+  LogNormalisers* normalisers = layer.OwnRecord().normalisers;
   WaitForPrevious();
 
   MergedSlice merged;
@@ -67,7 +68,7 @@ __global__ void __launch_bounds__(kThreads) MergeKernel(const __grid_constant__ 
   }
   const int64_t head = int64_t{blockIdx.x} * layer.num_heads + blockIdx.y;
   merged.StoreNormalised(layer.output + head * kHeadDim + 4 * threadIdx.x, layer.transform.sinks, blockIdx.y);
-  if (threadIdx.x == 0) layer.recorded.normalisers[head] = merged.Normalisers();
+  if (threadIdx.x == 0) normalisers[head] = merged.Normalisers();
 }
 
 dim3 Grid(int32_t num_heads, const KvLayout& layout) {

@@ -142,15 +142,15 @@ __device__ __forceinline__ void Amend(const DecodeLayer& layer, const Piece& pie
 
 // Leaves the logits of the row's first token for the Selector. Its columns are the first of warp 0.
 template <int kHeadDim>
-__device__ __forceinline__ void Record(const DecodeLayer& layer, const Piece& piece, int32_t round,
-                                       const WarpgroupTile& dots) {
+__device__ __forceinline__ void Record(const DecodeLayer& layer, const Piece& piece, RecordedLogit* logits,
+                                       int32_t round, const WarpgroupTile& dots) {
   if (dots.Row(0) >= piece.segment.num_heads) return;
   const StepRow& row = piece.row;
   const int32_t position = piece.PositionOf(round);
   const int32_t keys =
       Min(RoundUp(row.length, kPageTokens) - position, (piece.kv_split.end_item - round) * kPageTokens);
   RecordedLogit* target =
-      layer.recorded.logits + position +
+      logits + position +
       LogitOffset(row.scratch_token, row.length, layer.num_heads, piece.segment.first_head + dots.Row(0));
   ForEachSum([&](int i) {
     // Sum i + 1 is the next key's, and sum i + 4 that of the key 8 further on.
@@ -184,6 +184,7 @@ __device__ __forceinline__ void AttendInTiles(const Wide& wide, const Piece& pie
   auto pages = StartPages<Stream>(layer, piece, shared + own_lines);
   LoadQueries<kHeadDim, kTiles>(layer, piece, queries);
   const bool records = Warp() == 0 && IsRefresh(piece.row.kind);
+  RecordedLogit* logits = records ? layer.OwnRecord().logits : nullptr;
   TileSoftmax<kHeadDim> softmax[kTiles];
 
   for (int32_t round = piece.kv_split.first_item; round < piece.kv_split.end_item; round += kAttentionWarps) {
@@ -209,7 +210,7 @@ __device__ __forceinline__ void AttendInTiles(const Wide& wide, const Piece& pie
       }
       WaitForProducts();
       dots.Pin();
-      if (tile == 0 && records) Record<kHeadDim>(layer, piece, round, dots);
+      if (tile == 0 && records) Record<kHeadDim>(layer, piece, logits, round, dots);
       Amend<kHeadDim>(layer, piece, round, mask, tile * kTileLines, dots);
       softmax[tile].Weigh(dots);
       if (tile == 0 && records) softmax[0].sums[0].of_candidates += WeightOfCandidates(piece, round, dots);

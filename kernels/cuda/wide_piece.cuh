@@ -74,7 +74,7 @@ template <typename Stream>
 __device__ Stream StartPages(const DecodeLayer& layer, const Piece& piece, char* ring) {
   const int32_t end_fetched = piece.kv_split.first_item + Stream::kStages * kAttentionWarps;
   if (Min(end_fetched, piece.kv_split.end_item) > piece.FirstNewItem()) WaitForPrevious();
-  Stream pages(layer, piece.kv_split, ring);
+  Stream pages(layer, PageList(layer, piece.kv_split), ring);
   WaitForPrevious();
   return pages;
 }

@@ -169,24 +169,25 @@ void ExecutorTest::SetUp() {
   for (int32_t token = 0; token < shape.vocab_size; ++token) {
     if (IsBoundaryToken(token)) options_.boundary_tokens.push_back(token);
   }
-  config_ = {.architecture = shape.name,
-             .layers = std::vector<LayerSpec>(
-                 2, {.qkv_bias = shape.qkv_bias, .qk_norm = shape.qk_norm, .has_experts = shape.experts > 0}),
-             .hidden_size = shape.hidden_size,
-             .intermediate_size = shape.mlp_width,
-             .num_heads = shape.heads,
-             .num_kv_heads = shape.kv_heads,
-             .head_dim = shape.head_dim,
-             .vocab_size = shape.vocab_size,
-             .max_context = kTestContext,
-             .norm_epsilon = 1e-6F,
-             .tied_embeddings = shape.tied,
-             .rotary = PlainRotary(shape.head_dim, 1e5),
-             .experts = {.count = shape.experts,
-                         .per_token = 2,
-                         .intermediate_size = shape.mlp_width,
-                         .router = {.normalise = true}},
-             .quantization = {.scheme = shape.weights}};
+  config_ = {
+      .architecture = shape.name,
+      .layers = std::vector<LayerSpec>(
+          shape.layers, {.qkv_bias = shape.qkv_bias, .qk_norm = shape.qk_norm, .has_experts = shape.experts > 0}),
+      .hidden_size = shape.hidden_size,
+      .intermediate_size = shape.mlp_width,
+      .num_heads = shape.heads,
+      .num_kv_heads = shape.kv_heads,
+      .head_dim = shape.head_dim,
+      .vocab_size = shape.vocab_size,
+      .max_context = kTestContext,
+      .norm_epsilon = 1e-6F,
+      .tied_embeddings = shape.tied,
+      .rotary = PlainRotary(shape.head_dim, 1e5),
+      .experts = {.count = shape.experts,
+                  .per_token = 2,
+                  .intermediate_size = shape.mlp_width,
+                  .router = {.normalise = true}},
+      .quantization = {.scheme = shape.weights}};
   if (shape.like_glm) {
     config_.rotary = PlainRotary(shape.head_dim / 2, 1e5);
     config_.experts.shared_size = shape.mlp_width;

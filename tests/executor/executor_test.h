@@ -39,6 +39,7 @@ struct ModelShape {
   bool like_gpt_oss = false;  // windows too, with sinks, biases and clamped experts
   int32_t shared_widths = 1;  // of a shared expert, in routed ones; a GPU holds it with them only if it is 1
   int32_t ranks = 1;
+  int32_t layers = 2;  // unless its family has layers of several kinds
 };
 
 using Target = std::tuple<Device, ModelShape>;

@@ -1,7 +1,9 @@
 #include "worker/cuda/decode_graphs.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
+#include <iterator>
 #include <vector>
 
 #include "kernels/cuda/begin_step.h"
@@ -22,8 +24,13 @@ int32_t WideBatchSize(int32_t tokens) {
   return RoundUp(tokens, octave < 16 ? 4 : std::max(octave / 4, 8));
 }
 
-BatchShape DecodeBatch(int32_t rows, bool heavy) {
-  return {.decode_rows = rows, .decode_tokens = rows, .sampling_rows = rows, .may_be_long = heavy, .may_select = heavy};
+BatchShape DecodeBatch(int32_t rows, StepWeight weight) {
+  return {.decode_rows = rows,
+          .decode_tokens = rows,
+          .sampling_rows = rows,
+          .may_be_long = weight != StepWeight::kLight,
+          .may_select = weight != StepWeight::kLight,
+          .gathers_all_layers = weight == StepWeight::kGathered};
 }
 
 Graph CreateGraph() {
@@ -54,34 +61,36 @@ std::vector<cudaGraphNode_t> CaptureInto(cudaGraph_t graph, cudaStream_t stream,
   return last;
 }
 
-Graph BuildGraph(const ForwardPass& forward, const Step& step, int32_t rows, cudaStream_t stream) {
+Graph BuildGraph(const ForwardPass& forward, const DeviceState& state, int32_t rows, cudaStream_t stream) {
+  constexpr std::array kWeights{StepWeight::kLight, StepWeight::kGathered, StepWeight::kHeavy};
   Graph owner = CreateGraph();
   cudaGraph_t graph = owner.get();
   cudaGraphNodeParams branch{};
   branch.type = cudaGraphNodeTypeConditional;
-  branch.conditional.type = cudaGraphCondTypeIf;
-  branch.conditional.size = 2;
+  branch.conditional.type = cudaGraphCondTypeSwitch;
+  branch.conditional.size = kWeights.size();
   SFI_CUDA_CHECK(cudaGraphConditionalHandleCreate(&branch.conditional.handle, graph));
 
-  const std::vector<cudaGraphNode_t> before = CaptureInto(graph, stream, [&] {
-    SetIfHeavy(branch.conditional.handle, step, stream);
-    forward.FindEchoes(rows);
-  });
+  // Separate captures do not wait for each other.
+  std::vector<cudaGraphNode_t> before = CaptureInto(graph, stream, [&] { forward.FindEchoes(rows); });
+  const auto weigh = [&] { WeighStep(branch.conditional.handle, state.step, state.pool.layout.num_layers, stream); };
+  std::ranges::copy(CaptureInto(graph, stream, weigh), std::back_inserter(before));
   cudaGraphNode_t node = nullptr;
   SFI_CUDA_CHECK(cudaGraphAddNode(&node, graph, before.data(), nullptr, before.size(), &branch));
-  for (const bool heavy : {true, false}) {
-    CaptureInto(branch.conditional.phGraph_out[heavy ? 0 : 1], stream, [&] { forward.Run(DecodeBatch(rows, heavy)); });
+  for (const StepWeight weight : kWeights) {
+    CaptureInto(branch.conditional.phGraph_out[static_cast<size_t>(weight)], stream,
+                [&] { forward.Run(DecodeBatch(rows, weight)); });
   }
   return owner;
 }
 
 }  // namespace
 
-DecodeGraphs::DecodeGraphs(const ForwardPass& forward, const Step& step, int32_t max_rows, cudaStream_t stream)
+DecodeGraphs::DecodeGraphs(const ForwardPass& forward, const DeviceState& state, int32_t max_rows, cudaStream_t stream)
     : stream_(stream) {
   for (int32_t rows = 0; rows < max_rows;) {
     rows = std::min(NextBatchSize(rows), max_rows);
-    by_rows_.emplace(rows, Instantiate(BuildGraph(forward, step, rows, stream), stream));
+    by_rows_.emplace(rows, Instantiate(BuildGraph(forward, state, rows, stream), stream));
   }
 }
 
@@ -104,7 +113,7 @@ void LateGraphs::Run(BatchShape batch) {
   } else {
     int32_t padded = 0;
     while (padded < batch.decode_rows) padded = std::min(NextBatchSize(padded), max_rows_);
-    batch = DecodeBatch(padded, batch.may_select || batch.may_be_long);
+    batch = DecodeBatch(padded, batch.may_select || batch.may_be_long ? StepWeight::kHeavy : StepWeight::kLight);
   }
   ExecutableGraph& executable = made_[{batch.decode_tokens, batch.is_wide, batch.may_select}];
   if (executable != nullptr) {

@@ -11,11 +11,11 @@ namespace sfi::cuda {
 using ExecutableGraph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
 
 // The forward pass of a step that has only decode rows of one token, as one CUDA graph for each of a few batch sizes. A
-// graph holds the layers twice, and the GPU picks one: a short step pays nothing for the Selector or a long step's
-// larger grid.
+// graph holds the layers once for each StepWeight, and the GPU picks one: a short step pays nothing for the Selector or
+// a long step's larger grid.
 class DecodeGraphs {
  public:
-  DecodeGraphs(const ForwardPass& forward, const Step& step, int32_t max_rows, cudaStream_t stream);
+  DecodeGraphs(const ForwardPass& forward, const DeviceState& state, int32_t max_rows, cudaStream_t stream);
 
   // Replays the smallest graph that holds `rows`.
   void Run(int32_t rows) const;

@@ -206,20 +206,22 @@ void AllocatePool(const ModelConfig& config, const WorkerOptions& options, const
   if (options.kv_type == KvType::kFp8)
     state.pool.scales = memory.Allocate<TokenScales>(layout.NumCells() * kPageTokens);
   for (RecordedAttention& recorded : state.recorded) {
-    recorded = {memory.Allocate<RecordedLogit>(limits.selector_tokens * config.num_heads),
-                memory.Allocate<LogNormalisers>(SamplingRows(limits) * config.num_heads)};
+    recorded = {
+        memory.Allocate<RecordedLogit>(limits.selector_tokens * config.num_heads),
+        memory.Allocate<LogNormalisers>(LayersPerLane(layout.num_layers) * SamplingRows(limits) * config.num_heads)};
   }
   const int64_t candidates = limits.selector_tokens * config.num_kv_heads;
   const int64_t chunks = SelectorScratch::MaxChunks(limits.selector_tokens, limits.max_num_seqs) * config.num_kv_heads;
   for (SelectorScratch& scratch : state.selector) {
     scratch = {
-        .evidence = memory.Allocate<float>(candidates),
+        .roots = memory.Allocate<float>(candidates),
         .spare = memory.Allocate<float>(candidates),
         .scores = memory.Allocate<float>(candidates),
         .run_bins = memory.Allocate<uint16_t>(candidates / kRun),
         .listed_runs = memory.Allocate<int32_t>(candidates / kRun),
         .prompt_stats = memory.Allocate<float2>(chunks * config.group_size() * kPromptQueries),
-        .fusion_sums = memory.Allocate<float>(chunks * kFusionSums),
+        .fusion_sums = memory.Allocate<float>(chunks * kSelectorWarps * kFusionSums),
+        .fusions = memory.Allocate<Fusion>(chunks),
     };
   }
   state.gathered_scores =

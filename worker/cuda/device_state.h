@@ -19,9 +19,6 @@
 
 namespace sfi::cuda {
 
-// A layer's selection runs under the next layers, so all that it uses exists twice, and layers take turns.
-inline constexpr int kSelectorLanes = 2;
-
 // Up to `gated`, each is [batch token][...]. `logits` is [sampling row][vocab_size].
 struct Activations {
   float* residual;

@@ -92,7 +92,11 @@ void ForwardPass::AttendToPages(const BatchShape& batch, int32_t layer, int32_t 
   }
   if (batch.is_wide) WideAttention(decode, batch.decode_tokens, state_.wide_partials, stream_);
   if (batch.prefill != nullptr) batch.prefill->Attend(kv_index, qkv, transform.sinks, x.attended);
-  if (batch.may_select) StartSelection(batch, kv_index);
+  if (SelectsAfter(batch, kv_index)) StartSelection(batch, kv_index);
+}
+
+bool ForwardPass::SelectsAfter(const BatchShape& batch, int32_t kv_index) const {
+  return batch.may_select && (!batch.gathers_all_layers || kv_index + kSelectorLanes >= config_.num_kv_layers());
 }
 
 // Exchanges all keep to the main stream, so that every rank makes them in one order.
@@ -105,7 +109,7 @@ void ForwardPass::StartSelection(const BatchShape& batch, int32_t kv_index) cons
   const SelectorLayer selection{
       .pool = state_.pool,
       .slots = state_.slots,
-      .step = state_.step.WithJobsOfLayer(kv_index),
+      .step = state_.step,
       .scratch = state_.selector[turn],
       .recorded = state_.recorded[turn],
       .queries = batch.prompt_selects ? state_.activations.qkv[turn] : nullptr,
@@ -124,7 +128,7 @@ void ForwardPass::StartSelection(const BatchShape& batch, int32_t kv_index) cons
 }
 
 void ForwardPass::AwaitSelection(const BatchShape& batch, int32_t kv_index) const {
-  if (!OverlapsSelection(batch) || kv_index < 0) return;
+  if (!OverlapsSelection(batch) || kv_index < 0 || !SelectsAfter(batch, kv_index)) return;
   SFI_CUDA_CHECK(cudaStreamWaitEvent(stream_, lanes_[kv_index % kSelectorLanes].selected.get()));
 }
 

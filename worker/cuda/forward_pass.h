@@ -22,6 +22,7 @@ struct BatchShape {
   const PrefillBatch* prefill = nullptr;
   bool may_be_long = true;  // see StepHeader::is_long
   bool may_select = false;
+  bool gathers_all_layers = false;  // see StepWeight
   bool prompt_selects = false;
   SelectorExchanges selector_exchanges{};
 
@@ -76,6 +77,7 @@ class ForwardPass {
   void RunExperts(const BatchShape& batch, const DeviceLayer& layer, Activation activation,
                   const Bf16* next_gain) const;
   void ComputeLogits(const BatchShape& batch) const;
+  bool SelectsAfter(const BatchShape& batch, int32_t kv_index) const;
   bool OverlapsSelection(const BatchShape& batch) const;
   void StartSelection(const BatchShape& batch, int32_t kv_index) const;
   void AwaitSelection(const BatchShape& batch, int32_t kv_index) const;

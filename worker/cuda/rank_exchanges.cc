@@ -24,7 +24,7 @@ SelectorExchanges RankExchanges::ForSelection(const StepHeader& header) const {
   SelectorExchanges exchanges{
       .scratch_tokens = header.scratch_tokens, .ranks = links_.all->size(), .replicas = links_.replicas->size()};
   if (header.num_jobs > 0 && exchanges.replicas > 1) {
-    exchanges.sum_over_replicas = [this](std::span<float> evidence) { links_.replicas->AllReduce(evidence); };
+    exchanges.sum_over_replicas = [this](std::span<float> roots) { links_.replicas->AllReduce(roots); };
   }
   if (header.any_exclusivity && exchanges.ranks > exchanges.replicas) {
     exchanges.gather_from_ranks = [this](std::span<const float> own) {
