@@ -67,9 +67,11 @@ __device__ StepRow AdvanceRow(const PlannedRow& planned, const Slots& slots, con
 
 // A prompt's job reads its layer's queries, which do not last.
 __device__ int32_t GatheredLayers(const StepInput& input, const StepHeader& header, bool any_from_prompt) {
-  if (header.num_jobs == 0 || any_from_prompt) return 1;
-  const int32_t by_heads = kMaxGatheredHeads / (header.num_jobs * input.num_kv_heads);
-  return Max(static_cast<int32_t>(Min<int64_t>(input.gather_tokens / header.scratch_tokens, by_heads)), 1);
+  constexpr int32_t kManyHeads = 32;  // from which a layer's selection is better hidden under the next layer
+  const int32_t heads = header.num_jobs * input.num_kv_heads;
+  if (heads == 0 || heads >= kManyHeads || any_from_prompt) return 1;
+  return Max(static_cast<int32_t>(Min<int64_t>(input.gather_tokens / header.scratch_tokens, kMaxGatheredHeads / heads)),
+             1);
 }
 
 // Advances the rows, and lists those that select with their shares of the scratch.
@@ -160,10 +162,9 @@ __device__ void PlanAttention(const StepInput& input, const Step& step, int32_t 
   for (int32_t block = threadIdx.x; block < kLongStepBlocks * multiprocessors; block += kThreads) {
     const int32_t first = Min(block * split.items_per_block, items);
     const int32_t row = LastAtMost(num_rows, first, [&](int32_t index) { return step.first_item[index]; });
-    step.kv_splits[block] = {{step.rows[row], row, step.first_item[row], step.first_item[row + 1]},
-                             first,
-                             Min(first + split.items_per_block, items),
-                             split.items_per_block};
+    const RowItems of_row{step.rows[row], row, step.first_item[row], step.first_item[row + 1]};
+    step.kv_splits[block] = {of_row, Segment::Of(of_row, first, input.num_kv_heads, input.group_size), first,
+                             Min(first + split.items_per_block, items), split.items_per_block};
   }
 }
 

@@ -37,8 +37,9 @@ struct SharedLayout {
 // it holds whatever would take instructions later.
 template <int kHeadDim>
 struct Piece {
-  __device__ Piece(const DecodeLayer& layer, const RowItems& items, int32_t item, const KvSplit& kv_split)
-      : segment(Segment::Of(layer, items, item)),
+  __device__ Piece(const DecodeLayer& layer, const RowItems& items, const Segment& own, int32_t item,
+                   const KvSplit& kv_split)
+      : segment(own),
         row(items.row),
         merger(layer, segment, kv_split.items_per_block, IsRefresh(row.kind)),
         recorder(layer, row, segment, /*has_first_token=*/true),
@@ -79,11 +80,11 @@ struct Piece {
 };
 
 // Norms and rotates the queries into shared memory, with a block barrier after them. The piece with the newest page
-// also gets the new key and value.
-template <int kHeadDim, typename Element>
+// also gets the new key and value. while_loading() is called once their loads have been issued.
+template <int kHeadDim, typename Element, typename Meanwhile>
 __device__ void PrepareVectors(const DecodeLayer& layer, const Piece<kHeadDim>& piece,
                                const HeadVector<kHeadDim>& query_gain, const HeadVector<kHeadDim>& key_gain,
-                               Bf16* vectors) {
+                               Bf16* vectors, Meanwhile while_loading) {
   using Vector = HeadVector<kHeadDim>;
   using Layout = SharedLayout<kHeadDim, Element>;
   constexpr int kQueriesPerWarp = CeilDiv(kTileHeads, kAttentionWarps);
@@ -99,6 +100,7 @@ __device__ void PrepareVectors(const DecodeLayer& layer, const Piece<kHeadDim>& 
   Vector fresh = Vector::LoadIfAny(piece.fresh);
   const Vector rotation = Vector::LoadRotation(layer.transform.rotations, segment.row_index);
   const float query_scale = layer.transform.QueryScale(segment.row_index);
+  while_loading();
 
   const auto transform = [&](Vector& vector, const Vector& gain) {
     if (layer.transform.query_gain != nullptr) vector.Normalise(gain, layer.transform.epsilon);
@@ -174,26 +176,27 @@ __global__ void __launch_bounds__(kThreads, kHeadDim > 128 ? 2 : 3)
     return;
   }
 
-  // The look-ups return while the piece is worked out, and its own loads do not queue behind the pages.
-  const PageList list(layer, kv_split);
-  RowItems row = kv_split.first_row;
-  Piece<kHeadDim> piece(layer, row, kv_split.first_item, kv_split);
   // Earlier steps wrote these pages, so they load while this layer's projection still runs.
   Stream pages = [&] {
     if constexpr (Layout::kUsesTma) {
-      return Stream(list, cells, shared + warp * kRingBytes,
+      return Stream(layer, kv_split, cells, shared + warp * kRingBytes,
                     reinterpret_cast<CopyBarrier*>(barriers) + warp * Layout::kMaxStages);
     } else {
-      return Stream(layer, list, shared + warp * kRingBytes);
+      return Stream(layer, kv_split, shared + warp * kRingBytes);
     }
   }();
+  // Only a part of the ring, since the queries' loads would wait behind all that is in flight.
+  pages.Start(Max(Stream::kStages / 3, 1));
+  RowItems row = kv_split.first_row;
+  Piece<kHeadDim> piece(layer, row, kv_split.first_segment, kv_split.first_item, kv_split);
   int32_t item = kv_split.first_item + warp;
 
   WaitForPrevious();
 
   while (true) {
     const Segment& segment = piece.segment;
-    PrepareVectors<kHeadDim, Element>(layer, piece, query_gain, key_gain, vectors);
+    PrepareVectors<kHeadDim, Element>(layer, piece, query_gain, key_gain, vectors,
+                                      [&] { pages.Start(Stream::kStages); });
 
     WarpSoftmax<kHeadDim, Element, 1, Stream> softmax(
         segment.num_heads, [&](int head) { return vectors + (Layout::kFirstQuery + head) * Layout::kVectorStride; });
@@ -223,7 +226,7 @@ __global__ void __launch_bounds__(kThreads, kHeadDim > 128 ? 2 : 3)
     if (piece.end_item == kv_split.end_item) return piece.merger.MergeShare();
     if (Layout::kReusesQueries) __syncthreads();
     SeekItem(layer.step, row, piece.end_item);
-    piece = Piece<kHeadDim>(layer, row, piece.end_item, kv_split);
+    piece = Piece<kHeadDim>(layer, row, SegmentOf(layer, row, piece.end_item), piece.end_item, kv_split);
   }
 }
 

@@ -11,30 +11,9 @@ namespace sfi::cuda {
 inline constexpr int kAttentionWarps = 4;
 inline constexpr uint32_t kWholePage = (1U << kPageTokens) - 1;  // as a mask of tokens
 
-// The segment that holds an item.
-struct Segment {
-  int32_t row_index;
-  int32_t first_item;
-  int32_t end_item;
-  int32_t kv_head;
-  int32_t first_head;  // of its query heads
-  int32_t num_heads;
-
-  __device__ static Segment Of(const DecodeLayer& layer, const RowItems& items_of_row, int32_t item) {
-    const int32_t group = layer.num_heads / layer.pool.layout.num_kv_heads;
-    const int32_t tiles = TilesPerGroup(group);
-    const int32_t items = (items_of_row.end_item - items_of_row.first_item) / (layer.pool.layout.num_kv_heads * tiles);
-    const int32_t index = (item - items_of_row.first_item) / items;
-    const int32_t first = items_of_row.first_item + index * items;
-    const int32_t in_group = index % tiles * kTileHeads;
-    return {items_of_row.index,
-            first,
-            first + items,
-            index / tiles,
-            index / tiles * group + in_group,
-            Min(group - in_group, kTileHeads)};
-  }
-};
+__device__ inline Segment SegmentOf(const DecodeLayer& layer, const RowItems& items, int32_t item) {
+  return Segment::Of(items, item, layer.pool.layout.num_kv_heads, layer.num_heads / layer.pool.layout.num_kv_heads);
+}
 
 // Moves forward to the row that holds `item`.
 __device__ inline void SeekItem(const Step& step, RowItems& items, int32_t item) {
@@ -54,8 +33,8 @@ struct ListedPage {
 };
 
 // This only issues loads and uses none of their results, so the warp does not stall here.
-__device__ inline ListedPage LookUpItem(const DecodeLayer& layer, const RowItems& items, int32_t item) {
-  const Segment segment = Segment::Of(layer, items, item);
+__device__ inline ListedPage LookUpItem(const DecodeLayer& layer, const RowItems& items, const Segment& segment,
+                                        int32_t item) {
   const StepRow& row = items.row;
   const auto first_tokens = [](int32_t count) { return (1U << Min(Max(count, 0), kPageTokens)) - 1; };
   const int32_t index = item - segment.first_item;
@@ -87,7 +66,12 @@ class PageList {
         row_(kv_split.first_row),
         next_item_(kv_split.first_item + UniformWarp()),
         end_item_(kv_split.end_item) {
-    LookAhead(next_item_);
+    const int32_t item = next_item_ + Lane() * kAttentionWarps;
+    if (kv_split.first_segment.end_item < end_item_) {
+      LookAhead(next_item_);
+    } else if (item < end_item_) {  // the usual case, which starts the first copy sooner
+      ahead_ = LookUpItem(layer, row_, kv_split.first_segment, item);
+    }
   }
 
   __device__ bool HasNext() const { return next_item_ < end_item_; }
@@ -110,7 +94,7 @@ class PageList {
     const int32_t item = first_item + Lane() * kAttentionWarps;
     if (item >= end_item_) return;
     SeekItem(layer_.step, row_, item);
-    ahead_ = LookUpItem(layer_, row_, item);
+    ahead_ = LookUpItem(layer_, row_, SegmentOf(layer_, row_, item), item);
   }
 
   const DecodeLayer& layer_;

@@ -39,12 +39,17 @@ class PageStream : public Ring {
   using Ring::kStages;
   using Ring::Offset;
 
-  __device__ PageStream(const DecodeLayer& layer, const PageList& list, char* ring) : list_(list), ring_(ring) {
+  __device__ PageStream(const DecodeLayer& layer, const KvSplit& kv_split, char* ring)
+      : list_(layer, kv_split), ring_(ring) {
     const int64_t first_cell = layer.pool.layout.Cell(layer.layer, 0, 0);
     cells_ = reinterpret_cast<const char*>(layer.pool.Key<Element>(first_cell, 0));
     scales_ = reinterpret_cast<const char*>(layer.pool.scales + KvLayout::TagOffset(first_cell, 0));
+  }
+
+  // Starts the first copies, up to that of stage `end`. All stages must be started before the first Front.
+  __device__ void Start(int end) {
 #pragma unroll 1
-    for (int stage = 0; stage < kStages; ++stage) Pop();
+    for (; started_ < end; ++started_) Pop();
   }
 
   // Waits for the oldest page.
@@ -87,6 +92,7 @@ class PageStream : public Ring {
   const char* cells_;
   const char* scales_;
   uint64_t policy_ = ReadOncePolicy();
+  int started_ = 0;
   int stage_ = 0;
   uint32_t stage_mask_ = 0;  // lane i keeps that of stage i
 };

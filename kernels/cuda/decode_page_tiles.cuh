@@ -28,12 +28,19 @@ class TilePageStream : public WarpRing<kHeadDim, Bf16> {
   }
 
   // `ring` and `filled`, a barrier for each stage, are this warp's own.
-  __device__ TilePageStream(const PageList& list, const CUtensorMap& cells, char* ring, CopyBarrier* filled)
-      : list_(list), cells_(cells), ring_(ring), filled_(filled) {
+  __device__ TilePageStream(const DecodeLayer& layer, const KvSplit& kv_split, const CUtensorMap& cells, char* ring,
+                            CopyBarrier* filled)
+      : list_(layer, kv_split), cells_(cells), ring_(ring), filled_(filled) {
     if (Lane() < Ring::kStages) filled[Lane()].Init(1);
+  }
+
+  // Starts the first copies, up to that of stage `end`. All stages must be started before the first Front.
+  __device__ void Start(int end) {
 #pragma unroll 1
-    for (int stage = 0; stage < Ring::kStages; ++stage) Pop();
-    place_ = {};
+    for (; started_ < end; ++started_) {
+      Pop();
+      place_.parity = 0;
+    }
   }
 
   __device__ char* Front() {
@@ -78,6 +85,7 @@ class TilePageStream : public WarpRing<kHeadDim, Bf16> {
   char* ring_;
   CopyBarrier* filled_;
   RingPlace place_;
+  int started_ = 0;
   uint32_t stage_mask_ = 0;  // lane i keeps that of stage i
   uint32_t front_mask_ = kWholePage;
 };

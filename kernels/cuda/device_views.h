@@ -9,6 +9,7 @@
 #include "kernels/common/policy.h"
 #include "kernels/common/sampling.h"
 #include "kernels/common/trigger.h"
+#include "kernels/cuda/decode_work.h"
 #include "kernels/cuda/runtime.h"
 
 // The state that lives on the GPU, as kernels see it. Views own nothing, and are passed by value.
@@ -147,10 +148,36 @@ struct RowItems {
   int32_t end_item;
 };
 
-// The work items of one block of decode attention. It includes the row of the first item, so that the block needs only
-// one load to start.
+// See decode_work.h.
+struct Segment {
+  int32_t row_index;
+  int32_t first_item;
+  int32_t end_item;
+  int32_t kv_head;
+  int32_t first_head;  // of its query heads
+  int32_t num_heads;
+
+  // The one that holds an item of the row.
+  SFI_HOST_DEVICE static Segment Of(const RowItems& row, int32_t item, int32_t num_kv_heads, int32_t group) {
+    const int32_t tiles = TilesPerGroup(group);
+    const int32_t items = (row.end_item - row.first_item) / (num_kv_heads * tiles);
+    const int32_t index = (item - row.first_item) / items;
+    const int32_t first = row.first_item + index * items;
+    const int32_t in_group = index % tiles * kTileHeads;
+    return {row.index,
+            first,
+            first + items,
+            index / tiles,
+            index / tiles * group + in_group,
+            Min(group - in_group, kTileHeads)};
+  }
+};
+
+// The work items of one block of decode attention. It includes the row and the segment of the first item, so that the
+// block needs only one load, and no division, to start.
 struct KvSplit {
   RowItems first_row;
+  Segment first_segment;
   int32_t first_item;
   int32_t end_item;
   int32_t items_per_block;

@@ -31,12 +31,12 @@ struct Piece {
     const int32_t pages = row.NumListedPages();
     RowItems items{row, index, 0, pages * static_cast<int32_t>(gridDim.x)};
     items.row.length = row.LastLength() + 1;  // a page list leaves out its row's last token
-    segment = Segment::Of(layer, items, blockIdx.x * pages);
+    segment = SegmentOf(layer, items, blockIdx.x * pages);
     const int32_t page_units = (span.end_unit - span.first_unit - kRowUnits) / pages;
     const auto item_at = [&](int32_t unit) {
       return segment.first_item + Min(Max(unit - span.first_unit - kRowUnits, 0) / page_units, pages);
     };
-    kv_split = {items, item_at(first_unit), item_at(end_unit)};
+    kv_split = {items, segment, item_at(first_unit), item_at(end_unit)};
     window_item = segment.first_item + row.PagesBeforeWindow();
   }
 
@@ -74,7 +74,8 @@ template <typename Stream>
 __device__ Stream StartPages(const DecodeLayer& layer, const Piece& piece, char* ring) {
   const int32_t end_fetched = piece.kv_split.first_item + Stream::kStages * kAttentionWarps;
   if (Min(end_fetched, piece.kv_split.end_item) > piece.FirstNewItem()) WaitForPrevious();
-  Stream pages(layer, PageList(layer, piece.kv_split), ring);
+  Stream pages(layer, piece.kv_split, ring);
+  pages.Start(Stream::kStages);
   WaitForPrevious();
   return pages;
 }
