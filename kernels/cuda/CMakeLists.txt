@@ -14,8 +14,8 @@ endfunction()
 sfi_library(sfi_kernels_cuda
   SOURCES begin_step.cu decode_attention.cu delta_decode.cu delta_prefill.cu echo.cu expert_matmul.cu
           grouped_matmul.cu hopper_grouped_matmul.cu medium_batch_matmul.cu memory_ops.cu page_swap.cu
-          prefill_attention.cc prefill_choice.cu prefill_merge.cu prefill_split.cc prefill_tiles.cc resident_matmul.cu routing.cu
-          runtime.cu sampler.cu selector.cu selector_evidence.cu selector_scores.cu selector_summary.cu
+          prefill_attention.cc prefill_choice.cu prefill_merge.cu prefill_split.cc prefill_tiles.cc resident_matmul.cu
+          routing.cu runtime.cu sampler.cu selector.cu selector_evidence.cu selector_scores.cu selector_summary.cu
           selector_top_k.cu small_batch_matmul.cu token_ops.cu wide_attention.cu widen_pages.cu widen_weights.cu
           window_attention.cu
   PUBLIC sfi_kernels_common CUDA::cudart_static)

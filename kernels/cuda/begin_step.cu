@@ -65,15 +65,6 @@ __device__ StepRow AdvanceRow(const PlannedRow& planned, const Slots& slots, con
   return row;
 }
 
-// A prompt's job reads its layer's queries, which do not last.
-__device__ int32_t GatheredLayers(const StepInput& input, const StepHeader& header, bool any_from_prompt) {
-  constexpr int32_t kManyHeads = 32;  // from which a layer's selection is better hidden under the next layer
-  const int32_t heads = header.num_jobs * input.num_kv_heads;
-  if (heads == 0 || heads >= kManyHeads || any_from_prompt) return 1;
-  return Max(static_cast<int32_t>(Min<int64_t>(input.gather_tokens / header.scratch_tokens, kMaxGatheredHeads / heads)),
-             1);
-}
-
 // Advances the rows, and lists those that select with their shares of the scratch.
 __device__ void PlanRows(const StepInput& input, const Slots& slots, const Step& step) {
   int32_t jobs = 0;
@@ -125,7 +116,8 @@ __device__ void PlanRows(const StepInput& input, const Slots& slots, const Step&
   if (threadIdx.x != 0) return;
   StepHeader header{input.num_decode_rows,       input.num_decode_tokens, jobs, chunks,
                     scratch_pages * kPageTokens, any_exclusivity};
-  header.gathered_layers = GatheredLayers(input, header, any_from_prompt);
+  // A prompt's job reads its layer's queries, which do not last.
+  if (!any_from_prompt) header.batched_layers = BatchedLayers(header, input.num_kv_heads, input.batching_tokens);
   *step.header = header;
 }
 
@@ -253,8 +245,8 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 __global__ void WeighKernel(cudaGraphConditionalHandle condition, const StepHeader* header, int32_t num_layers) {
-  StepWeight weight = header->gathered_layers >= LayersPerLane(num_layers) ? StepWeight::kGathered : StepWeight::kHeavy;
-  if (header->num_jobs == 0) weight = header->is_long ? StepWeight::kGathered : StepWeight::kLight;
+  StepWeight weight = header->batched_layers >= LayersPerLane(num_layers) ? StepWeight::kBatched : StepWeight::kHeavy;
+  if (header->num_jobs == 0) weight = header->is_long ? StepWeight::kBatched : StepWeight::kLight;
   cudaGraphSetConditional(condition, static_cast<uint32_t>(weight));
 }
 

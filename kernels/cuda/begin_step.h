@@ -37,11 +37,20 @@ struct StepInput {
   int32_t num_decode_tokens;
   int32_t num_kv_heads;
   int32_t group_size;
-  const uint8_t* is_boundary;  // [vocab_size], on the device
-  int64_t gather_tokens = 0;   // of a lane's scratch, that several layers may fill: see kMaxGatheredHeads
+  const uint8_t* is_boundary;   // [vocab_size], on the device
+  int64_t batching_tokens = 0;  // of a lane's scratch, that several layers may fill: see kMaxBatchedHeads
 
   SFI_HOST_DEVICE int32_t SegmentsPerRow() const { return num_kv_heads * TilesPerGroup(group_size); }
 };
+
+// For how many of a lane's layers the step selects at once.
+SFI_HOST_DEVICE constexpr int32_t BatchedLayers(const StepHeader& header, int32_t num_kv_heads,
+                                                int64_t batching_tokens) {
+  constexpr int32_t kManyHeads = 32;  // from which a layer's selection is better hidden under the next layer
+  const int32_t heads = header.num_jobs * num_kv_heads;
+  if (heads == 0 || heads >= kManyHeads) return 1;
+  return Max(static_cast<int32_t>(Min<int64_t>(batching_tokens / header.scratch_tokens, kMaxBatchedHeads / heads)), 1);
+}
 
 // Fills the page tables, places the drafts, advances each row's length and trigger state, and writes all of `step` but
 // the echo pages and the prefill chunks' tokens.
@@ -49,8 +58,8 @@ void BeginStep(const StepInput& input, const Slots& slots, const Step& step, cud
 
 // Even a launch with nothing to do delays the kernels beside it, so a graph has a branch for each of these.
 enum class StepWeight : uint8_t {
-  kLight,     // no row selects, and the step is not long
-  kGathered,  // whatever is selected can wait for each lane's last layer
+  kLight,    // no row selects, and the step is not long
+  kBatched,  // it is only long, or each lane selects for all its layers at once
   kHeavy,
 };
 

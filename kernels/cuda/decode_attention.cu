@@ -15,7 +15,7 @@ template <int kHeadDim, typename Element>
 struct SharedLayout {
   static constexpr bool kUsesTma = HasDeepPipelines(kCompiledArchitecture) && !kIsFp8<Element>;
   using Stream = std::conditional_t<kUsesTma, TilePageStream<kHeadDim>, PageStream<kHeadDim, Element>>;
-  static constexpr int kMaxStages = 6;
+  static constexpr int kMaxStages = 6;  // for any architecture, since the host sizes shared memory
   static constexpr int kBarrierBytes = kAttentionWarps * kMaxStages * sizeof(CopyBarrier);
   static_assert(!kUsesTma || Stream::kStages <= kMaxStages);
   static constexpr int kVectorStride = kHeadDim + 8;  // padded against bank conflicts

@@ -42,7 +42,7 @@ struct LogNormalisers {
 
 // What attention records for the Selector, for each row that selects in this step.
 struct RecordedAttention {
-  RecordedLogit* logits;        // see LogitOffset. The gathered layers follow each other.
+  RecordedLogit* logits;        // see LogitOffset. The layers of a batch follow each other.
   LogNormalisers* normalisers;  // [LayersPerLane][Step::max_samples][num_heads]
 };
 

@@ -67,7 +67,7 @@ class SegmentMerger {
         begins_within_block_(segment.first_item > first_block_ * items_per_block) {
     const int32_t mergers = Min(Max((num_blocks_ - 1) / 2, 1), kMaxMergers);
     const int32_t share = CeilDiv(NumSlices(), mergers);
-    first_slice_ = OwnBlock() * share;
+    first_slice_ = OwnBlock() * share;  // past the end in a block that does not merge
     end_slice_ = num_blocks_ == 1 ? 0 : Min(first_slice_ + share, NumSlices());
     while (share << (lane_bits_ + 1) <= kThreads && 2 << lane_bits_ <= Min(num_blocks_ / 2, kWarpSize)) ++lane_bits_;
   }

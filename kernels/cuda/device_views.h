@@ -198,8 +198,9 @@ inline constexpr int32_t kSelectorChunk = 2016;
 inline constexpr int32_t kSelectorLanes = 2;
 
 // Top-K has one block for each job and KV head, and attention waits for the multiprocessors that those slow down. So a
-// step with few jobs lets the logits of several layers gather in a lane's scratch, and selects for them together.
-inline constexpr int32_t kMaxGatheredHeads = 160;  // over those layers and the jobs
+// step with few jobs keeps the logits of several layers in a lane's scratch, and selects for that batch at its last
+// layer.
+inline constexpr int32_t kMaxBatchedHeads = 160;  // over those layers and the jobs
 
 SFI_HOST_DEVICE constexpr int32_t LayersPerLane(int32_t num_layers) { return CeilDiv(num_layers, kSelectorLanes); }
 
@@ -246,12 +247,12 @@ struct StepHeader {
   int32_t num_chunks;      // of all jobs, for one KV head
   int64_t scratch_tokens;  // of all jobs
   bool any_exclusivity;
-  bool is_long;                 // see kLongStepBlocks
-  int32_t units_per_block;      // of a wide step: see RowSpan
-  int32_t gathered_layers = 1;  // see kMaxGatheredHeads
+  bool is_long;                // see kLongStepBlocks
+  int32_t units_per_block;     // of a wide step: see RowSpan
+  int32_t batched_layers = 1;  // see kMaxBatchedHeads
 
-  // Among the layers that gather with it.
-  SFI_HOST_DEVICE int32_t PlaceOfLayer(int32_t layer) const { return layer / kSelectorLanes % gathered_layers; }
+  // A layer's index within its batch.
+  SFI_HOST_DEVICE int32_t PlaceOfLayer(int32_t layer) const { return layer / kSelectorLanes % batched_layers; }
 };
 
 // What BeginStep decides for one step, and the echo kernels add. Graphs replay against these fixed addresses.
@@ -274,7 +275,7 @@ struct Step {
   int32_t max_splits;
   const float* first_drifts;  // [layer]
 
-  // As that layer's attention sees it.
+  // That layer's copy, or the step itself if there are none.
   SFI_HOST_DEVICE Step OfLayer(int32_t layer) const {
     const int64_t copy = layer_copies > 0 ? layer + 1 : 0;
     Step own = *this;

@@ -21,8 +21,8 @@ constexpr int kRowsOffset = kLineBytes;  // in shared memory, after the barrier
 // A quarter of a warp loads from two rows at once, which the padding keeps in different banks.
 constexpr int32_t RowStride(int32_t rounds) { return rounds * kRoundBytes + kLineBytes / 2; }
 
-// A warp's sums for a row replace the first weights that it read of that row, turned so that rows differ in their
-// banks.
+// A warp's sums for a row replace the first weights that it read of that row. They are rotated by the row, against
+// bank conflicts.
 __device__ uint32_t SumAddress(uint32_t row_address, uint32_t row, uint32_t warp, uint32_t token) {
   constexpr uint32_t kPlaces = kWarpColumns * sizeof(Bf16) / sizeof(float);
   return row_address + (warp * kPlaces + (token + row / 2) % kPlaces) * sizeof(float);
@@ -52,9 +52,9 @@ __device__ void StartWeights(const Product& product, int32_t first, int32_t outp
   __syncthreads();
 }
 
-// Adds up this warp's columns for each of `num_rows` rows. A pair of a lane's words of the input is the whole first
-// operand of a product, so the lower half of its tile has the same tokens at other columns. Half of each product is
-// then of no use, but no register is moved.
+// Adds up this warp's columns for each of `num_rows` rows. The input's words go into the MMA as they were loaded, so
+// rows 0 to 7 of its tile are the tokens at some columns, and rows 8 to 15 the same tokens at others. Each MMA's
+// weights match one half, and the other is ignored. That costs less than moving registers.
 template <int kRounds>
 __device__ void MultiplyRows(uint32_t rows, int32_t num_rows, const uint4 (&input)[kRounds]) {
   constexpr int kTiles = kRounds > 4 ? 1 : 2;  // at a time, of eight rows
@@ -142,7 +142,7 @@ class ResidentFinisher {
   SquareSumParts squares_;
 };
 
-// The registers that two such blocks leave are for the Selector.
+// Two blocks of few rounds leave room for any block of the Selector. More rounds would spill under that limit.
 template <Ending kEnding, int kRounds>
 __global__ void __maxnreg__(kRounds > 4 ? 96 : 72) ResidentKernel(const __grid_constant__ Product product) {
   extern __shared__ __align__(kTileAlignment) char shared[];

@@ -7,7 +7,7 @@
 #include "kernels/common/selector_math.h"
 #include "kernels/cuda/decode_attention.h"
 
-// The Selector and the packing of one layer, and of those that have gathered before it, for all of a step's jobs. The
+// The Selector and the packing of one layer, or of the batch of layers that it ends, for all of a step's jobs. The
 // host does not know how many there are, so each stage is a fixed grid that divides the chunks of candidates, and costs
 // one empty launch if there are none.
 namespace sfi::cuda {
@@ -17,9 +17,10 @@ inline constexpr int32_t kFusionSums = 5;     // the fields of FusionSums, in or
 inline constexpr int32_t kRun = 8;            // neighbouring positions that one thread takes
 
 // Arrays by position are [Job::scratch_token][KV head][position], those by run have one entry for kRun of these, and
-// those by chunk are [job's chunk][KV head].
+// those by chunk are [job's chunk][KV head]. A decode row writes `roots` only for the runs that its summary samples,
+// unless ranks must add them up.
 struct SelectorScratch {
-  float* roots;          // by position: of the evidence. A decode row has only its summary's, unless ranks add them up.
+  float* roots;          // by position: the square root of the evidence
   float* spare;          // by position: see FinalScores and ChosenPositions
   float* scores;         // by position, before cross-head exclusivity
   uint16_t* run_bins;    // by run: the ScoreBin of its best candidate
@@ -34,7 +35,7 @@ struct SelectorScratch {
     return reinterpret_cast<int32_t*>(policy.exclusivity != 0 ? scores : spare);
   }
   static constexpr int64_t MaxChunks(int64_t scratch_tokens, int32_t max_jobs) {
-    return scratch_tokens / kSelectorChunk + Max(max_jobs, kMaxGatheredHeads);
+    return scratch_tokens / kSelectorChunk + Max(max_jobs, kMaxBatchedHeads);
   }
 };
 

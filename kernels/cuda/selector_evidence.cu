@@ -232,7 +232,7 @@ void GatherEvidence(const SelectorLayer& layer, const SelectorExchanges& exchang
         {layer.scratch.roots, static_cast<size_t>(exchanges.scratch_tokens * layer.pool.layout.num_kv_heads)});
   }
   Launch(EvidenceKernel, SelectorShape(), stream, layer, shared);
-  Launch(FusionKernel, {dim3(Gpu().multiprocessors), kSelectorThreads}, stream, layer, shared);
+  Launch(FusionKernel, HeadwiseShape(kSelectorThreads), stream, layer, shared);
 }
 
 }  // namespace sfi::cuda

@@ -18,7 +18,7 @@ inline constexpr int kSelectorThreads = kSelectorWarps * kWarpSize;
 inline constexpr int kSelectorBlocks = 4;  // for each multiprocessor
 static_assert(kSelectorChunk <= kRun * kSelectorThreads && kSelectorChunk % kPageTokens == 0);
 
-// A job in one layer. Its scratch_token and first_chunk count the layers gathered before that one too.
+// A job in one layer. Its scratch_token and first_chunk also count the earlier layers of the batch.
 struct LayerJob : SelectorJob {
   int32_t layer;
   const LogNormalisers* normalisers;  // [num_heads]
@@ -30,7 +30,7 @@ class JobList {
   __device__ explicit JobList(const SelectorLayer& launch) : launch_(launch), header_(*launch.step.header) {
     const int32_t place = header_.PlaceOfLayer(launch.layer);
     const bool is_last = launch.layer + kSelectorLanes >= launch.pool.layout.num_layers;
-    num_layers_ = is_last || place + 1 == header_.gathered_layers ? place + 1 : 0;
+    num_layers_ = is_last || place + 1 == header_.batched_layers ? place + 1 : 0;
   }
 
   __device__ int32_t NumJobs() const { return num_layers_ * header_.num_jobs; }
@@ -146,6 +146,7 @@ struct alignas(16) PageOfLogits {
   uint32_t at[kRun];
 };
 
+// The square root of a decode row's evidence: the sum, over the head's queries, of the root of each probability.
 __device__ inline Run RootsFromAttention(const SelectorLayer& layer, const Chunk& chunk, int32_t position) {
   const LayerJob& job = chunk.job;
   const int32_t first_head = chunk.head * GroupSize(layer);
@@ -205,6 +206,11 @@ class RunPrior {
 
 inline LaunchShape SelectorShape(int32_t threads = kSelectorThreads) {
   return {dim3(kSelectorBlocks * Gpu().multiprocessors), threads};
+}
+
+// For a stage in which a block takes one KV head of one job.
+inline LaunchShape HeadwiseShape(int32_t threads) {
+  return {dim3(Max(Gpu().multiprocessors, kMaxBatchedHeads)), threads};
 }
 
 // Writes `roots` and `fusions`.

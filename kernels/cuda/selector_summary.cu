@@ -153,7 +153,7 @@ __global__ void __launch_bounds__(kSelectorThreads, 3) SummaryKernel(const __gri
 
 void Summarise(const SelectorLayer& layer, cudaStream_t stream) {
   WithPoolFormat(layer.pool, [&]<int kHeadDim, typename Element>() {
-    Launch(SummaryKernel<kHeadDim, Element>, {dim3(Gpu().multiprocessors), kSelectorThreads}, stream, layer);
+    Launch(SummaryKernel<kHeadDim, Element>, HeadwiseShape(kSelectorThreads), stream, layer);
   });
 }
 

@@ -256,7 +256,7 @@ __global__ void __launch_bounds__(kThreads, 3) ChooseKernel(const __grid_constan
 }  // namespace
 
 void ChoosePositions(const SelectorLayer& layer, cudaStream_t stream) {
-  Launch(ChooseKernel, {dim3(Gpu().multiprocessors), kThreads}, stream, layer);
+  Launch(ChooseKernel, HeadwiseShape(kThreads), stream, layer);
 }
 
 }  // namespace sfi::cuda

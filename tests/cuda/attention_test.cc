@@ -335,6 +335,15 @@ INSTANTIATE_TEST_SUITE_P(Groups, AttentionTest,
                          });
 
 // Needs no GPU.
+TEST(BatchedLayersTest, FewJobsBatchAsManyLayersAsTheScratchAndTheGridHold) {
+  const StepHeader one_job{.num_jobs = 1, .scratch_tokens = 1000};
+  EXPECT_EQ(BatchedLayers(one_job, 8, 3999), 3);
+  EXPECT_EQ(BatchedLayers(one_job, 8, 1'000'000), kMaxBatchedHeads / 8);
+  EXPECT_EQ(BatchedLayers(one_job, 8, 0), 1);
+  EXPECT_EQ(BatchedLayers({.num_jobs = 4, .scratch_tokens = 4000}, 8, 1'000'000), 1);
+  EXPECT_EQ(BatchedLayers({}, 8, 1'000'000), 1);
+}
+
 TEST(SplitWorkTest, TheBlocksAlwaysCoverEveryItem) {
   std::mt19937 random(1);
   for (int trial = 0; trial < 20'000; ++trial) {

@@ -7,7 +7,7 @@ endif()
 
 sfi_test(executor_test
   SOURCES contract_test.cc equivalence_test.cc exact_test.cc executor_test.cc experts_and_quantisation_test.cc
-          gathering_test.cc mask_test.cc ranks_test.cc sampling_test.cc sparse_prefill_test.cc
+          layer_batch_test.cc mask_test.cc ranks_test.cc sampling_test.cc sparse_prefill_test.cc
   LIBRARIES sfi_kernels_cpu sfi_test_driver)
 sfi_test(cpu_test
   SOURCES cpu_kernels_test.cc cpu_limits_test.cc fp8_test.cc rank_group_test.cc sparse_attention_test.cc

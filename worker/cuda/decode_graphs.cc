@@ -30,7 +30,7 @@ BatchShape DecodeBatch(int32_t rows, StepWeight weight) {
           .sampling_rows = rows,
           .may_be_long = weight != StepWeight::kLight,
           .may_select = weight != StepWeight::kLight,
-          .gathers_all_layers = weight == StepWeight::kGathered};
+          .batches_all_layers = weight == StepWeight::kBatched};
 }
 
 Graph CreateGraph() {
@@ -62,7 +62,7 @@ std::vector<cudaGraphNode_t> CaptureInto(cudaGraph_t graph, cudaStream_t stream,
 }
 
 Graph BuildGraph(const ForwardPass& forward, const DeviceState& state, int32_t rows, cudaStream_t stream) {
-  constexpr std::array kWeights{StepWeight::kLight, StepWeight::kGathered, StepWeight::kHeavy};
+  constexpr std::array kWeights{StepWeight::kLight, StepWeight::kBatched, StepWeight::kHeavy};
   Graph owner = CreateGraph();
   cudaGraph_t graph = owner.get();
   cudaGraphNodeParams branch{};

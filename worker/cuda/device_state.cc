@@ -173,6 +173,10 @@ DeviceState AllocateFixedState(const ModelConfig& config, const WorkerOptions& o
   state.page_choice = AllocateChoiceScratch(config, blocks, state.slots.max_context_pages, memory);
   state.prefill = AllocatePrefillScratch(config, tokens, memory);
   state.attention = {memory.Allocate<uint32_t>(AttentionScratch::Words(config.head_dim))};
+  const int32_t batched_layers = options.tensor_parallel_size > 1 ? 1 : LayersPerLane(config.num_kv_layers());
+  for (RecordedAttention& recorded : state.recorded) {
+    recorded.normalisers = memory.Allocate<LogNormalisers>(batched_layers * samples * config.num_heads);
+  }
   state.wide_partials = memory.Allocate<float>(WidePartialFloats(samples, config.num_heads, LayoutOf(config, 0)));
   state.echo = {memory.Allocate<uint32_t>(rows * EchoScratch::MatchesPerRow(state.slots.max_tokens)),
                 memory.Allocate<int32_t>(rows), memory.Allocate<PhraseCount>(rows * kTrailTokens)};
@@ -206,9 +210,7 @@ void AllocatePool(const ModelConfig& config, const WorkerOptions& options, const
   if (options.kv_type == KvType::kFp8)
     state.pool.scales = memory.Allocate<TokenScales>(layout.NumCells() * kPageTokens);
   for (RecordedAttention& recorded : state.recorded) {
-    recorded = {
-        memory.Allocate<RecordedLogit>(limits.selector_tokens * config.num_heads),
-        memory.Allocate<LogNormalisers>(LayersPerLane(layout.num_layers) * SamplingRows(limits) * config.num_heads)};
+    recorded.logits = memory.Allocate<RecordedLogit>(limits.selector_tokens * config.num_heads);
   }
   const int64_t candidates = limits.selector_tokens * config.num_kv_heads;
   const int64_t chunks = SelectorScratch::MaxChunks(limits.selector_tokens, limits.max_num_seqs) * config.num_kv_heads;

@@ -96,7 +96,7 @@ void ForwardPass::AttendToPages(const BatchShape& batch, int32_t layer, int32_t 
 }
 
 bool ForwardPass::SelectsAfter(const BatchShape& batch, int32_t kv_index) const {
-  return batch.may_select && (!batch.gathers_all_layers || kv_index + kSelectorLanes >= config_.num_kv_layers());
+  return batch.may_select && (!batch.batches_all_layers || kv_index + kSelectorLanes >= config_.num_kv_layers());
 }
 
 // Exchanges all keep to the main stream, so that every rank makes them in one order.

@@ -22,7 +22,7 @@ struct BatchShape {
   const PrefillBatch* prefill = nullptr;
   bool may_be_long = true;  // see StepHeader::is_long
   bool may_select = false;
-  bool gathers_all_layers = false;  // see StepWeight
+  bool batches_all_layers = false;  // see StepWeight
   bool prompt_selects = false;
   SelectorExchanges selector_exchanges{};
 

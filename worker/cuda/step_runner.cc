@@ -31,7 +31,7 @@ StepRunner::StepRunner(const ModelConfig& config, const WorkerOptions& options, 
       stream_(stream),
       forward_(config, weights, state, blas, ranks, stream, options.overlap_selection),
       max_drafts_(limits.max_drafts),
-      gather_tokens_(ranks == nullptr ? limits.selector_tokens : 0),
+      batching_tokens_(ranks == nullptr ? limits.selector_tokens : 0),
       slots_(limits.max_num_seqs) {
   if (options.cuda_graphs && ranks == nullptr) graphs_.emplace(forward_, state, limits.max_num_seqs, stream);
   if (options.cuda_graphs) late_graphs_.emplace(forward_, ranks, limits, stream);
@@ -61,7 +61,7 @@ void StepRunner::Submit(const StepPlan& plan) {
       .num_kv_heads = config_.num_kv_heads,
       .group_size = config_.group_size(),
       .is_boundary = state_.is_boundary,
-      .gather_tokens = gather_tokens_,
+      .batching_tokens = batching_tokens_,
   };
   BeginStep(input, state_.slots, state_.step, stream_);
   Forward(plan, batch, step.memory);

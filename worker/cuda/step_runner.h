@@ -75,7 +75,7 @@ class StepRunner {
   std::optional<DecodeGraphs> graphs_;
   std::optional<LateGraphs> late_graphs_;
   int32_t max_drafts_;
-  int64_t gather_tokens_;  // see StepInput. Ranks exchange one layer's evidence at a time.
+  int64_t batching_tokens_;  // see StepInput. Ranks exchange one layer's evidence at a time.
   std::vector<SlotInfo> slots_;
   std::array<PendingStep, kMaxStepsInFlight> steps_;
   int64_t submitted_ = 0;
