@@ -182,7 +182,7 @@ __global__ void __launch_bounds__(kThreads, kHeadDim > 128 ? 2 : 3)
       return Stream(layer, kv_split, cells, shared + warp * kRingBytes,
                     reinterpret_cast<CopyBarrier*>(barriers) + warp * Layout::kMaxStages);
     } else {
-      return Stream(layer, kv_split, shared + warp * kRingBytes);
+      return Stream(layer, kv_split, shared + Warp() * kRingBytes);  // not uniform: see CopyAsync
     }
   }();
   // Only a part of the ring, since the queries' loads would wait behind all that is in flight.

@@ -6,6 +6,7 @@
 #include <optional>
 #include <set>
 
+#include "kernels/cuda/begin_step.h"
 #include "kernels/cuda/token_ops.h"
 #include "tests/cuda/gpu_test.h"
 #include "tests/cuda/scene.h"
