@@ -19,6 +19,3 @@ policies:
   adaptive-4k: {base: adaptive, selected: 4K}
 
   no-trail: {trail: false}
-
-  # Sparse prefill, with dense decoding.
-  skim: {base: dense, prefill_share: 0.25}

@@ -42,9 +42,9 @@ struct Policy {
   int32_t max_drafts = 0;     // above zero, fast steps only draft and a slow step verifies them; the gaps are unused
   bool always_draft = false;  // with max_drafts: draft even where the cost model says that it does not pay
   // See docs/sparse-prefill.md.
-  float prefill_share = 1.0F;    // of its context, that a block of prompt tokens reads
-  int32_t prefill_floor = 8192;  // tokens that it reads at least
-  int32_t prefill_tail = 1024;   // the last tokens of a prompt, which read everything; at least kPromptQueries
+  float prefill_share = 1.0F;     // of its context, that a block of prompt tokens reads
+  int32_t prefill_floor = 16384;  // tokens that it reads at least
+  int32_t prefill_tail = 1024;    // the last tokens of a prompt, which read everything; at least kPromptQueries
 
   SFI_HOST_DEVICE constexpr bool PrefillsSparsely() const { return prefill_share < 1; }
   SFI_HOST_DEVICE constexpr bool Verifies() const { return sparse && max_drafts > 0; }
