@@ -107,7 +107,8 @@ def figure_of(quality: Json, speed: Json) -> Figure:
     floor = [*rows_by_task(quality).values()][-1][NOISE_FLOOR]["kept"]["value"]
     axes.plot([1], [1], "*", color=INK, markersize=10, label=DENSE)
     axes.axhline(floor, color=INK, linestyle=":", linewidth=1, label=NOISE_FLOOR)
-    for index, line in enumerate(series_of(quality, points_of(quality, batch))):
+    points = points_of(quality, batch)
+    for index, line in enumerate(series_of(quality, points)):
         colour = COLOURS[index % len(COLOURS)]
         names, speedups, kept, intervals = zip(*line, strict=True)
         axes.vlines(speedups, *zip(*intervals, strict=True), color=colour, alpha=0.3, linewidth=1)
@@ -117,16 +118,23 @@ def figure_of(quality: Json, speed: Json) -> Figure:
         for point in line if len(line) > 1 else []:
             size = f"{quality['policies'][point.policy]['selected']:,}"
             place = (point.speedup, point.kept)
-            axes.annotate(size, place, xytext=(4, 4), textcoords="offset points", color=colour, fontsize=8)
+            axes.annotate(
+                size,
+                place,
+                xytext=(4, 4 if index % 2 == 0 else -11),
+                textcoords="offset points",
+                color=colour,
+                fontsize=8,
+            )
 
     model = Path(quality["model"]).name
     size = f"{batch[DENSE]['rows']} × {length_name(batch[DENSE]['context'])}"
     axes.set_title(f"Dense's answers that are kept, by tokens selected: {model}", color=INK, loc="left", fontsize=11)
     axes.set_xlabel(f"Decode speed over dense: {Path(speed['model']).name}, {size}, {speed['device_name']}", color=INK)
     axes.margins(x=0.08)
-    axes.set_ylim(-0.03, 1.05)
+    axes.set_ylim(min(point.interval[0] for point in points) - 0.03, 1.03)
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}×"))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.tick_params(colors=INK, length=0, pad=6)
     axes.spines[:].set_visible(False)
     axes.grid(color=INK, alpha=0.25, linewidth=0.6)
