@@ -139,7 +139,7 @@ void Prefill(benchmark::State& state) {
   SetRate(state, "bytes", 2.0 * sizeof(Bf16) * scene.config().kv_width() * length);
 }
 
-// Sparse prefill's choice for a chunk, at a quarter of the context.
+// Sparse prefill's choice for a chunk, with a share of 0.25 and the default floor.
 void PageChoice(benchmark::State& state) {
   const int32_t tokens = Argument(state, 0);
   const int32_t length = Argument(state, 1);

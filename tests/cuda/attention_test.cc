@@ -345,6 +345,7 @@ TEST(BatchedLayersTest, FewJobsBatchAsManyLayersAsTheScratchAndTheGridHold) {
   EXPECT_EQ(BatchedLayers({}, 8, 1'000'000), 1);
 }
 
+// Needs no GPU.
 TEST(SplitWorkTest, TheBlocksAlwaysCoverEveryItem) {
   std::mt19937 random(1);
   for (int trial = 0; trial < 20'000; ++trial) {
